@@ -1,0 +1,58 @@
+"""State estimation and predictive control from the equations of a dynamic IDAES flowsheet."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from idaes_estim.errors import (
+    DistributionError,
+    EstimationError,
+    EvaluationError,
+    FlowsheetError,
+    LogError,
+    TagError,
+)
+
+if TYPE_CHECKING:
+    from idaes_estim.blocks.filters import AGSEKF, EKF
+    from idaes_estim.blocks.plant import PlantModel
+    from idaes_estim.distributions import Gaussian, GaussianMixture
+    from idaes_estim.logs import read_log
+    from idaes_estim.studies.simulation import simulate
+
+# Imported on first use, because IDAES alone takes seconds to load.
+_HOMES = {
+    "AGSEKF": "blocks.filters",
+    "EKF": "blocks.filters",
+    "Gaussian": "distributions",
+    "GaussianMixture": "distributions",
+    "PlantModel": "blocks.plant",
+    "read_log": "logs",
+    "simulate": "studies.simulation",
+}
+
+__all__ = [
+    "AGSEKF",
+    "EKF",
+    "DistributionError",
+    "EstimationError",
+    "EvaluationError",
+    "FlowsheetError",
+    "Gaussian",
+    "GaussianMixture",
+    "LogError",
+    "PlantModel",
+    "TagError",
+    "read_log",
+    "simulate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

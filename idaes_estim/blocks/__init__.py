@@ -1,0 +1,1 @@
+"""IDAES blocks: options and tags in, labelled results out."""

@@ -1,0 +1,1 @@
+"""The passes that turn a flowsheet into a compiled model."""

@@ -1,0 +1,1 @@
+"""Gaussians, mixtures and truncated moments."""

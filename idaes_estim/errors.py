@@ -1,0 +1,44 @@
+"""The errors that a user can cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EstimationError(Exception):
+    """Base of every error that a change to the model, the options or the data can cure."""
+
+
+class DistributionError(EstimationError, ValueError):
+    """The numbers given do not describe a probability distribution."""
+
+
+class LogError(EstimationError):
+    """A log cannot be read, or lacks what a run needs."""
+
+
+class TagError(EstimationError, LookupError):
+    """A name is neither a tag nor a component of the flowsheet."""
+
+
+class FlowsheetError(EstimationError):
+    """The flowsheet cannot be compiled."""
+
+
+class EvaluationError(EstimationError):
+    """The model's equations cannot be solved at the given state and inputs."""
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    names = [str(name) for name in names]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, or else lists them."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    nearest = get_close_matches(str(name).casefold(), by_folded, n=3, cutoff=0.5)
+    if nearest:
+        return f"Did you mean {' or '.join(repr(by_folded[match]) for match in nearest)}?"
+    return f"Choose from {listing(by_folded.values(), most=20)}." if by_folded else "There are none."

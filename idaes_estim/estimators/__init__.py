@@ -1,0 +1,1 @@
+"""State estimators on arrays, one algorithm a file."""

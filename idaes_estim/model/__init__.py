@@ -1,0 +1,1 @@
+"""The compiled model: steps, outputs and their Jacobians on arrays."""

@@ -1,0 +1,1 @@
+"""Simulation and other studies on the blocks."""

@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def measured_data():
+    """Find a folder of measured data, which the project may not redistribute; skip if it is absent."""
+    root = Path(os.environ.get("IDAES_ESTIM_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+    def find(name):
+        if not (root / name).exists():
+            pytest.skip(f"measured data '{name}' not found; set IDAES_ESTIM_DATA")
+        return root / name
+
+    return find
