@@ -1,1 +1,7 @@
-"""Gaussians, mixtures and truncated moments."""
+"""Gaussians, their mixtures, and the moments of a truncated normal distribution."""
+
+from idaes_estim.distributions.gaussian import Distribution, Gaussian, GaussianMixture
+from idaes_estim.distributions.moments import overall_moments
+from idaes_estim.distributions.truncated import truncated_moments
+
+__all__ = ["Distribution", "Gaussian", "GaussianMixture", "overall_moments", "truncated_moments"]
