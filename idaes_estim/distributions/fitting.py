@@ -32,7 +32,8 @@ def fit_components(
     steps = np.array([_quantisation_step(column) for column in data.T])
 
     # Undithered, EM would put a spike on each level of a quantised sensor.
-    rng = np.random.default_rng(seed)
+    # The stream is spawned because simulated samples may come from the very same seed.
+    rng = np.random.default_rng(seed).spawn(1)[0]
     memberships = _memberships(data + _DITHER * steps * rng.standard_normal(data.shape), max_components, rng)
 
     # The last M step uses the true samples, so that the dither does not widen the result.

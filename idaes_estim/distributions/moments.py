@@ -7,7 +7,7 @@ from idaes_estim.arrays import Matrix, Vector
 
 
 def overall_moments(weights: ArrayLike, means: ArrayLike, covs: ArrayLike) -> tuple[Vector, Matrix]:
-    """Mean (d,) and covariance (d, d) from `weights` (k,) that sum to one, `means` (k, d), `covs` (k, d, d)."""
+    """Mean and covariance from `weights` (k,) that sum to one, `means` (k, d) and `covs` (k, d, d)."""
     weights, means = np.asarray(weights, dtype=float), np.asarray(means, dtype=float)
     # Measured from one component, so that a coordinate on which all agree gains no variance by rounding.
     origin = means[weights.argmax()]
