@@ -2,27 +2,25 @@
 
 Truncation recovers from a bad guess, but it keeps the mean a standard deviation inside, which is wrong for
 a state that rests on its bound. So only the share of the variance that is left over from the prior is
-truncated. What process noise has added counts as clipped: for that part, a mean outside the bounds moves
-to the most probable feasible point and the covariance stays. A filter thus starts by truncating, and
-fades into projecting as it forgets its prior.
+truncated. Beyond that, a mean outside the bounds moves to the most probable feasible point, and the
+covariance stays. That move is taken back before the next one, so that moves do not add up. A filter thus
+starts by truncating and, as it forgets its prior, becomes a Kalman filter whose estimate is projected.
 
-Besides (mean, cov), a filter carries one array, `share`, of shape (n,)::
+A filter carries a `BoundedBelief`, and predicts and updates from its `mean` and `cov` as usual::
 
-    share = np.ones(n)
-    mean, cov = truncate_prior(mean, cov, bounds_at(mean))
+    belief = truncate_prior(mean, cov, bounds_at(mean))
     for each sample:
-        mean, cov = ...  # Predict, with the Jacobian F and this step's process noise covariance Q.
-        share = fade_share(share, F, Q, cov)
-        mean, cov = predicted = constrain_prediction(mean, cov, bounds_at(mean), share)
-        mean, cov = ...  # Update.
-        mean, cov = constrain_update(mean, cov, bounds_at(mean), share, predicted)
+        mean, cov = ...  # Predict from `belief`, with the Jacobian F and this step's noise covariance Q.
+        belief = constrain_prediction(belief, mean, cov, bounds_at(mean), F, Q)
+        mean, cov = ...  # Update `belief`.
+        belief = constrain_update(belief, mean, cov, bounds_at(mean))
 
-`bounds_at` gives the `LinearBounds` at a mean; where the model cannot be evaluated, use `shifted` on those
-of a point nearby. For an update with no prediction before it, `predicted` is the truncated prior.
+Either half of the loop may be left out. `bounds_at` gives the `LinearBounds` at a mean; where the model
+cannot be evaluated, use `shifted` on those of a point nearby.
 
-Each result meets the linearised bounds, unless they contradict each other. Where c is not linear, repeat
-``mean = project(mean, cov, bounds_at(mean))`` a few times while ``bounds_at(mean).violated()``, and clip
-the values reported. Arguments are never changed; if no bound is near, the same arrays come back.
+Each result meets the linearised bounds, unless they contradict each other. Where c is not linear, replace
+its mean by ``project(mean, cov, bounds_at(mean))`` a few times while ``bounds_at(mean).violated()``, and clip
+the values reported. Arguments are never changed; while no bound is near, the same arrays come back.
 """
 
 import math
@@ -38,6 +36,9 @@ from idaes_estim.distributions import truncated_moments
 _REACH = 5.0
 # A truncated Gaussian's mean is over one standard deviation inside; nearer than this, it is truncated anew.
 _TRUNCATED_DEPTH = 1.1
+# In standard deviations. Of a longer projection the rest is for good: otherwise a model that drives a state
+# through its bound would wind the belief up, and it would be late to leave.
+_MOST_TAKEN_BACK = 2.0
 _LEAST_SHARE = 1e-4
 _ROUNDING = 1e-12
 _PARALLEL = 1 - 1e-9
@@ -65,15 +66,26 @@ class LinearBounds(NamedTuple):
         return bool(_outside(self).any())
 
 
+class BoundedBelief(NamedTuple):
+    """A feasible estimate, and what keeps the bounds from being counted twice. All four are plain arrays."""
+
+    mean: Vector
+    cov: Matrix
+    share: Vector
+    """For each state, the share of its variance that is still owed to the prior."""
+    pull: Vector
+    """Before its projection the mean was ``mean - cov @ pull``. In this form it holds through an update."""
+
+
 class _Interval(NamedTuple):
-    """lo ≤ row @ (x − mean) ≤ hi, about the mean at which the bounds were linearised."""
+    """lo ≤ row @ (x − mean) ≤ hi, with the row scaled so that this quantity has unit variance."""
 
     row: Vector
     lo: float
     hi: float
 
 
-def truncate_prior(mean: Vector, cov: Matrix, bounds: LinearBounds) -> tuple[Vector, Matrix]:
+def truncate_prior(mean: Vector, cov: Matrix, bounds: LinearBounds) -> BoundedBelief:
     """The moments of N(mean, cov) within the bounds.
 
     They are exact for bounds on uncorrelated quantities, and otherwise from expectation propagation.
@@ -101,11 +113,44 @@ def truncate_prior(mean: Vector, cov: Matrix, bounds: LinearBounds) -> tuple[Vec
             settled &= (new_center - center) ** 2 + abs(new_variance - variance) < 1e-8 * variance
         if settled:
             break
-    return _feasible(mean, move, cov, bounds), cov
+    mean = project(mean + move, cov, bounds.shifted(move))
+    return BoundedBelief(mean, cov, np.ones(len(mean)), np.zeros(len(mean)))
 
 
-def fade_share(share: Vector, transition: Matrix, noise_cov: Matrix, predicted_cov: Matrix) -> Vector:
-    """For each state, the share of its variance that is still owed to the prior after one more prediction."""
+def constrain_prediction(
+    previous: BoundedBelief,
+    mean: Vector,
+    cov: Matrix,
+    bounds: LinearBounds,
+    transition: Matrix,
+    noise_cov: Matrix,
+) -> BoundedBelief:
+    """Bound the prediction (mean, cov) made from `previous`. What still looks truncated is left alone."""
+    if previous.pull.any():
+        back = -transition @ (previous.cov @ previous.pull)
+        mean, bounds = mean + back, bounds.shifted(back)
+    return _constrain(mean, cov, bounds, _faded(previous.share, transition, noise_cov, cov), None)
+
+
+def constrain_update(
+    previous: BoundedBelief, mean: Vector, cov: Matrix, bounds: LinearBounds
+) -> BoundedBelief:
+    """Bound the update (mean, cov) of `previous`, whose own truncation is first divided out."""
+    mean_before = previous.mean
+    if previous.pull.any():
+        back = -cov @ previous.pull
+        mean, bounds = mean + back, bounds.shifted(back)
+        mean_before = mean_before - previous.cov @ previous.pull
+    return _constrain(mean, cov, bounds, previous.share, (mean_before, previous.cov))
+
+
+def project(mean: Vector, cov: Matrix, bounds: LinearBounds) -> Vector:
+    """The most probable point of N(mean, cov) within the bounds; the nearest, if `cov` allows none."""
+    return _projection(mean, cov, bounds)[0]
+
+
+def _faded(share: Vector, transition: Matrix, noise_cov: Matrix, predicted_cov: Matrix) -> Vector:
+    """The prior's share after one more prediction."""
     if not share.any():
         return share
     variances = np.maximum(predicted_cov.diagonal(), 1e-300)
@@ -116,38 +161,13 @@ def fade_share(share: Vector, transition: Matrix, noise_cov: Matrix, predicted_c
     return np.where(faded < _LEAST_SHARE, 0.0, faded)
 
 
-def constrain_prediction(
-    mean: Vector, cov: Matrix, bounds: LinearBounds, share: Vector
-) -> tuple[Vector, Matrix]:
-    """Bound a prediction. A belief that still looks truncated is not truncated again."""
-    return _constrain(mean, cov, bounds, share, None)
-
-
-def constrain_update(
-    mean: Vector, cov: Matrix, bounds: LinearBounds, share: Vector, predicted: tuple[Vector, Matrix]
-) -> tuple[Vector, Matrix]:
-    """Bound the update of the belief `predicted`, whose own truncation is first divided out."""
-    return _constrain(mean, cov, bounds, share, predicted)
-
-
-def project(mean: Vector, cov: Matrix, bounds: LinearBounds) -> Vector:
-    """The most probable point of N(mean, cov) within the bounds; the nearest, if `cov` allows none."""
-    if not bounds.violated():
-        return mean
-    move = _shortest_move(cov, bounds)
-    bounds = bounds.shifted(move)
-    if bounds.violated():
-        move = move + _shortest_move(np.eye(len(mean)), bounds)
-    return mean + move
-
-
 def _constrain(
     mean: Vector, cov: Matrix, bounds: LinearBounds, share: Vector, predicted: tuple[Vector, Matrix] | None
-) -> tuple[Vector, Matrix]:
+) -> BoundedBelief:
     stds = _stds(cov)
+    move = np.zeros(len(mean))
     if not _within_reach(stds, bounds).any():
-        return mean, cov
-    move = np.zeros_like(mean)
+        return BoundedBelief(mean, cov, share, move)
     for row, lo, hi in _near_intervals(cov, bounds):
         part = float(_share_of(row, share, stds))
         if part > _LEAST_SHARE:
@@ -156,10 +176,11 @@ def _constrain(
                 if predicted is not None:
                     before = float(inward @ (predicted[0] - mean)) - edge, float(row @ predicted[1] @ row)
                 move, cov = _truncate_share(move, cov, inward, edge, part, before)
-        # Clipped noise cannot spread a quantity further than its interval allows.
-        if hi - lo < 2 * math.sqrt(max(row @ cov @ row, 0.0)):
+        # Nothing within an interval has a standard deviation of more than half its width.
+        if hi - lo < 2 and hi - lo < 2 * math.sqrt(max(row @ cov @ row, 0.0)):
             move, cov = _with_marginal(move, cov, row, float(row @ move), (hi - lo) ** 2 / 4)
-    return _feasible(mean, move, cov, bounds), cov
+    mean, pull = _projection(mean + move, cov, bounds.shifted(move))
+    return BoundedBelief(mean, cov, share, pull)
 
 
 def _truncate_share(
@@ -239,14 +260,29 @@ def _near_intervals(cov: Matrix, bounds: LinearBounds) -> list[_Interval]:
     return intervals
 
 
-def _shortest_move(metric: Matrix, bounds: LinearBounds) -> Vector:
-    """The feasible move with the least moveᵀ metric⁻¹ move, from the dual problem on the bounds it meets."""
+def _projection(mean: Vector, cov: Matrix, bounds: LinearBounds) -> tuple[Vector, Vector]:
+    """The projected mean, and the pull to take back later."""
+    if not bounds.violated():
+        return mean, np.zeros(len(mean))
+    pull, furthest = _least_pull(cov, bounds)
+    move = cov @ pull
+    bounds = bounds.shifted(move)
+    if bounds.violated():
+        move = move + _least_pull(np.eye(len(mean)), bounds)[0]
+    return mean + move, pull * (_MOST_TAKEN_BACK / max(furthest, _MOST_TAKEN_BACK))
+
+
+def _least_pull(metric: Matrix, bounds: LinearBounds) -> tuple[Vector, float]:
+    """The pull for which ``metric @ pull`` is the shortest feasible move, and the worst violation in stds.
+
+    It solves the dual problem, on those bounds only that the move runs into.
+    """
     from scipy.optimize import nnls
 
-    move = np.zeros(len(metric))
+    pull = np.zeros(len(metric))
     rows, needs = np.empty((0, len(metric))), np.empty(0)
     for _ in range(_MOST_SWEEPS):
-        moved = bounds.shifted(move)
+        moved = bounds.shifted(metric @ pull)
         outside = np.flatnonzero(_outside(moved))
         stds = _row_stds(metric, bounds.rows[outside], bounds.values[outside])
         outside, stds = outside[stds > 0], stds[stds > 0]
@@ -264,12 +300,8 @@ def _shortest_move(metric: Matrix, bounds: LinearBounds) -> Vector:
         multipliers = nnls((vectors * roots).T, targets @ vectors / roots, maxiter=100 * len(needs))[0]
         if multipliers.max() > 1e9 * needs.max():  # The bounds contradict each other in this metric.
             break
-        move = metric @ (multipliers @ rows)
-    return move
-
-
-def _feasible(mean: Vector, move: Vector, cov: Matrix, bounds: LinearBounds) -> Vector:
-    return project(mean + move, cov, bounds.shifted(move)) if move.any() else project(mean, cov, bounds)
+        pull = multipliers @ rows
+    return pull, float(needs.max(initial=0.0))
 
 
 def _outside(bounds: LinearBounds) -> Mask:
