@@ -177,7 +177,7 @@ def _constrain(
                     before = float(inward @ (predicted[0] - mean)) - edge, float(row @ predicted[1] @ row)
                 move, cov = _truncate_share(move, cov, inward, edge, part, before)
         # Nothing within an interval has a standard deviation of more than half its width.
-        if hi - lo < 2 and hi - lo < 2 * math.sqrt(max(row @ cov @ row, 0.0)):
+        if hi - lo < 2 and hi - lo < 2 * math.sqrt(max(float(row @ cov @ row), 0.0)):
             move, cov = _with_marginal(move, cov, row, float(row @ move), (hi - lo) ** 2 / 4)
     mean, pull = _projection(mean + move, cov, bounds.shifted(move))
     return BoundedBelief(mean, cov, share, pull)
