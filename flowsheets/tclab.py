@@ -19,6 +19,7 @@ from ._time import discretise
 
 MEASURED = ("T1", "T2")
 PARAMETERS = ("T_amb", "b1", "b2", "U_a", "U_h", "U_s", "T2_offset")
+INPUT_RANGES = {"Q1": (0.0, 100.0), "Q2": (0.0, 100.0)}
 # The column names in the logs that APMonitor's scripts write.
 ALIASES = {
     "Q1": ["Heater 1", "Heater 1 (%)"],

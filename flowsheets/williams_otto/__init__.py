@@ -4,13 +4,14 @@
 `build_flowsheet()`, or put the property package, reaction package and reactor in your own flowsheet.
 """
 
-from .estimation import attach_plant, build, estimator_options
+from .estimation import INPUT_RANGES, attach_plant, build, estimator_options
 from .flowsheet import build_flowsheet
 from .properties import WilliamsOttoProperties
 from .reactions import WilliamsOttoReactions
 from .reactor import ConstantMassReactor
 
 __all__ = [
+    "INPUT_RANGES",
     "ConstantMassReactor",
     "WilliamsOttoProperties",
     "WilliamsOttoReactions",

@@ -12,6 +12,7 @@ from .flowsheet import SAMPLE_TIME, build_flowsheet
 from .properties import SPECIES
 
 MEASURED = ("X_B", "X_E", "X_P")
+INPUT_RANGES = {"F_B": (4.0, 7.0), "T_R": (70.0, 100.0)}
 
 
 def build(measured: Iterable[str] = MEASURED, parameters: Iterable[str] = ()) -> pyo.ConcreteModel:

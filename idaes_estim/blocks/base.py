@@ -1,0 +1,112 @@
+"""What all blocks share: options that are checked before anything is attached, and a cache."""
+
+from collections.abc import Callable, Mapping
+from math import isfinite
+from typing import Any
+
+from idaes.core import ProcessBlockData
+from idaes.core.base.process_block import ProcessBlock
+from idaes.core.util.exceptions import ConfigurationError
+from pyomo.common.config import ConfigDict
+
+from idaes_estim.errors import EstimationError, suggestion
+
+_BLOCK_ARGUMENTS = ("name", "doc")
+
+
+class OptionError(EstimationError, ConfigurationError):
+    """A block's option is missing, unknown or has no meaning."""
+
+
+class CheckedBlock(ProcessBlock):
+    """A failure in `build()` would log a traceback and leave a broken block on the flowsheet."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        if not hasattr(cls, "__process_block__"):
+            if args:
+                raise OptionError(f"{cls.__name__}: give every option by name, as in plant=m.fs.plant.")
+            data = cls._ComponentDataClass
+            try:
+                data.check_options(parse_options(data.CONFIG, options))
+            except EstimationError as error:
+                kind = type(error) if isinstance(error, ConfigurationError) else OptionError
+                raise kind(f"{cls.__name__}: {error}") from None
+        return super().__new__(cls, *args, **options)
+
+
+def parse_options(declared: ConfigDict, options: Mapping[str, Any]) -> ConfigDict:
+    config = declared()
+    for name, value in options.items():
+        if name in _BLOCK_ARGUMENTS:
+            continue
+        if name not in config:
+            raise OptionError(f"there is no option {name!r}. {suggestion(name, config.keys())}")
+        try:
+            config[name] = value
+        except ValueError as error:
+            # Pyomo's message ends with that of the option's own check.
+            raise OptionError(f"{name}: {str(error).splitlines()[-1].strip()}") from None
+    return config
+
+
+class Cache:
+    """Holds what cannot be copied. A clone of the block gets an empty one, and fills it on first use."""
+
+    def __init__(self) -> None:
+        self.items: dict[str, Any] = {}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Cache":
+        return Cache()
+
+
+class CheckedBlockData(ProcessBlockData):
+    CONFIG = ConfigDict()
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        """Raise for options that are wrong together."""
+
+    def build(self) -> None:
+        super().build()
+        self._cache = Cache()
+        # Parents are weak references: without this, `build().fs.plant` would lose its flowsheet.
+        self._owner = (self.model(),)
+
+
+def mapping(value: Any) -> dict[Any, Any]:
+    if not hasattr(value, "items") or hasattr(value, "is_indexed"):
+        raise ValueError(f"give a dict by tag, such as {{'T': ...}}, not a {type(value).__name__}.")
+    return dict(value.items())
+
+
+def number(test: Callable[[float], bool], wanted: str) -> Callable[[Any], float]:
+    """A domain for finite numbers that pass `test`."""
+
+    def domain(value: Any) -> float:
+        try:
+            if not isinstance(value, str | bool) and isfinite(value) and test(float(value)):
+                return float(value)
+        except TypeError:
+            pass
+        raise ValueError(f"give {wanted}, not {value!r}.")
+
+    return domain
+
+
+positive = number(lambda value: value > 0, "a positive number")
+
+
+def whole(least: int, most: float = float("inf")) -> Callable[[Any], int]:
+    """A domain for whole numbers in a range."""
+    wanted = f"a whole number from {least}" + (f" to {most:,}" if isfinite(most) else " up")
+    check = number(lambda value: value % 1 == 0 and least <= value <= most, wanted)
+    return lambda value: int(check(value))
+
+
+def one_of(*choices: str) -> Callable[[Any], str]:
+    def domain(value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"give one of {', '.join(map(repr, choices))}, not {value!r}.")
+        return value
+
+    return domain

@@ -1,0 +1,59 @@
+"""Finding the blocks on a model, and making one estimator from another's options."""
+
+from typing import Any
+
+from pyomo.core import Block
+
+import idaes_estim
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.errors import listing, suggestion
+
+METHODS = {"ekf": "EKF", "ags-ekf": "AGSEKF"}
+
+
+def blocks_on(model: Any, kind: type) -> list[Any]:
+    if not hasattr(model, "component_data_objects"):
+        raise OptionError(f"build() must return the Pyomo model, not {type(model).__name__}.")
+    return [block for block in model.component_data_objects(Block) if isinstance(block, kind)]
+
+
+def plant_on(model: Any) -> PlantModelData:
+    """The plant of the model's first estimator, or else its only one."""
+    plants = [block.config.plant for block in blocks_on(model, EstimatorBlockData)][:1]
+    plants = plants or blocks_on(model, PlantModelData)
+    if len(plants) != 1:
+        found = f"several ({listing(plants)})" if plants else "none"
+        raise OptionError(f"the model needs one ie.PlantModel, and has {found}. Attach it in build().")
+    return plants[0]
+
+
+def estimator_on(model: Any, method: str | None = None) -> EstimatorBlockData:
+    """The model's first estimator, or its first of that `method`, or else a new one with the first's options."""
+    found = blocks_on(model, EstimatorBlockData)
+    if not found:
+        raise OptionError(
+            "the model has no estimator. Attach one in build(), as in "
+            "m.fs.estimator = ie.AGSEKF(plant=m.fs.plant, measurement_noise={...})."
+        )
+    if method is None:
+        return found[0]
+    kind = block_class(method)
+    return next((block for block in found if isinstance(block, kind)), None) or sibling(found[0], method)
+
+
+def block_class(method: str) -> Any:
+    by_key = {name.replace("-", ""): block for name, block in METHODS.items()}
+    key = method.lower().replace("-", "").replace("_", "")
+    if key not in by_key:
+        raise OptionError(f"there is no method {method!r}. {suggestion(method, METHODS)}")
+    return getattr(idaes_estim, by_key[key])
+
+
+def sibling(estimator: EstimatorBlockData, method: str, **changes: Any) -> EstimatorBlockData:
+    """An estimator of another `method` with the same shared options. It is not attached to the model."""
+    shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG}
+    block = block_class(method)(name=method, **shared | changes)
+    block.construct()
+    return block

@@ -1,0 +1,191 @@
+"""`PlantModel`: the flowsheet's inputs and sensors, shared by every estimator and controller on it."""
+
+from typing import TYPE_CHECKING, Any
+
+from idaes.core import FlowsheetBlockData, declare_process_block_class
+from pyomo.common.config import ConfigDict, ConfigValue
+
+from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, mapping, positive
+from idaes_estim.blocks.components import address_of, elements_of, find, time_of
+from idaes_estim.compiler.addresses import Address, locate
+from idaes_estim.compiler.pipeline import Compilation
+from idaes_estim.compiler.slicing import Declaration, bounds_of
+from idaes_estim.compiler.units import conversion, seconds_in
+from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
+from idaes_estim.model.compiled import CompiledModel
+
+if TYPE_CHECKING:
+    from idaes_estim.results.report import PlantReport
+
+ROLES = ("inputs", "measured", "inferred", "parameters")
+
+
+def _by_tag(description: str) -> ConfigValue:
+    return ConfigValue(default={}, domain=mapping, description=description)
+
+
+@declare_process_block_class(
+    "PlantModel", block_class=CheckedBlock, doc="Names a flowsheet's inputs and sensors."
+)
+class PlantModelData(CheckedBlockData):
+    """Attach it to the flowsheet, before or after discretisation. It changes nothing there.
+
+    The flowsheet is compiled on first use. A changed fixed value or mutable Param takes effect at the next
+    `run` or `simulate`; `refresh` also picks up changed equations.
+    """
+
+    CONFIG = CheckedBlockData.CONFIG()
+    CONFIG.declare("inputs", _by_tag("Known or manipulated variables, held between samples."))
+    CONFIG.declare("measured", _by_tag("What the sensors read."))
+    CONFIG.declare("inferred", _by_tag("Not measured, but reported."))
+    CONFIG.declare("parameters", _by_tag("Fixed Vars or mutable Params to estimate."))
+    CONFIG.declare("units", _by_tag("A tag's unit, where the data's is not the flowsheet's."))
+    CONFIG.declare("aliases", _by_tag("Other names that a tag's column may have in a log."))
+    CONFIG.declare("sample_time", ConfigValue(domain=positive, description="In the flowsheet's time unit."))
+    CONFIG.declare("time", ConfigValue(description="The ContinuousSet that is time, if that is not clear."))
+    CONFIG.declare("time_unit", ConfigValue(description="Of a plain pyomo.dae model, for logs with dates."))
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        if config.sample_time is None:
+            raise OptionError(
+                "give `sample_time`, the usual time between samples in the flowsheet's time unit."
+            )
+        roles: dict[str, str] = {}
+        for role in ROLES:
+            for tag, component in config[role].items():
+                if not isinstance(tag, str) or not tag.strip() or tag in ("time", "status"):
+                    raise OptionError(
+                        f"{role}: {tag!r} cannot be a tag. Use text other than 'time' and 'status'."
+                    )
+                if roles.setdefault(tag, role) != role:
+                    raise OptionError(f"{tag} is in both `{roles[tag]}` and `{role}`. Give each its own tag.")
+                try:
+                    if not isinstance(component, str):
+                        elements_of(component)
+                except TagError as error:
+                    raise OptionError(f"{role}: {tag}: {error}") from None
+        clashes = [tag for tag in roles if tag.endswith("_std") and tag.removesuffix("_std") in roles]
+        if clashes:
+            raise OptionError(f"{listing(clashes)} would be taken for an error bar in results. Rename it.")
+        if not (config.measured or config.inferred):
+            raise OptionError("list at least one variable in `measured` or `inferred`.")
+        for tag in config.units:
+            if tag not in roles:
+                raise OptionError(f"units: {tag!r} is not a tag. {suggestion(tag, roles)}")
+        for tag in config.aliases:
+            if tag not in roles:
+                raise OptionError(f"aliases: {tag!r} is not a tag. {suggestion(tag, roles)}")
+        if config.time_unit is not None:
+            seconds_in(config.time_unit)
+
+    @property
+    def tags(self) -> list[str]:
+        return [tag for role in ROLES for tag in self.config[role]]
+
+    @property
+    def n_states(self) -> int:
+        """The number of independent states, not counting estimated parameters."""
+        return self.compiled.n_states
+
+    @property
+    def compiled(self) -> CompiledModel:
+        """The model on arrays, as last compiled."""
+        return self.compilation().model
+
+    def refresh(self) -> None:
+        """Compile again now. Estimators that are running carry their estimates over."""
+        old, self._cache.items["compilation"] = self._cache.items.get("compilation"), self._compile()
+        if old is not None:
+            old.in_use = False
+
+    def compilation(self, up_to_date: bool = False) -> Compilation:
+        known = self._cache.items.get("compilation")
+        if known is None or (up_to_date and not known.is_current()):
+            self.refresh()
+        return self._cache.items["compilation"]
+
+    def report(self, sensor_noise: Any = None, narrow: str | None = None) -> "PlantReport":  # type: ignore[override]
+        raise NotImplementedError
+
+    def time_set(self) -> Any:
+        if self.parent_block() is None:
+            raise OptionError(
+                "attach the PlantModel to its flowsheet first, as in m.fs.plant = ie.PlantModel(...)."
+            )
+        if self.config.time is not None:
+            return self.config.time
+        return time_of(self.parent_block(), [item for role in ROLES for item in self.config[role].values()])
+
+    def seconds_per_time_unit(self) -> float | None:
+        """None if the model does not say what its time is counted in."""
+        return seconds_in(unit) if (unit := self.time_unit()) else None
+
+    def time_unit(self) -> str:
+        """Empty if the model does not say."""
+        owner, unit = self.time_set().parent_block(), self.config.time_unit
+        if unit is None and isinstance(owner, FlowsheetBlockData):
+            unit = owner.time_units
+        return "" if unit is None else str(unit)
+
+    def identify(self, name: Any) -> str | Address:
+        """The tag that `name` is or has, or else the address of the component that it names."""
+        if isinstance(name, str):
+            if name in self.tags:
+                return name
+            if self.parent_block() is None or find(self.parent_block(), name) is None:
+                raise TagError(
+                    f"{name!r} is neither a tag nor a component's name. {suggestion(name, self.tags)}"
+                )
+        address = address_of(name, self.parent_block(), self.time_set())
+        declared = self._declaration()
+        return next(
+            (tag for tag, other in (declared.inputs | declared.outputs).items() if other == address), address
+        )
+
+    def own_bounds(self, name: str | Address) -> tuple[float, float]:
+        """The flowsheet's bounds on a tag, in the tag's unit, or on another component."""
+        address = self.address(name) if isinstance(name, str) else name
+        element = locate(self.model(), address, self.time_set().at(2))
+        lower, upper = bounds_of(element)
+        if isinstance(name, str) and name in self.config.units:
+            converted = conversion(name, element, self.config.units[name])
+            return converted.to_tag(lower), converted.to_tag(upper)
+        return lower, upper
+
+    def units(self) -> dict[str, str]:
+        """The unit of each tag, and of time."""
+        return self.compiled.tags.units | {"time": self.time_unit()}
+
+    def address(self, tag: str) -> Address:
+        role = next(role for role in ROLES if tag in self.config[role])
+        try:
+            return address_of(self.config[role][tag], self.parent_block(), self.time_set())
+        except TagError as error:
+            raise TagError(f"{self.name}: {role}: {tag}: {error}") from None
+
+    def _declaration(self) -> Declaration:
+        roles = [{tag: self.address(tag) for tag in self.config[role]} for role in ROLES]
+        return Declaration(*roles, sample_time=self.config.sample_time, units=self.config.units)  # type: ignore[misc]
+
+    def _compile(self) -> Compilation:
+        try:
+            time = self.time_set()
+            # Tags come first, because reading one may build a property on demand.
+            declared = self._declaration()
+            return Compilation(self.parent_block(), time, declared)
+        except FlowsheetError as error:
+            raise FlowsheetError(f"{self.name}: {error}") from None
+
+
+def plant_option(value: Any) -> PlantModelData:
+    """The domain of other blocks' `plant` option."""
+    if not isinstance(value, PlantModelData):
+        raise ValueError(f"give an ie.PlantModel, such as m.fs.plant, not a {type(value).__name__}.")
+    return value
+
+
+if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.
+
+    class PlantModel(PlantModelData):
+        def __init__(self, **config: Any) -> None: ...

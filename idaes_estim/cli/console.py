@@ -1,0 +1,59 @@
+"""Results go to standard output, and all else to standard error."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
+
+from idaes_estim.errors import EstimationError
+
+_results: list[TextIO] = []
+
+
+def results_only(command: Callable[..., None]) -> Callable[..., None]:
+    """IDAES, Pyomo and users' flowsheets print to standard output, which must hold only `results()`."""
+
+    @functools.wraps(command)
+    def wrapped(*args: Any, **kwargs: Any) -> None:
+        _results[:] = [sys.stdout]
+        with redirect_stdout(sys.stderr):
+            command(*args, **kwargs)
+
+    return wrapped
+
+
+def results() -> TextIO:
+    return _results[0]
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+@contextmanager
+def progress(description: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """Yields a function to call after each item. The bar shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(
+        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    ) as bar:
+        yield functools.partial(bar.advance, bar.add_task(description, total=total))
+
+
+def check_outputs(outputs: list[Path | None], sources: list[Path]) -> None:
+    """Refuse, before any work is done, a file that cannot be written or that would replace another."""
+    taken = {source.resolve() for source in sources}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise EstimationError(
+                f"{path} is already an input or output of this command. Choose another name."
+            )
+        if path.is_dir() or not path.parent.is_dir():
+            cause = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+            raise EstimationError(f"{path} cannot be written: {cause}.")
+        taken.add(path.resolve())

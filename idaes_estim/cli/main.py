@@ -1,0 +1,26 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is instant."""
+
+import sys
+
+import typer
+
+from idaes_estim.cli import console, demo, estimate
+from idaes_estim.errors import EstimationError
+
+app = typer.Typer(
+    help="State estimation and control on dynamic IDAES flowsheets.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (demo.demo, estimate.estimate):
+    app.command()(console.results_only(command))
+
+
+def main() -> None:
+    try:
+        app()
+    except EstimationError as error:
+        console.say(f"error: {' '.join(str(error).split())}")
+        sys.exit(1)

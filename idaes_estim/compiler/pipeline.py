@@ -1,0 +1,117 @@
+"""The compiler's passes in order: read, slice, check, start, reduce, scale, eliminate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.compiler.addresses import Address, name_of
+from idaes_estim.compiler.balance import check_balance
+from idaes_estim.compiler.charting import ChartMaker
+from idaes_estim.compiler.physical import physical_variables
+from idaes_estim.compiler.reading import Reading
+from idaes_estim.compiler.slicing import Declaration, Slice, bounds_of, is_free, stored_value
+from idaes_estim.compiler.start import InitialProblem
+from idaes_estim.compiler.units import Conversion
+from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.model.compiled import CompiledModel, Tags, Variables
+from idaes_estim.model.readout import Readout
+
+
+class Compilation:
+    """A compiled `model`, with the links back to the flowsheet that it came from.
+
+    Fixed values are compiled in, since zeros among them decide the model's structure.
+    """
+
+    def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
+        self.in_use = True  # Until a newer one takes its place.
+        self.reading = Reading(flowsheet, time)
+        self.slice = sliced = Slice(self.reading, declared)
+        physical = physical_variables(sliced)
+        problem = InitialProblem(sliced, [address for tier in physical for address in tier])
+        timeless, set_at_start = problem.timeless()
+        pinned = [place for address, place in sliced.places.items() if address in set_at_start]
+        unstarted = sliced.system(timeless)
+        check_balance(sliced, unstarted.pinned(pinned))
+        self._size = len(unstarted.names)
+
+        start = problem.solve()
+        self._stand_ins = {*sliced.known, *start.assumed}
+        self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
+        outputs = self.readout(list(declared.outputs))
+        values = unstarted.values.copy()
+        for address, place in sliced.places.items():
+            if address in start.values:
+                values[place] = sliced.in_own_unit(address, start.values[address])
+        system = replace(unstarted, values=values).pinned(pinned)
+        unsettled = sorted({sliced.places.get(address) for address in start.open}.intersection(system.states))
+        maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
+        chart = maker.first(sorted(set(system.states) - set(unsettled)), unsettled)
+        unvalued = set(problem.unvalued_states()) & {system.names[i] for i in chart.states}
+        if unvalued:
+            raise FlowsheetError(
+                f"there is no initial condition for {listing(sorted(unvalued))}. Fix it at the first time point."
+            )
+        self.assumed = [name_of(a) for a in start.assumed] if set(unsettled) & set(chart.states) else []
+        self.system = maker.system
+
+        tiers = [np.array([sliced.places[address] for address in tier], dtype=int) for tier in physical]
+        variables = Variables(
+            system.names,
+            system.lower,
+            system.upper,
+            maker.system.scale,
+            physical=tiers,
+            temperatures=tiers[0],
+            parameters=np.array(system.parameters, dtype=int),
+        )
+        tags = Tags(
+            list(declared.inputs),
+            list(declared.measured),
+            list(declared.parameters),
+            outputs,
+            units={tag: conversion.label for tag, conversion in sliced.conversions.items()},
+            bounds={
+                tag: tuple(sliced.conversions[tag].to_tag(np.array(bounds_of(sliced.at(address)))))
+                for tag, address in (declared.inputs | declared.outputs).items()
+            },
+        )
+        self.model = CompiledModel(variables, tags, declared.sample_time, [chart], maker)
+        try:
+            outputs.linearize(self.model.start)
+        except EvaluationError as error:
+            raise FlowsheetError(
+                f"at the initial state, {error}. Check the values that they depend on."
+            ) from None
+
+    def readout(self, names: Sequence[str | Address]) -> Readout:
+        """Tags, in their own units, and other components, in the flowsheet's."""
+        sliced = self.slice
+        tags = sliced.declared.inputs | sliced.declared.outputs
+        addresses = [tags[name] if isinstance(name, str) else name for name in names]
+        units = [sliced.conversions[name] if isinstance(name, str) else Conversion() for name in names]
+        labels = [name if isinstance(name, str) else name_of(name) for name in names]
+        readout = Readout(labels, sliced.quantities(addresses, units, self._size))
+        self._watch_new_elements()
+        return readout
+
+    def is_current(self) -> bool:
+        """Whether all that was compiled in, but for the equations themselves, is still as it was."""
+        return all(self._setting(*key) == setting for key, setting in self._settings.items())
+
+    def _watch_new_elements(self) -> None:
+        for address, by_time in self.reading.elements.items():
+            for t in by_time:
+                if (address, t) not in self._settings:
+                    self._settings[address, t] = self._setting(address, t)
+
+    def _setting(self, address: Address, t: float | None) -> tuple[Any, ...]:
+        element, reading = self.reading.elements[address][t], self.reading
+        if address in self.slice.known and t not in (None, reading.first, reading.second):
+            return ()
+        # A value that is not fixed matters where it stands in for an input or an initial condition.
+        valued = not is_free(element) or (t in (None, reading.first) and address in self._stand_ins)
+        bounds = bounds_of(element) if t in (None, reading.second) else None
+        return is_free(element), stored_value(element) if valued else None, bounds

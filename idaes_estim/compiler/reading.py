@@ -1,0 +1,167 @@
+"""Reading a Pyomo model's equations, and checking that they are the same at every time point."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyomo.core import Block, Constraint, LogicalConstraint, SOSConstraint, Var
+from pyomo.core.expr.visitor import identify_variables
+from pyomo.dae import DerivativeVar
+from pyomo.gdp import Disjunction
+from pyomo.network import Arc
+
+from idaes_estim.compiler.addresses import Address, Addresses, name_of
+from idaes_estim.compiler.translation import Graph
+from idaes_estim.errors import FlowsheetError, listing
+
+# The nodes of an equation's two sides.
+Sides = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Derivative:
+    state: Address
+    rate: Address
+
+
+class Reading:
+    """The active equations of a flowsheet, sorted by the time point that they speak of."""
+
+    def __init__(self, flowsheet: Any, time: Any) -> None:
+        self.model, self.time = flowsheet.model(), time
+        self.first, self.second = time.first(), time.at(2)
+        self.addresses = Addresses(time)
+        # Each variable and mutable parameter met, by address and time.
+        self.elements: dict[Address, dict[float | None, Any]] = defaultdict(dict)
+        self.graph = Graph(self.identify)
+        self.equations: dict[float | None, dict[Sides, Any]] = defaultdict(dict)
+        _refuse_other_components(flowsheet)
+        self._by_time, discretisations = _time_derivatives(self.model, time)
+        for constraint in _equalities(flowsheet, discretisations):
+            self._read(constraint)
+        self._check_time_invariance()
+
+    def identify(self, element: Any) -> tuple[Address, float | None]:
+        address, t = self.addresses.split(element)
+        self.elements[address][t] = element
+        return address, t
+
+    def element(self, address: Address, t: float | None = None) -> Any:
+        """The element at time `t` if it was met there, and otherwise the one that stands for all times."""
+        known = self.elements[address]
+        return known[next((key for key in (t, self.second) if key in known), next(iter(known)))]
+
+    def derivative(self, address: Address) -> Derivative | None:
+        """If the variable is a derivative in time, what it is the derivative of."""
+        element = self.element(address)
+        component = element.parent_component()
+        if not isinstance(component, DerivativeVar):
+            return None
+        domains = component.get_continuousset_list()
+        for domain in domains:
+            if domain is not self.time and "scheme" not in domain.get_discretization_info():
+                raise FlowsheetError(
+                    f"{name_of(address)} is a derivative in {domain.name}, which is not discretised. "
+                    f"Apply 'dae.finite_difference' or 'dae.collocation' with wrt={domain.name} first."
+                )
+        if id(component) not in self._by_time:
+            return None
+        if len(domains) > 1:
+            raise FlowsheetError(
+                f"{name_of(address)} is a derivative of higher order. "
+                "Write it as the first derivative of a variable of its own."
+            )
+        return Derivative(self.identify(component.get_state_var()[element.index()])[0], address)
+
+    def _read(self, constraint: Any) -> None:
+        _, body, bound = constraint.to_bounded_expression()
+        try:
+            (left, times), (right, more_times) = self.graph.add(body), self.graph.add(bound)
+        except FlowsheetError as error:
+            raise FlowsheetError(f"In {constraint.name}, {error}") from None
+        times |= more_times
+        if len(times) > 1:
+            raise FlowsheetError(
+                f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an integral "
+                "or a periodic condition does. Deactivate it, or write it as a differential equation "
+                "(a delay as a chain of lags)."
+            )
+        self.equations[times.pop() if times else None].setdefault((left, right), constraint)
+
+    def _check_time_invariance(self) -> None:
+        reference = self.equations[self.second]
+        for t in list(self.time)[2:]:
+            here = self.equations[t]
+            odd = [here[sides] for sides in here.keys() - reference.keys()]
+            # Forward differences leave equations out at the last point.
+            if not odd and t != self.time.last():
+                odd = [reference[sides] for sides in reference.keys() - here.keys()]
+            if odd:
+                names = sorted({name_of(self.addresses.split(constraint)[0]) for constraint in odd})
+                raise FlowsheetError(
+                    f"{listing(names, 4)} is not the same equation at time {t} as at time {self.second}. "
+                    "Deactivate a condition that holds at one time only. Make a term that changes with time "
+                    "a variable or mutable Param, and list it in `inputs`."
+                )
+
+
+def _refuse_other_components(flowsheet: Any) -> None:
+    arcs = [arc.name for arc in flowsheet.component_data_objects(Arc, active=True)]
+    if arcs:
+        raise FlowsheetError(
+            f"the Arcs {listing(arcs)} are not expanded. "
+            "Call TransformationFactory('network.expand_arcs').apply_to(m) first."
+        )
+    kinds = SOSConstraint, LogicalConstraint, Disjunction
+    discrete = [item.name for item in flowsheet.component_objects(kinds, active=True)]
+    if discrete:
+        raise FlowsheetError(f"discrete choices cannot be compiled: {listing(discrete)}. Deactivate them.")
+
+
+def _time_derivatives(model: Any, time: Any) -> tuple[set[int], set[int]]:
+    """The ids of the derivatives in time, and of the equations that pyomo.dae has added for them."""
+    derivatives, equations = set(), set()
+    # Discretisation turns a DerivativeVar's ctype into Var.
+    for component in model.component_objects((Var, DerivativeVar), descend_into=Block):
+        if isinstance(component, DerivativeVar) and any(
+            s is time for s in component.get_continuousset_list()
+        ):
+            state = component.get_state_var()
+            added = component.parent_block().component(f"{component.local_name}_disc_eq")
+            continuity = state.parent_block().component(f"{state.local_name}_{time.local_name}_cont_eq")
+            equations |= {id(added), id(continuity)}
+            if added is None or added.active:
+                derivatives.add(id(component))
+    return derivatives, equations
+
+
+def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
+    """The flowsheet's equations, and those elsewhere in the model that share an unfixed variable with them."""
+
+    def active_in(block: Any) -> dict[int, Any]:
+        return {
+            id(constraint): constraint
+            for constraint in block.component_data_objects(Constraint, active=True, descend_into=Block)
+            # A Constraint deactivated before discretisation gains members that call themselves active.
+            if constraint.parent_component().active
+            and id(constraint.parent_component()) not in skipped
+            and (constraint.equality or (constraint.lb is not None and constraint.lb == constraint.ub))
+        }
+
+    def unfixed(constraint: Any) -> set[int]:
+        return {id(variable) for variable in identify_variables(constraint.expr, include_fixed=False)}
+
+    inside = active_in(flowsheet)
+    yield from inside.values()
+    if flowsheet.parent_block() is None:
+        return
+    outside = [
+        (other, unfixed(other)) for key, other in active_in(flowsheet.model()).items() if key not in inside
+    ]
+    reached = set().union(*map(unfixed, inside.values())) if outside else set()
+    while linked := [(other, variables) for other, variables in outside if not reached.isdisjoint(variables)]:
+        outside = [(other, variables) for other, variables in outside if reached.isdisjoint(variables)]
+        for other, variables in linked:
+            reached |= variables
+            yield other

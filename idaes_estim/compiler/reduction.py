@@ -1,0 +1,176 @@
+"""Index reduction by dummy derivatives, with ranks taken from the numbers.
+
+A hidden constraint is a combination of equations from which every unknown cancels. It ties the states, so
+one of them becomes an unknown, and the combination's time derivative joins the equations. The pattern alone
+misses some, such as mole fractions that sum to one without being told to.
+"""
+
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+from scipy import linalg, sparse
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.compiler.roots import damped_inverse, project
+from idaes_estim.compiler.scaling import equilibrate
+from idaes_estim.compiler.system import System
+from idaes_estim.errors import FlowsheetError, listing
+from idaes_estim.model.kernel import column, pick
+
+# Smoothed phase equilibrium leaves singular values near 1e-9 that stand for zero; true ones exceed 1e-5.
+_SINGULAR = 1e-7
+_MOST_ROUNDS = 6
+
+
+def reduce_index(system: System, sample_time: float) -> System:
+    """An equivalent system of index one. Inputs that make the states jump keep their rates in it."""
+    near, jumping = _generic_point(system), set[int]()
+    for _ in range(_MOST_ROUNDS):
+        slopes = system.linearize(near)[1] @ sparse.diags_array(system.scale)
+        rows, columns = equilibrate(slopes[:, system.unknowns])
+        slopes = sparse.diags_array(rows) @ slopes
+        in_unknowns = sparse.csr_array(slopes[:, system.unknowns] @ sparse.diags_array(columns))
+        null = left_null_space(in_unknowns)
+        if not null.shape[1]:
+            return _without_idle_rates(system, jumping)
+        # Rank is judged against the size of the terms that are summed, so that cancelled ones count as zero.
+        known = system.states + system.inputs + system.input_rates
+        ties = (slopes[:, known].T @ null).T
+        ties /= (abs(slopes[:, known]).T @ np.abs(null)).max(initial=1e-300)
+        on_states, on_inputs, on_rates = np.split(
+            ties, np.cumsum([len(system.states), len(system.inputs)]), axis=1
+        )
+        demoted = _demote(system, on_states, null, in_unknowns)
+        reach = np.linalg.pinv(on_states)
+        jumping |= set(np.flatnonzero(np.abs(reach @ on_inputs).max(axis=0) > 1e-6))
+        twice = np.flatnonzero(np.abs(reach @ on_rates).max(axis=0) > 1e-6)
+        if len(twice):
+            raise FlowsheetError(
+                f"the equations need the second derivative of the input {listing(system.names[system.inputs[i]] for i in twice)}, "
+                "which a sampled input does not have. Pass it through a lag, or choose another input."
+            )
+        involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-9)
+        moving = _independent_columns(in_unknowns[involved], len(involved) - null.shape[1])
+        system = _differentiate(system, involved, system.unknowns[moving], demoted, sample_time)
+        extended = np.concatenate([near, system.values[len(near) :]])
+        near = _required(project(system, extended, _mobility(system, extended)), system)
+    raise FlowsheetError(f"the equations were still of high index after {_MOST_ROUNDS} differentiations.")
+
+
+def left_null_space(matrix: sparse.sparray) -> Matrix:
+    """As from a dense SVD, but by inverse iteration on the sparse matrix, whose cost is about linear."""
+    size, random = matrix.shape[0], np.random.default_rng(0)
+    solve, width = damped_inverse(matrix, _SINGULAR / 10), 8
+    while True:
+        basis = random.standard_normal((size, min(width, size)))
+        for _ in range(4):
+            basis = np.linalg.qr(
+                solve(np.vstack([basis, np.zeros((matrix.shape[1], basis.shape[1]))]))[:size]
+            )[0]
+        _, values, turns = np.linalg.svd(matrix.T @ basis, full_matrices=False)
+        if (values > _SINGULAR).sum() >= 2 or width >= size:
+            return basis @ turns[values <= _SINGULAR].T
+        width *= 3
+
+
+def _mobility(system: System, values: Vector) -> Vector:
+    mobility = np.ones(len(values))
+    mobility[system.inputs + system.input_rates + system.parameters] = 0.0
+    return mobility
+
+
+def _generic_point(system: System) -> Vector:
+    """A solution near the start. At rest or at zero, slopes vanish that do not vanish in general."""
+    for seed, size in enumerate((3e-4, 3e-4, 1e-4, 1e-5)):
+        random = np.random.default_rng(seed)
+        move = (
+            size
+            * system.scale
+            * random.uniform(0.5, 1, len(system.values))
+            * random.choice([-1, 1], len(system.values))
+        )
+        outward = (system.values + move < system.lower) | (system.values + move > system.upper)
+        move[outward | (system.values == 0)] = np.abs(move)[outward | (system.values == 0)]
+        move[system.values + move > system.upper] *= -1
+        unbounded = replace(system, lower=system.lower - system.scale, upper=system.upper + system.scale)
+        for candidate in (system, unbounded):
+            near = project(candidate, system.values + move, _mobility(system, move))
+            if near is not None:
+                return near
+    # Equations that contradict each other end here. The start then serves to name them.
+    return system.values
+
+
+def _required(values: Vector | None, system: System) -> Vector:
+    if values is None:
+        raise FlowsheetError(
+            f"the time derivatives of {listing(system.equations[-3:])} could not be solved at the start. "
+            "Start the flowsheet at a point where its flows and holdups are not zero."
+        )
+    return values
+
+
+def _demote(system: System, on_states: Matrix, null: Matrix, in_unknowns: sparse.sparray) -> list[int]:
+    """The states on which the hidden constraints bear most."""
+    count = null.shape[1]
+    turns, strengths, _ = np.linalg.svd(on_states)
+    rank = int((strengths > _SINGULAR).sum())
+    if rank < count:
+        redundant = np.linalg.norm(null @ turns[:, rank:], axis=1)
+        loose = np.linalg.norm(left_null_space(in_unknowns.T), axis=1)
+        equations = (system.equations[i] for i in np.argsort(-redundant) if redundant[i] > 1e-3)
+        variables = (system.names[system.unknowns[i]] for i in np.argsort(-loose) if loose[i] > 1e-3)
+        raise FlowsheetError(
+            f"the model is singular: {listing(dict.fromkeys(equations))} repeat or contradict each other, and "
+            f"nothing determines {listing(dict.fromkeys(variables))}. Unfix a variable in those equations or "
+            "deactivate one, and fix one of those variables."
+        )
+    return [system.states[i] for i in linalg.qr(on_states, mode="r", pivoting=True)[1][:count]]
+
+
+def _independent_columns(matrix: sparse.csr_array, count: int) -> Indices:
+    used = np.unique(matrix.indices)
+    return (
+        used[linalg.qr(matrix[:, used].toarray(), mode="r", pivoting=True)[1][:count]] if count else used[:0]
+    )
+
+
+def _differentiate(
+    system: System, rows: Indices, moving: Indices, demoted: list[int], sample_time: float
+) -> System:
+    """Add the time derivatives of `rows`, with a new unknown for the derivative of each variable in `moving`.
+
+    The derivatives of other unknowns cancel from the hidden constraints, so zero serves for them.
+    """
+    v, residual = system.symbolic()
+    added = ca.SX.sym("added", len(moving))
+    rates = ca.SX.zeros(v.numel())
+    changing = system.states + system.inputs
+    rates[changing] = pick(v, [system.rate_of[state] for state in system.states] + system.input_rates)
+    if len(moving):
+        rates[moving.tolist()] = added
+    residual = ca.vertcat(residual, ca.jtimes(pick(residual, rows), v, rates))
+    free = np.full(len(moving), np.inf)
+    return replace(
+        system,
+        residual=ca.Function("reduced", [column([v, added])], [ca.densify(residual)]),
+        equations=system.equations + [system.equations[i] for i in rows],
+        names=system.names + [f"d({system.names[i]})/dt" for i in moving],
+        values=np.append(system.values, np.zeros(len(moving))),
+        scale=np.append(system.scale, system.scale[moving] / sample_time),
+        lower=np.append(system.lower, -free),
+        upper=np.append(system.upper, free),
+        states=[state for state in system.states if state not in set(demoted)],
+    )
+
+
+def _without_idle_rates(system: System, jumping: set[int]) -> System:
+    """Put zero for the rate of each input that cancels from every hidden constraint."""
+    v = ca.SX.sym("v", len(system.names))
+    idle = [rate for i, rate in enumerate(system.input_rates) if i not in jumping]
+    if not idle or not system.pattern[:, idle].nnz:
+        return system
+    held = ca.SX(v)
+    held[idle] = 0
+    return replace(system, residual=ca.Function("reduced", [v], [system.residual(held)]))

@@ -1,0 +1,135 @@
+"""Finding a point that satisfies a system's equations."""
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.compiler.scaling import natural_scale, row_weights
+from idaes_estim.compiler.structure import triangular_blocks
+from idaes_estim.compiler.system import System
+from idaes_estim.model.kernel import pick
+from idaes_estim.model.linear import Solve
+
+SOLVED = 1e-9
+
+QUIET_IPOPT = {
+    "print_time": False,
+    "show_eval_warnings": False,
+    "error_on_fail": False,
+    "calc_lam_p": False,
+    "ipopt.print_level": 0,
+    "ipopt.sb": "yes",
+    "ipopt.honor_original_bounds": "yes",
+}
+
+
+def damped_inverse(matrix: sparse.sparray, damping: float) -> Solve:
+    """Solves with [[d I, M], [M', -d I]], which is regular whatever the rank of M."""
+    rows, columns = (damping * sparse.eye_array(size) for size in matrix.shape)
+    return splu(sparse.block_array([[rows, matrix], [matrix.T, -columns]], format="csc")).solve
+
+
+def misfit(system: System, values: Vector) -> Vector:
+    """Each equation's residual, as a share of its largest term."""
+    residual, slopes = system.linearize(values)
+    slopes.data[~np.isfinite(slopes.data)] = 0
+    shares = np.abs(residual) * row_weights(
+        slopes @ sparse.diags_array(np.fmax(system.scale, np.abs(values)))
+    )
+    return np.nan_to_num(shares, nan=np.inf)
+
+
+def project(system: System, values: Vector, mobility: Vector, rows: Indices | None = None) -> Vector | None:
+    """The nearest solution by Gauss-Newton steps, each variable moving in proportion to its mobility."""
+    rows = np.arange(len(system.equations)) if rows is None else rows
+    for _ in range(60):
+        residual, slopes = system.linearize(values)
+        if not (np.isfinite(residual[rows]).all() and np.isfinite(slopes[rows].data).all()):
+            return None
+        reach = np.fmax(system.scale, np.abs(values))
+        slopes = slopes[rows] @ sparse.diags_array(reach)
+        weights = row_weights(slopes)
+        error = np.abs(weights * residual[rows]).max(initial=0.0)
+        if error < 1e-14:
+            return values
+        solve = damped_inverse(sparse.diags_array(weights) @ slopes @ sparse.diags_array(mobility), 1e-11)
+
+        def correction(residual: Vector, solve: Solve = solve, weights: Vector = weights) -> Matrix:
+            return solve(np.concatenate([weights * residual[rows], np.zeros(len(mobility))]))[len(rows) :]
+
+        step = correction(residual)
+        for damping in 0.5 ** np.arange(14):
+            trial = _kept_inside(system, values, values - damping * reach * mobility * step)
+            if np.linalg.norm(correction(system.linearize(trial)[0])) < (1 - damping / 4) * np.linalg.norm(
+                step
+            ):
+                values = trial
+                break
+        else:
+            break
+    return values if misfit(system, values)[rows].max(initial=0.0) < SOLVED else None
+
+
+def _kept_inside(system: System, values: Vector, trial: Vector) -> Vector:
+    """Stop a little short of a bound, where logarithms and divisions tend to fail."""
+    lower, upper = np.fmin(system.lower, values), np.fmax(system.upper, values)
+    return np.clip(
+        trial, lower + 1e-3 * np.fmin(values - lower, 1e30), upper - 1e-3 * np.fmin(upper - values, 1e30)
+    )
+
+
+def solve_square(system: System, rows: Indices, free: Indices) -> Vector:
+    """Solve `rows` for `free` within the bounds, from the system's values. Returns the best point found."""
+    best = system.values
+    if misfit(system, best)[rows].max(initial=0.0) < 1e-7:
+        solved = _newton(system, best, rows, free)
+        if solved is not None:
+            return solved
+    for method in (_ipopt, _block_by_block):
+        best = method(system, system.values, rows, free)
+        for guess in (best, system.values) if method is _ipopt else (best,):
+            solved = _newton(system, guess, rows, free)
+            if solved is not None:
+                return solved
+    return best
+
+
+def _newton(system: System, values: Vector, rows: Indices, free: Indices) -> Vector | None:
+    mobility = np.zeros(len(values))
+    mobility[free] = 1.0
+    return project(system.rescaled(natural_scale(system, values)), values, mobility, rows)
+
+
+def _ipopt(system: System, values: Vector, rows: Indices, free: Indices) -> Vector:
+    v, held = ca.SX.sym("v", len(free)), ca.SX(values)
+    held[free.tolist()] = v
+    options = {"ipopt.max_iter": 300, "ipopt.bound_push": 1e-6, "ipopt.bound_relax_factor": 0.0}
+    problem = {"x": v, "f": 0, "g": pick(system.residual(held), rows)}
+    solver = ca.nlpsol("start", "ipopt", problem, QUIET_IPOPT | options)
+    found = values.copy()
+    found[free] = solver(x0=values[free], lbx=system.lower[free], ubx=system.upper[free], lbg=0, ubg=0)[
+        "x"
+    ].full()[:, 0]
+    return found
+
+
+def _block_by_block(system: System, values: Vector, rows: Indices, free: Indices) -> Vector:
+    """Solve in order of precedence, as IDAES's initialisers do. It stops at the first block that fails."""
+    pattern = system.pattern[rows][:, free]
+    depth_of = np.zeros(len(free), dtype=int)
+    levels: dict[int, list[tuple[Indices, Indices]]] = {}
+    for block_rows, block_columns in triangular_blocks(pattern):
+        depth_of[block_columns] = depth = depth_of[pattern[block_rows].indices].max() + 1
+        levels.setdefault(depth, []).append((rows[block_rows], free[block_columns]))
+    for depth in sorted(levels):
+        these_rows, these_free = (np.concatenate(part) for part in zip(*levels[depth], strict=True))
+        solved = _newton(system, values, these_rows, these_free)
+        if solved is None:
+            values = _ipopt(system, values, these_rows, these_free)
+            if misfit(system, values)[these_rows].max() > 1e-4:
+                break
+        else:
+            values = solved
+    return values

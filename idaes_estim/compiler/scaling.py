@@ -1,0 +1,94 @@
+"""Scales for variables and equations, found from the model itself."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
+
+from idaes_estim.arrays import Vector
+from idaes_estim.compiler.system import System
+
+
+def _largest(matrix: sparse.sparray, axis: int) -> Vector:
+    if 0 in matrix.shape:
+        return np.ones(matrix.shape[1 - axis])
+    largest = abs(matrix).max(axis=axis).toarray().ravel()
+    return np.where(largest > 0, largest, 1.0)
+
+
+def row_weights(matrix: sparse.sparray) -> Vector:
+    """Factors that make each row's largest entry one."""
+    return 1 / _largest(matrix, axis=1)
+
+
+def equilibrate(matrix: sparse.sparray) -> tuple[Vector, Vector]:
+    """Row and column factors that bring the largest entry of each near one (Ruiz)."""
+    rows, columns = row_weights(matrix), np.ones(matrix.shape[1])
+    for _ in range(12):
+        scaled = sparse.diags_array(rows) @ matrix @ sparse.diags_array(columns)
+        rows, columns = rows / np.sqrt(_largest(scaled, 1)), columns / np.sqrt(_largest(scaled, 0))
+    return rows, columns
+
+
+def natural_scale(
+    system: System, values: Vector, given: Vector | None = None, sample_time: float = 0.0
+) -> Vector:
+    """Each variable's size, or, where that is about zero, the size at which it would matter in an equation.
+
+    `given` holds the user's own scales, and zero where there is none.
+    """
+    slopes = sparse.coo_array(abs(system.linearize(values)[1]))
+    usable = np.isfinite(slopes.data) & (slopes.data > 0)
+    rows, columns, entries = slopes.row[usable], slopes.col[usable], slopes.data[usable]
+    scale = np.abs(values) if given is None else np.fmax(np.abs(values), given)
+    states, rates = list(system.rate_of), list(system.rate_of.values())
+    for _ in range(12):
+        if sample_time:
+            scale[rates] = np.fmax(scale[rates], scale[states] / sample_time)
+        terms = entries * scale[columns]
+        totals = np.bincount(rows, terms, len(system.equations))[rows]
+        lost = (terms < 1e-5 * totals) & (scale[columns] < 1e-4)
+        implied = np.full(len(scale), np.inf)
+        np.minimum.at(implied, columns[lost], totals[lost] / entries[lost])
+        # A vanishing coefficient would imply any size at all.
+        raised = implied < 1e12
+        if not raised.any():
+            break
+        scale[raised] = implied[raised]
+    return np.where(scale > 1e-100, scale, 1.0)
+
+
+def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
+    """Scales for tolerances, in a system of index one: a variable's value, or how far it is apt to move.
+
+    They are powers of two, so that scaling loses no digit.
+    """
+    values, unknowns, states = system.values, system.unknowns, system.states
+    slopes, random = system.linearize(values)[1], np.random.default_rng(0)
+    scale = np.abs(values)
+    scale[: len(given)] = np.fmax(scale[: len(given)], given)
+    drivers = system.inputs + system.parameters
+    width = (system.upper - system.lower)[drivers]
+    scale[drivers] = np.where(scale[drivers] > 0, scale[drivers], np.where(np.isfinite(width), width, 1.0))
+
+    def response(matrix: sparse.sparray, moved: list[int], offset: Vector | float = 0.0) -> Vector:
+        pushes = slopes[:, moved] @ (scale[moved, None] * random.uniform(-1, 1, (len(moved), 4)))
+        weights = sparse.diags_array(row_weights(matrix))
+        try:
+            moves = splu(sparse.csc_array(weights @ matrix)).solve(weights @ (pushes.T + offset).T)
+        except RuntimeError:
+            return np.zeros(matrix.shape[1])
+        return np.nan_to_num(np.abs(moves).max(axis=1), posinf=0.0)
+
+    # One implicit Euler step of a few samples, from the start, with the inputs moved.
+    span, rates = 3 * sample_time, [system.rate_of[state] for state in states]
+    places = np.searchsorted(unknowns, rates)
+    follow = sparse.csc_array(
+        (np.full(len(states), span), (range(len(states)), places)), (len(states), len(unknowns))
+    )
+    drift = slopes[:, states] @ (span * values[rates])
+    change = response(slopes[:, unknowns] + slopes[:, states] @ follow, drivers, drift)[places]
+    scale[states] = np.fmax(scale[states], 0.1 * span * np.fmax(change, 0.1 * np.abs(values[rates])))
+    idle = [state for state in states if scale[state] < 1e-12 * system.scale[state]]
+    scale[idle] = system.scale[idle]
+    scale[unknowns] = np.fmax(scale[unknowns], 0.01 * response(slopes[:, unknowns], states + drivers))
+    return 2.0 ** np.round(np.log2(np.where(scale > 1e-9 * system.scale, scale, system.scale)))

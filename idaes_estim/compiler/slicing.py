@@ -1,0 +1,266 @@
+"""The flowsheet at one time point, as a `System`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from pyomo.core import Var
+
+from idaes_estim.arrays import Vector
+from idaes_estim.compiler.addresses import Address, locate, name_of
+from idaes_estim.compiler.reading import Reading, Sides
+from idaes_estim.compiler.system import System
+from idaes_estim.compiler.translation import binary
+from idaes_estim.compiler.units import Conversion, conversion
+from idaes_estim.errors import FlowsheetError
+from idaes_estim.model.kernel import column
+
+# About ten times the largest plant measured. Covariances grow with the square of the number of states.
+MOST_EQUATIONS = 100_000
+MOST_STATES = 5_000
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the user has said of the flowsheet: the tags, by role, and the sample time."""
+
+    inputs: dict[str, Address]
+    measured: dict[str, Address]
+    inferred: dict[str, Address]
+    parameters: dict[str, Address]
+    sample_time: float
+    units: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> dict[str, Address]:
+        return self.measured | self.inferred | self.parameters
+
+
+def is_variable(element: Any) -> bool:
+    return isinstance(element.parent_component(), Var)
+
+
+def is_free(element: Any) -> bool:
+    return is_variable(element) and not element.fixed
+
+
+def stored_value(element: Any) -> float | None:
+    value = element.value if is_variable(element) else element(exception=False)
+    return float(value) if value is not None and np.isfinite(value) else None
+
+
+def bounds_of(element: Any) -> tuple[float, float]:
+    lower, upper = element.bounds if is_variable(element) else (None, None)
+    return -np.inf if lower is None else lower, np.inf if upper is None else upper
+
+
+def guess_for(element: Any, fallback: float = 1.0) -> float:
+    """The stored value, moved within the bounds."""
+    value, (lower, upper) = stored_value(element), bounds_of(element)
+    if value is None:
+        value = fallback if lower < fallback < upper or np.isinf(upper - lower) else (lower + upper) / 2
+    return min(max(value, lower), upper)
+
+
+def assemble(reading: Reading, equations: Sequence[Sides], leaf: Any) -> list[ca.SX]:
+    sides = reading.graph.build([node for pair in equations for node in pair], leaf)
+    return [binary(ca.OP_SUB, left, right) for left, right in zip(sides[::2], sides[1::2], strict=True)]
+
+
+class Slice:
+    """The equations at the second time point, since the first has skipped, extra and fixed entries.
+
+    `places` gives each variable's place in the system. An input's entry is in the unit of its tag.
+    """
+
+    def __init__(self, reading: Reading, declared: Declaration) -> None:
+        self.reading, self.declared = reading, declared
+        self.conversions = {
+            tag: conversion(tag, self.at(address), declared.units.get(tag))
+            for tag, address in (declared.inputs | declared.outputs).items()
+        }
+        self._input_units = {address: self.conversions[tag] for tag, address in declared.inputs.items()}
+        self.known = self._known_addresses()
+        self.equations = dict(reading.equations[reading.second])
+        addresses = reading.graph.leaves([node for sides in self.equations for node in sides])
+        self.derivatives = [found for address in addresses if (found := reading.derivative(address))]
+        if not self.derivatives:
+            raise FlowsheetError(
+                "no active equation has a derivative in time, so the flowsheet has no states. Build it with "
+                "FlowsheetBlock(dynamic=True), and give at least one unit has_holdup=True."
+            )
+        if len(self.equations) > MOST_EQUATIONS or len(self.derivatives) > MOST_STATES:
+            raise FlowsheetError(
+                f"{len(self.equations)} equations and {len(self.derivatives)} derivatives at each time point are "
+                f"past the limits of {MOST_EQUATIONS} and {MOST_STATES}. Estimate a part of the plant."
+            )
+        addresses += [derivative.state for derivative in self.derivatives]
+        addresses += reading.graph.leaves([node for sides in reading.equations[None] for node in sides])
+        free = [address for address in addresses if address not in self.known and self._is_unknown(address)]
+        self.places = {address: i for i, address in enumerate(dict.fromkeys([*self.known, *free]))}
+
+    def at(self, address: Address, t: float | None = None) -> Any:
+        """The flowsheet's element at time `t`, by default that of the slice."""
+        return locate(self.reading.model, address, self.reading.second if t is None else t)
+
+    def _known_addresses(self) -> dict[Address, str]:
+        known: dict[Address, str] = {}
+        for role, tags in (("inputs", self.declared.inputs), ("parameters", self.declared.parameters)):
+            for tag, address in tags.items():
+                element = self.at(address)
+                if element.is_expression_type():
+                    raise FlowsheetError(
+                        f"{role}: {tag} is the Expression {name_of(address)}. Give a Var or a mutable Param."
+                    )
+                if role == "parameters" and is_free(element):
+                    raise FlowsheetError(
+                        f"parameters: {tag} ({name_of(address)}) is not fixed. Fix it at your best guess, or "
+                        "list it in `inferred` if the equations determine it."
+                    )
+                if known.setdefault(address, tag) != tag:
+                    raise FlowsheetError(f"{known[address]} and {tag} are both {name_of(address)}. Keep one.")
+                self.reading.identify(element)
+                self.reading.identify(self.at(address, self.reading.first))
+        return known
+
+    def _is_unknown(self, address: Address) -> bool:
+        """Whether it is for the equations to determine. One that is not must have one value after the start."""
+        element = self.reading.element(address)
+        later = [e for t, e in self.reading.elements[address].items() if t != self.reading.first] or [element]
+        free = {is_free(other) for other in later}
+        if free == {True}:
+            if not element.is_continuous():
+                raise FlowsheetError(
+                    f"{name_of(address)} is an integer variable, which cannot be estimated. "
+                    "Fix it, or list it in `inputs`."
+                )
+            return True
+        if len(free) > 1:
+            raise FlowsheetError(
+                f"{name_of(address)} is fixed at some time points after the first and free at others. "
+                "Fix it at all of them (after discretising), or at none, or list it in `inputs`."
+            )
+        if len({stored_value(other) for other in later}) > 1:
+            raise FlowsheetError(
+                f"{name_of(address)} is given values that change with time. List it in `inputs`, "
+                "and give its values in the log."
+            )
+        return False
+
+    def constant(self, address: Address, t: float | None = None) -> float:
+        value = stored_value(self.reading.element(address, t))
+        if value is None:
+            name = (
+                f"{self.known[address]} ({name_of(address)})" if address in self.known else name_of(address)
+            )
+            raise FlowsheetError(f"{name} has no value at the start. Fix it, or set a value.")
+        return value
+
+    def in_own_unit(self, address: Address, value: Any) -> Any:
+        """A flowsheet value as the system holds it."""
+        return self._input_units[address].to_tag(value) if address in self._input_units else value
+
+    def in_flowsheet_unit(self, address: Address, value: Any) -> Any:
+        return self._input_units[address].to_flowsheet(value) if address in self._input_units else value
+
+    def system(self, timeless: Mapping[Sides, Any]) -> System:
+        """The system, with `timeless` among its equations, and the stored guesses as its values.
+
+        Each differentiated variable gets a rate of its own, and one that is given gets a state of its own too.
+        Index reduction then needs no special case for a fixed holdup or the derivative of an input.
+        """
+        names = [name_of(address) for address in self.places]
+        elements = [self.reading.element(address, self.reading.first) for address in self.places]
+        rate_addresses = {derivative.rate for derivative in self.derivatives}
+        values = [
+            self.in_own_unit(address, guess_for(element, float(address not in rate_addresses)))
+            for address, element in zip(self.places, elements, strict=True)
+        ]
+        bounds = [self.in_own_unit(a, np.array(bounds_of(self.reading.element(a)))) for a in self.places]
+        symbols = [ca.SX.sym("v") for _ in names]
+        equations = self.equations | timeless
+        labels = [name_of(self.reading.addresses.split(constraint)[0]) for constraint in equations.values()]
+
+        def leaf(address: Address) -> ca.SX:
+            if address in self.places:
+                return self.in_flowsheet_unit(address, symbols[self.places[address]])
+            return ca.SX(self.constant(address))
+
+        def add_variable(name: str, value: float) -> int:
+            names.append(name)
+            values.append(value)
+            symbols.append(ca.SX.sym("v"))
+            bounds.append(np.array([-np.inf, np.inf]))
+            return len(names) - 1
+
+        residuals = assemble(self.reading, list(equations), leaf)
+        state_of: dict[Address, int] = {}
+        rate_of: dict[int, int] = {}
+        for derivative in self.derivatives:
+            state = derivative.state
+            if state not in state_of:
+                if state in self.places and state not in self.known:
+                    state_of[state] = self.places[state]
+                else:
+                    state_of[state] = add_variable(name_of(state), self.constant(state, self.reading.first))
+                    residuals.append(binary(ca.OP_SUB, symbols[-1], leaf(state)))
+                    labels.append(f"the value given to {name_of(state)}")
+                rate_of[state_of[state]] = add_variable(name_of(derivative.rate), 0.0)
+            residuals.append(binary(ca.OP_SUB, symbols[rate_of[state_of[state]]], leaf(derivative.rate)))
+            labels.append(f"the definition of {name_of(derivative.rate)}")
+        inputs = [self.places[address] for address in self.declared.inputs.values()]
+        input_rates = [add_variable(f"d({tag})/dt", 0.0) for tag in self.declared.inputs]
+        lower, upper = np.array(bounds).T
+        return System(
+            ca.Function("slice", [column(symbols)], [column(residuals)]),
+            labels,
+            names,
+            np.array(values, dtype=float),
+            np.ones(len(names)),
+            lower,
+            upper,
+            inputs=inputs,
+            input_rates=input_rates,
+            parameters=[self.places[address] for address in self.declared.parameters.values()],
+            states=list(rate_of),
+            rate_of=rate_of,
+        )
+
+    def quantities(self, addresses: Sequence[Address], units: Sequence[Conversion], size: int) -> ca.Function:
+        """Variables, parameters or Expressions as a function of the system's `size` variables."""
+        v, nodes = ca.SX.sym("v", size), []
+        for address in addresses:
+            node, times = self.reading.graph.add(self.at(address))
+            if times - {self.reading.second}:
+                raise FlowsheetError(f"{name_of(address)} refers to other time points than its own.")
+            nodes.append(node)
+
+        def leaf(address: Address) -> ca.SX:
+            if address in self.places:
+                return self.in_flowsheet_unit(address, v[self.places[address]])
+            if is_free(self.reading.element(address)):
+                raise FlowsheetError(
+                    f"{name_of(address)} is in no active equation and is not fixed, so it has no value. "
+                    "Fix it, or add the equation that defines it."
+                )
+            self._is_unknown(address)
+            return ca.SX(self.constant(address))
+
+        values = self.reading.graph.build(nodes, leaf)
+        return ca.Function(
+            "quantities", [v], [column([u.to_tag(x) for u, x in zip(units, values, strict=True)])]
+        )
+
+    def given_scales(self, size: int) -> Vector:
+        """One over each variable's IDAES scaling factor, and zero where it has none."""
+        scales = np.zeros(size)
+        for address, place in self.places.items():
+            for t in (self.reading.second, self.reading.first):
+                element = self.reading.element(address, t)
+                for item in (element, element.parent_component()):
+                    factors = item.parent_block().component("scaling_factor")
+                    if not scales[place] and factors is not None and address not in self._input_units:
+                        scales[place] = 1 / abs(factors.get(item) or np.inf)
+        return scales

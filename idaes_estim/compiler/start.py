@@ -1,0 +1,136 @@
+"""The flowsheet's own initial conditions, solved."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from idaes_estim.compiler.addresses import Address, name_of
+from idaes_estim.compiler.reading import Sides
+from idaes_estim.compiler.roots import SOLVED, misfit, solve_square
+from idaes_estim.compiler.scaling import natural_scale
+from idaes_estim.compiler.slicing import Slice, assemble, bounds_of, guess_for, is_free, stored_value
+from idaes_estim.compiler.structure import imbalance, left_over
+from idaes_estim.compiler.system import System
+from idaes_estim.errors import FlowsheetError, listing
+from idaes_estim.model.kernel import column
+
+
+@dataclass(frozen=True)
+class Start:
+    values: dict[Address, float]
+    open: set[Address]  # Those that the initial conditions do not settle.
+    assumed: list[Address]  # Those among them that were held at their stored values.
+
+
+class InitialProblem:
+    """The equations at the first time point, together with those that have no time."""
+
+    def __init__(self, sliced: Slice, physical: list[Address]) -> None:
+        self._sliced, reading = sliced, sliced.reading
+        self._equations = reading.equations[reading.first] | reading.equations[None]
+        leaves = reading.graph.leaves([node for sides in self._equations for node in sides])
+        states = [derivative.state for derivative in sliced.derivatives]
+        for state in states:
+            reading.identify(sliced.at(state, reading.first))
+        elements = {a: reading.element(a, reading.first) for a in [*leaves, *states, *sliced.known]}
+        # An input that has a value is given, whether or not it is fixed.
+        self._free = [
+            address
+            for address, element in elements.items()
+            if is_free(element) and (address not in sliced.known or stored_value(element) is None)
+        ]
+        self._given = {a: sliced.constant(a, reading.first) for a in elements.keys() - set(self._free)}
+        symbols = {address: ca.SX.sym("v") for address in self._free}
+        residuals = assemble(
+            reading, list(self._equations), lambda a: symbols[a] if a in symbols else ca.SX(self._given[a])
+        )
+        rates = {derivative.rate for derivative in sliced.derivatives}
+        lower, upper = np.reshape([bounds_of(elements[a]) for a in self._free], (-1, 2)).T
+        self._system = System(
+            ca.Function("start", [column(list(symbols.values()))], [column(residuals)]),
+            [constraint.name for constraint in self._equations.values()],
+            [elements[address].name for address in self._free],
+            np.array([guess_for(elements[a], float(a not in rates)) for a in self._free]),
+            np.ones(len(self._free)),
+            lower,
+            upper,
+        )
+        self._parts = imbalance(self._system.pattern)
+        self._open = {self._free[i] for i in np.flatnonzero(self._parts.underdetermined_columns)}
+        self._telling = dict.fromkeys(states, 100.0) | dict.fromkeys(physical, 1e4)
+        self._unvalued = {address for address in self._free if stored_value(elements[address]) is None}
+        for address in self._open & sliced.known.keys():
+            sliced.constant(address, reading.first)
+
+    def timeless(self) -> tuple[dict[Sides, Any], set[Address]]:
+        """Equations with no time that the slice keeps, and variables with none that only the start sets.
+
+        The first are those that settle their variables without help, so that these can follow a parameter.
+        """
+        reading = self._sliced.reading
+        equations = list(reading.equations[None])
+        rows = [i for i, sides in enumerate(self._equations) if sides in reading.equations[None]]
+        columns = [i for i, address in enumerate(self._free) if None in reading.elements[address]]
+        parts = imbalance(self._system.pattern[rows][:, columns])
+        dropped = parts.spare_rows | parts.underdetermined_rows
+        kept = {
+            sides: reading.equations[None][sides]
+            for sides, drop in zip(equations, dropped, strict=True)
+            if not drop
+        }
+        return kept, {
+            self._free[i] for i in np.array(columns, dtype=int)[parts.underdetermined_columns]
+        } - self._open
+
+    def solve(self) -> Start:
+        system, parts = self._system, self._parts
+        columns = np.flatnonzero(parts.underdetermined_columns)
+        reluctance = [
+            1.0 if self._free[i] in self._unvalued else self._telling.get(self._free[i], 2.0) for i in columns
+        ]
+        held = columns[
+            left_over(system.pattern[parts.underdetermined_rows][:, columns], np.array(reluctance))
+        ]
+        assumed = [self._free[i] for i in held if self._free[i] in self._telling]
+        free = np.setdiff1d(np.arange(len(self._free)), held)
+        values = solve_square(system, np.flatnonzero(~parts.spare_rows), free) if len(free) else system.values
+        self._check(values)
+        return Start(self._given | dict(zip(self._free, values.tolist(), strict=True)), self._open, assumed)
+
+    def _check(self, values: np.ndarray) -> None:
+        system, parts, reading = self._system, self._parts, self._sliced.reading
+        errors = misfit(system.rescaled(natural_scale(system, values)), values)
+        if (errors[~parts.spare_rows] > 100 * SOLVED).any():
+            worst = [system.equations[i] for i in np.argsort(-errors)[:3] if errors[i] > 100 * SOLVED]
+            raise FlowsheetError(
+                f"the equations at the first time point could not be solved within the bounds; furthest off: "
+                f"{listing(worst)}. Check the initial conditions, or initialise the flowsheet for better guesses."
+            )
+        if (errors > 1e-5).any():
+            surplus = [
+                sides for sides, over in zip(self._equations, parts.overdetermined_rows, strict=True) if over
+            ]
+            leaves = reading.graph.leaves([node for sides in surplus for node in sides])
+            fixed = [
+                reading.element(address, reading.first).name
+                for address in leaves
+                if address in self._given
+                and address in self._sliced.places
+                and address not in self._sliced.known
+            ]
+            raise FlowsheetError(
+                "too many initial conditions: they contradict "
+                f"{listing(system.equations[i] for i in np.flatnonzero(errors > 1e-5))}. "
+                + (
+                    f"Unfix one of {listing(fixed)}."
+                    if fixed
+                    else "Deactivate it, or unfix a variable in it."
+                )
+            )
+
+    def unvalued_states(self) -> list[str]:
+        """States that have neither an initial condition nor a stored value."""
+        alone = set(np.flatnonzero(self._system.pattern.sum(axis=0) == 0))
+        return [name_of(a) for i, a in enumerate(self._free) if i in alone and a in self._unvalued]

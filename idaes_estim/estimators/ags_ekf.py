@@ -1,0 +1,109 @@
+"""AGS-EKF in closed form, after Valipour and Ricardez-Sandoval: bounds and mixture noise in one EKF."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.bounds import (
+    BoundedBelief,
+    LinearBounds,
+    constrain_prediction,
+    constrain_update,
+    project,
+    truncate_prior,
+)
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised, condition, solve_positive
+from idaes_estim.estimators.limits import gather_limits, output_limits
+from idaes_estim.estimators.setting import Setting
+from idaes_estim.estimators.weighing import Weigher
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+
+_MOST_PROJECTIONS = 5
+
+
+class Extra(NamedTuple):
+    """`share` and `pull` are those of `BoundedBelief`. `loading` is that of process noise yet to be weighed."""
+
+    share: Vector
+    pull: Vector
+    loading: Matrix | None = None
+
+
+class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
+    """An EKF whose belief stays within the bounds, and that weighs each component of the noise."""
+
+    def __init__(self, model: CompiledModel, setting: Setting) -> None:
+        super().__init__(model, setting)
+        self.limits = gather_limits(model, setting.limits)
+        self.watched = model.tags.readout + self.limits.quantities
+        self._lowest, self._highest = output_limits(model, setting.limits)
+        process = self.process_noise.spread
+        self._weigher = Weigher(process + setting.sensor_noise)
+        places = self._weigher.places
+        self._mixed_process = places[places < process.size]
+        self._mixed_sensors = np.eye(self._sensors)[:, places[places >= process.size] - process.size]
+
+    def from_gaussian(self, point: Point, cov: Matrix) -> Linearised:
+        belief = self.linearised(point, cov)
+        return self._settled(belief, truncate_prior(point.x, cov, self._bounds(belief)))
+
+    def outputs(self, belief: Linearised) -> tuple[Vector, Vector]:
+        mean, std = super().outputs(belief)
+        # The belief is within its bounds already, up to rounding.
+        return np.minimum(np.maximum(mean, self._lowest), self._highest), std
+
+    def predict(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
+        predicted, F, G, Q = self.propagate(belief, u, dt)
+        mean, bounds = predicted.point.x, self._bounds(predicted)
+        bounded = constrain_prediction(_bounded(belief), mean, predicted.cov, bounds, F, Q)
+        loading = None
+        if len(self._mixed_process):
+            loading = G[:, self._mixed_process] * math.sqrt(dt / self.model.sample_time)
+        return self._settled(predicted, bounded, loading)
+
+    def correct(self, belief: Linearised, y: Vector) -> Linearised:
+        residual, H, R, seen = self.residual(belief, y)
+        if not len(residual):
+            return belief
+        K, cov, S = condition(belief.cov, H, R)
+        move = K.dot(residual)
+        if len(self._weigher.places):
+            G = belief.extra.loading
+            G = np.zeros((len(cov), len(self._mixed_process))) if G is None else G
+            D = np.concatenate([H.dot(G), self._mixed_sensors[seen]], axis=1)
+            weighted, effect = solve_positive(S, D), -K.dot(D)
+            effect[:, : G.shape[1]] += G
+            shift, widening = self._weigher(effect, residual.dot(weighted), D.T.dot(weighted))
+            if (cov.diagonal() + widening.diagonal() >= 0).all():
+                move, cov = move + shift, cov + widening
+        bounds = self._bounds(belief).shifted(move)
+        return self._settled(belief, constrain_update(_bounded(belief), belief.point.x + move, cov, bounds))
+
+    def _bounds(self, belief: Linearised) -> LinearBounds:
+        n = self._outputs
+        return LinearBounds(belief.values[n:], belief.slopes[n:], self.limits.lower, self.limits.upper)
+
+    def _settled(self, near: Linearised, bounded: BoundedBelief, loading: Matrix | None = None) -> Linearised:
+        """The belief at the bounded mean, projected again where the bounds are not linear in the states."""
+        if bounded.mean is near.point.x:
+            belief = Linearised(near.point, bounded.cov, near.values, near.slopes)
+        else:
+            belief = self.moved(near, bounded.mean - near.point.x, bounded.cov)
+            for _ in range(_MOST_PROJECTIONS):
+                if not (bounds := self._bounds(belief)).violated():
+                    break
+                try:
+                    inside = belief.point.moved_to(project(belief.point.x, belief.cov, bounds))
+                    belief = self.linearised(inside, belief.cov)
+                except EvaluationError:
+                    break
+        extra = Extra(bounded.share, bounded.pull, loading)
+        return Linearised(belief.point, belief.cov, belief.values, belief.slopes, extra)
+
+
+def _bounded(belief: Linearised) -> BoundedBelief:
+    return BoundedBelief(belief.point.x, belief.cov, belief.extra.share, belief.extra.pull)

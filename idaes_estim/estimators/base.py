@@ -1,0 +1,52 @@
+"""What every estimator offers. Beliefs go in and come out, and are never changed in place."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.estimators.coordinates import ProcessNoise, place_prior
+from idaes_estim.estimators.setting import Setting
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+
+Belief = TypeVar("Belief")
+
+
+def spread_of(slopes: Matrix, cov: Matrix) -> Vector:
+    """The standard deviation of each entry of `slopes @ x`."""
+    return np.sqrt(np.abs((slopes.dot(cov) * slopes).sum(axis=1)))
+
+
+class Estimator(ABC, Generic[Belief]):
+    """`predict` and `correct` raise `EvaluationError` where the model cannot be evaluated."""
+
+    def __init__(self, model: CompiledModel, setting: Setting) -> None:
+        self.model, self.setting = model, setting
+        self.prior = place_prior(model, setting.prior)
+        self.process_noise = ProcessNoise(model, setting.process_noise)
+        self.sensor_mean, self.sensor_cov = setting.sensor_noise.mean, setting.sensor_noise.cov
+
+    def start(self) -> Belief:
+        return self.from_gaussian(self.prior.point, self.prior.cov)
+
+    @abstractmethod
+    def from_gaussian(self, point: Point, cov: Matrix) -> Belief:
+        """A belief that starts afresh from these moments of x."""
+
+    @abstractmethod
+    def to_gaussian(self, belief: Belief) -> tuple[Point, Matrix]:
+        """The mean and covariance of x."""
+
+    @abstractmethod
+    def predict(self, belief: Belief, u: Vector, dt: float) -> Belief:
+        """x(k|k-1) from x(k-1|k-1), with `u` held for `dt`."""
+
+    @abstractmethod
+    def correct(self, belief: Belief, y: Vector) -> Belief:
+        """x(k|k) from x(k|k-1). A NaN in `y` marks a sensor that was not sampled."""
+
+    @abstractmethod
+    def outputs(self, belief: Belief) -> tuple[Vector, Vector]:
+        """The mean and standard deviation of each of the model's output tags."""

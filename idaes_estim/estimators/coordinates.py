@@ -1,0 +1,168 @@
+"""Carrying a prior or noise from the user's variables over to the states that the compiler chose.
+
+The variables named are completed to a set of coordinates with physical ones: parameters, temperatures,
+pressures, compositions and sizes. A change in a named variable then holds the other coordinates still, so a
+kelvin of noise on a tank's temperature leaves its pressure alone, whatever that does to its holdups.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.distributions import Gaussian
+from idaes_estim.errors import EstimationError, EvaluationError, listing
+from idaes_estim.estimators.setting import Spread, Uncertain
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.readout import Readout
+
+# Standard deviations where none is given, as shares of a variable's value at the start.
+DEFAULT_SPREAD = 0.1
+DEFAULT_TEMPERATURE_SPREAD = 0.01
+# The default process noise per sample, as a share of that spread.
+DEFAULT_NOISE = 0.01
+
+_INDEPENDENT = 1e-5
+
+
+def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
+    """Places of the variables that, with the `named` ones, determine the state."""
+    slopes = model.everything.linearize(point)[2] / model.variables.scale[:, None]
+    span = _unit_rows(named.linearize(point)[2])
+    _, strengths, span = np.linalg.svd(span, full_matrices=False)
+    span = span[strengths > _INDEPENDENT]
+    chosen: list[int] = []
+    for tier in (model.variables.parameters, *model.variables.physical, point.chart.states):
+        rows = slopes[tier]
+        # A variable that barely responds, such as the density of water, would make a poor coordinate.
+        rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1.0)
+        if len(tier) and len(span) < len(point.x):
+            directions, sizes, order = linalg.qr(
+                (rows - rows @ span.T @ span).T, mode="economic", pivoting=True
+            )
+            count = min(int((np.abs(sizes.diagonal()) > _INDEPENDENT).sum()), len(point.x) - len(span))
+            chosen += tier[order[:count]].tolist()
+            span = np.vstack([span, directions.T[:count]])
+    return np.array(chosen, dtype=int)
+
+
+def default_spread(model: CompiledModel, places: Indices) -> Vector:
+    variables = model.variables
+    size = np.abs(model.everything.values(model.start)[1][places])
+    size = np.where(size > 1e-3 * variables.scale[places], size, variables.scale[places])
+    return size * np.where(
+        np.isin(places, variables.temperatures), DEFAULT_TEMPERATURE_SPREAD, DEFAULT_SPREAD
+    )
+
+
+def _unit_rows(matrix: Matrix) -> Matrix:
+    return matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-300)
+
+
+def _invert(slopes: Matrix, stds: Vector) -> Matrix:
+    """The change of state for a change of each coordinate.
+
+    If more are named than there are states, as all mole fractions may be, they are reconciled by their stds.
+    """
+    norms = np.linalg.norm(slopes, axis=1)
+    if slopes.shape[0] == slopes.shape[1]:
+        try:
+            return np.linalg.inv(slopes / norms[:, None]) / norms
+        except np.linalg.LinAlgError:
+            raise EvaluationError(
+                "the variables given a prior or noise do not determine the state here"
+            ) from None
+    relative = stds / np.maximum(norms, 1e-300)
+    weights = 1 / (np.maximum(norms, 1e-300) * np.maximum(relative, 1e-6 * (relative.max() or 1.0)))
+    return np.linalg.pinv(slopes * weights[:, None]) * weights
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The state is `point.x + loading @ (e - spread.mean)`, with e drawn from `spread`."""
+
+    point: Point
+    loading: Matrix
+    spread: Spread
+
+    @property
+    def cov(self) -> Matrix:
+        return self.loading @ self.spread.cov @ self.loading.T
+
+
+def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
+    """Whatever `given` leaves open starts at the flowsheet's initial condition, with the default spread."""
+    rest = complete(model, model.start, given.quantities)
+    values = model.everything.values(model.start)[1][rest]
+    defaults = [Gaussian(mean, std) for mean, std in zip(values, default_spread(model, rest), strict=True)]
+    spread = given.spread + Spread(len(rest), [(np.array([i]), d) for i, d in enumerate(defaults)])
+    coordinates, target, stds = (
+        given.quantities + model.readout_of(rest),
+        spread.mean,
+        np.sqrt(spread.cov.diagonal()),
+    )
+    point, values, slopes = coordinates.linearize(model.start)
+    for _ in range(100):
+        loading = _invert(slopes, stds)
+        step = loading @ (target - values)
+        if np.abs(step).max() < 1e-11 * (1 + np.abs(point.x).max()):
+            return Prior(point, loading, spread)
+        for damping in 0.5 ** np.arange(20):
+            try:
+                trial = coordinates.linearize(point.moved_to(point.x + damping * step))
+            except EvaluationError:
+                continue
+            if np.linalg.norm(loading @ (target - trial[1])) < np.linalg.norm(step):
+                point, values, slopes = trial
+                break
+        else:
+            break
+    if np.abs(step).max() < 1e-6:
+        return Prior(point, loading, spread)
+    raise EstimationError(
+        f"prior: the model has no state at which {listing(given.quantities.names)} take these means. "
+        "Check their units, or move them nearer to the flowsheet's initial condition."
+    )
+
+
+class ProcessNoise:
+    """Over `t` samples the state gains `loading(point) @ (t * mean + sqrt(t) * (e - mean))`, e from `spread`."""
+
+    def __init__(self, model: CompiledModel, given: Uncertain | None) -> None:
+        self._model, self._given = model, given
+        if given is None:
+            places = complete(model, model.start, model.readout_of(np.arange(0)))
+            stds = DEFAULT_NOISE * default_spread(model, places[~np.isin(places, model.variables.parameters)])
+            self.spread = Spread(
+                len(stds), [(np.array([i]), Gaussian(0.0, std)) for i, std in enumerate(stds)]
+            )
+        else:
+            self.spread = given.spread
+        self._mean, self._cov = self.spread.mean, self.spread.cov
+        self._charts: dict[Chart, tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]] = {}
+
+    def at(self, point: Point) -> tuple[Matrix, Vector, Matrix]:
+        """The loading, and the mean and covariance that one sample's noise gives the state."""
+        if point.chart not in self._charts:
+            self._charts[point.chart] = self._prepare(point)
+        coordinates, stds, constant = self._charts[point.chart]
+        return constant or self._moments(coordinates.linearize(point)[2], stds)
+
+    def _moments(self, slopes: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:
+        loading = _invert(slopes, stds)[:, : self.spread.size]
+        return loading, loading.dot(self._mean), loading.dot(self._cov).dot(loading.T)
+
+    def _prepare(self, point: Point) -> tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]:
+        model, anchor = self._model, point.chart.anchor
+        named = model.readout_of(np.arange(0)) if self._given is None else self._given.quantities
+        rest = complete(model, anchor, named)
+        if self._given is None:
+            rest = rest[np.argsort(np.isin(rest, model.variables.parameters), kind="stable")]
+        coordinates = named + model.readout_of(rest)
+        stds = np.zeros(len(coordinates))
+        stds[: self.spread.size] = np.sqrt(self._cov.diagonal())
+        if self.spread.size and not coordinates.is_linear(point.chart):
+            return coordinates, stds, None
+        return coordinates, stds, self._moments(coordinates.linearize(anchor)[2], stds)

@@ -1,0 +1,69 @@
+"""What an estimator is told, in terms of the compiled model. It pickles, like the model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.distributions import Distribution
+from idaes_estim.model.readout import Readout
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Independent distributions, each on some of `size` quantities."""
+
+    size: int
+    groups: list[tuple[Indices, Distribution]]
+
+    @property
+    def mean(self) -> Vector:
+        mean = np.zeros(self.size)
+        for places, distribution in self.groups:
+            mean[places] = distribution.mean
+        return mean
+
+    @property
+    def cov(self) -> Matrix:
+        cov = np.zeros((self.size, self.size))
+        for places, distribution in self.groups:
+            cov[np.ix_(places, places)] = distribution.cov
+        return cov
+
+    def sample(self, random: np.random.Generator, count: int) -> Matrix:
+        """One row for each draw."""
+        draws = np.zeros((count, self.size))
+        for places, distribution in self.groups:
+            draws[:, places] = distribution.sample(random, count)
+        return draws
+
+    def __add__(self, other: "Spread") -> "Spread":
+        shifted = [(places + self.size, distribution) for places, distribution in other.groups]
+        return Spread(self.size + other.size, self.groups + shifted)
+
+
+@dataclass(frozen=True)
+class Uncertain:
+    """A spread on named quantities of the model."""
+
+    quantities: Readout
+    spread: Spread
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bounds on named quantities of the model."""
+
+    quantities: Readout
+    lower: Vector
+    upper: Vector
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`process_noise` is per sample time, and None asks for the default. `limits` are the user's alone."""
+
+    prior: Uncertain
+    process_noise: Uncertain | None
+    sensor_noise: Spread
+    limits: Limits

@@ -1,0 +1,220 @@
+"""`CompiledModel`: all that estimators and controllers know of a flowsheet."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import casadi as ca
+import numpy as np
+
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.integration import integrator, jump
+from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.readout import Readout
+
+SIMULATION_TOLERANCE = 1e-8
+
+# Choose other states once the dependent holdups are this much more sensitive to them than at first.
+_STRAIN_LIMIT = 3.0
+_MOST_CHARTS_A_STEP = 1000
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Every variable of the flowsheet at one time point."""
+
+    names: list[str]
+    lower: Vector
+    upper: Vector
+    scale: Vector
+    # The variables in which people think of the state, as lists of places, the most natural first.
+    physical: list[Indices]
+    temperatures: Indices
+    parameters: Indices
+
+
+@dataclass(frozen=True)
+class Tags:
+    """The user's names. `readout` gives all of them but the inputs, the measured ones first."""
+
+    inputs: list[str]
+    measured: list[str]
+    parameters: list[str]
+    readout: Readout
+    units: dict[str, str]
+    bounds: dict[str, tuple[float, float]]  # The flowsheet's own, in the tag's unit.
+
+    @property
+    def outputs(self) -> list[str]:
+        return self.readout.names
+
+
+@dataclass(eq=False)
+class CompiledModel:
+    """Steps, outputs and exact Jacobians on arrays. It holds no Pyomo object, and it pickles.
+
+    Its kernels share buffers, so give each thread its own `copy.deepcopy`.
+    """
+
+    variables: Variables
+    tags: Tags
+    sample_time: float
+    charts: list[Chart]
+    make_chart: Callable[[Vector], Chart]  # The best chart around given values of the variables.
+    _strain_limits: dict[Chart, float] = field(default_factory=dict)
+
+    @property
+    def start(self) -> Point:
+        return self.charts[0].anchor
+
+    @property
+    def n_states(self) -> int:
+        """The number of independent states, without the parameters."""
+        return len(self.start.x) - len(self.tags.parameters)
+
+    @cached_property
+    def everything(self) -> Readout:
+        return self.readout_of(np.arange(len(self.variables.names)))
+
+    def readout_of(self, places: Indices) -> Readout:
+        return Readout.of_variables(self.variables.names, places)
+
+    def state_names(self, chart: Chart) -> list[str]:
+        return [self.variables.names[i] for i in chart.states]
+
+    def step(self, point: Point, u: Vector, dt: float, tolerance: float = SIMULATION_TOLERANCE) -> Point:
+        """The point after `u` has been held for `dt`. Raises `EvaluationError` if there is none."""
+        return self._advance(point, u, dt, np.full(len(point.x), tolerance), False)[0]
+
+    def linearize_step(self, point: Point, u: Vector, dt: float, tolerance: Vector) -> tuple[Point, Matrix]:
+        """As `step`, with the Jacobian of the new x in the old, and a tolerance for each entry of x."""
+        return self._advance(point, u, dt, tolerance, True)  # type: ignore[return-value]
+
+    def _advance(
+        self, point: Point, u: Vector, dt: float, tolerance: Vector, with_sensitivity: bool
+    ) -> tuple[Point, Matrix | None]:
+        remaining, chart, total = dt / self.sample_time, point.chart, None
+        if len(chart.dependent) and (u != point.u)[chart.jumps].any():
+            point, total = jump(point, u, tolerance, with_sensitivity)
+        for _ in range(_MOST_CHARTS_A_STEP):
+            chart, places = point.chart, point.chart.dynamics[1]
+            stop = self._watcher(point, u) if len(chart.dependent) else None
+            path = integrator(chart, with_sensitivity)(
+                point.x, point.z[places], u, remaining, point.step, tolerance, stop
+            )
+            point = Point(chart, path.x, point.z, u, path.step)
+            if len(places):
+                point = point.with_unknowns(places, path.z)
+            if path.sensitivity is not None:
+                total = path.sensitivity if total is None else path.sensitivity.dot(total)
+            remaining = path.remaining
+            if stop is not None and stop(path.x, path.z):
+                point, change = self._choose_again(point)
+                total = None if total is None else change.dot(total)
+            elif remaining > 0:
+                break
+            if remaining <= 0:
+                return point, total
+        raise EvaluationError(self._why_stuck(point))
+
+    def in_chart(self, point: Point, chart: Chart) -> tuple[Point, Matrix]:
+        """The same point in another chart, and the Jacobian of the new x in the old."""
+        point, values, slopes = self.everything.linearize(point)
+        x = values[chart.states] / chart.scale
+        z = chart.guess_unknowns(values)
+        moved, reached = self.everything.values(Point(chart, x, z, point.u, point.step))
+        if not np.allclose(reached / self.variables.scale, values / self.variables.scale, 1e-4, 1e-4):
+            raise EvaluationError(f"{listing(self.state_names(chart))} do not describe the plant here")
+        return moved, slopes[chart.states] / chart.scale[:, None]
+
+    def _strain(self, point: Point) -> float:
+        """How strongly the dependent holdups respond to the states; infinite where a chart folds."""
+        chart = point.chart
+        if "dependent" not in chart.cache:
+            chart.cache["dependent"] = self.readout_of(chart.dependent)
+        slopes = chart.cache["dependent"].linearize(point)[2]
+        return float(np.abs(slopes[:, : self.n_states] / self.variables.scale[chart.dependent, None]).max())
+
+    def _watcher(self, point: Point, u: Vector) -> Callable[[Vector, Vector], bool] | None:
+        """A test of whether the states have become poor coordinates; None if they never can."""
+        chart = point.chart
+        if chart not in self._strain_limits:
+            x, z, _ = chart.symbols
+            dependent = chart.express(self.readout_of(chart.dependent).quantities)
+            states = x[: self.n_states]
+            folds = ca.depends_on(dependent, z) or ca.depends_on(jacobian(dependent, states), states)
+            limit = _STRAIN_LIMIT * max(1.0, self._strain(chart.anchor)) if folds else np.inf
+            self._strain_limits[chart] = limit
+        if self._strain_limits[chart] == np.inf:
+            return None
+
+        def strained(x: Vector, z: Vector) -> bool:
+            here = Point(chart, x, point.z, u).with_unknowns(chart.dynamics[1], z)
+            return self._strain(here) > self._strain_limits[chart]
+
+        return strained
+
+    def _choose_again(self, point: Point) -> tuple[Point, Matrix]:
+        strain = self._strain(point)
+        for chart in self.charts:
+            try:
+                moved, change = self.in_chart(point, chart)
+                if self._strain(moved) < strain / 2:
+                    return moved, change
+            except EvaluationError:
+                continue
+        try:
+            chart = self.make_chart(self.everything.values(point)[1])
+        except FlowsheetError:
+            raise EvaluationError(self._why_stuck(point)) from None
+        if len(chart.states) != len(point.x):
+            raise EvaluationError(self._why_stuck(point))
+        if set(chart.states) == set(point.chart.states):
+            self._strain_limits[point.chart] = _STRAIN_LIMIT * strain
+            return point, np.eye(len(point.x))
+        self.charts.append(chart)
+        return self.in_chart(point, chart)
+
+    def _why_stuck(self, point: Point) -> str:
+        try:
+            values = self.everything.values(point)[1]
+        except EvaluationError as error:
+            return str(error)
+        variables, start = self.variables, self.everything.values(self.start)[1]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            left = np.fmin(
+                (values - variables.lower) / (start - variables.lower),
+                (variables.upper - values) / (variables.upper - start),
+            )
+        spent = [variables.names[i] for i in np.argsort(left) if left[i] < 1e-2]
+        cause = f", as {listing(spent, 3)} reached a bound" if spent else ""
+        if len(point.chart.dependent):
+            return f"the model has left the region that it was reduced for{cause}"
+        return f"the equations have no solution part of the way through the step{cause}"
+
+    def responds(self, readout: Readout) -> tuple[Mask, Mask]:
+        """Which quantities depend on the states, and which directly on an input."""
+        on_x, on_u = np.zeros((2, len(readout)), dtype=bool)
+        for point in self.nearby:
+            _, values, slopes = readout.linearize(point)
+            by_x = np.abs(slopes).sum(axis=1)
+            by_u = np.abs(readout.input_slopes(point)) @ np.maximum(np.abs(point.u), 1e-3)
+            # Terms that cancel leave rounding, which is small beside the value and the other slopes.
+            noise = 1e-9 * (np.abs(values) + by_x + by_u)
+            on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
+        return on_x, on_u
+
+    @cached_property
+    def nearby(self) -> list[Point]:
+        """The start, and a point near it at which slopes do not vanish by accident."""
+        start, random = self.start, np.random.default_rng(0)
+        for size in (1e-3, -1e-3, 1e-5):
+            x = start.x + size * random.uniform(0.5, 1, len(start.x))
+            u = start.u + size * random.uniform(0.5, 1, len(start.u)) * np.maximum(np.abs(start.u), 1e-3)
+            try:
+                return [start, self.everything.linearize(Point(start.chart, x, start.z, u))[0]]
+            except EvaluationError:
+                continue
+        return [start]

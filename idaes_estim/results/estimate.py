@@ -1,0 +1,78 @@
+"""The estimate at one sample."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Protocol
+
+from idaes_estim.arrays import Vector
+
+
+class Source(Protocol):
+    """The estimator that an estimate came from, for what is worked out only on request."""
+
+    places: dict[str, int]
+    inputs: dict[str, int]
+
+    def moments(self, belief: Any, name: Any) -> tuple[float, float]: ...
+
+    def write(self, belief: Any, t: float | None) -> None: ...
+
+
+class Estimate(Mapping[str, float]):
+    """x(k|k): a mean and an error bar for each tag, and for any other component of the flowsheet by name.
+
+    If `ok` is false the step failed, `status` says why, and the values are the last good ones.
+    """
+
+    __slots__ = ("_mean", "_std", "_u", "belief", "ok", "source", "status", "time")
+
+    def __init__(
+        self,
+        source: Source,
+        belief: Any,
+        time: Any,
+        u: Vector,
+        mean: Vector,
+        std: Vector,
+        ok: bool,
+        status: str,
+    ) -> None:
+        self.source, self.belief, self._u, self._mean, self._std = source, belief, u, mean, std
+        self.time, self.ok, self.status = time, ok, status
+
+    def __getitem__(self, name: Any) -> float:
+        return self._moments(name)[0]
+
+    def std(self, name: Any) -> float:
+        """The standard deviation, which is zero for an input."""
+        return self._moments(name)[1]
+
+    def to_flowsheet(self, t: float | None = None) -> None:
+        """Write every variable's estimate into the flowsheet at its time point `t`, by default the first.
+
+        Estimated parameters and the inputs last applied are written too. Nothing is fixed or unfixed.
+        """
+        self.source.write(self.belief, t)
+
+    def _moments(self, name: Any) -> tuple[float, float]:
+        if isinstance(name, str):
+            if (place := self.source.places.get(name)) is not None:
+                return float(self._mean[place]), float(self._std[place])
+            if (place := self.source.inputs.get(name)) is not None:
+                return float(self._u[place]), 0.0
+        return self.source.moments(self.belief, name)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and (name in self.source.places or name in self.source.inputs)
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self.source.places, *self.source.inputs])
+
+    def __len__(self) -> int:
+        return len(self.source.places) + len(self.source.inputs)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{tag}={self[tag]:.6g} ± {self.std(tag):.2g}" for tag in self.source.places)
+        return f"Estimate(time={self.time}, {self.status}: {values})"

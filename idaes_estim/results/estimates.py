@@ -1,0 +1,99 @@
+"""The estimates along a log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+import pandas as pd
+
+from idaes_estim.results import plotting
+from idaes_estim.results.files import PathLike, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Estimates:
+    """Row k is x(k|k). Every tag is a column; an input has its logged value, and no error."""
+
+    mean: pd.DataFrame
+    std: pd.DataFrame
+    status: pd.Series
+    ok: pd.Series
+    samples: pd.DataFrame
+    inputs: list[str]
+    units: Mapping[str, str]
+    method: str
+
+    def __len__(self) -> int:
+        return len(self.mean)
+
+    def __repr__(self) -> str:
+        last = pd.DataFrame({"mean": self.mean.iloc[-1], "std": self.std.iloc[-1]})
+        failed = int((~self.ok).sum())
+        return f"{self.method} estimates: {len(self)} rows, {failed} failed. At time {self.mean.index[-1]}:\n{last}"
+
+    def to_frame(self) -> pd.DataFrame:
+        """Each tag beside its `<tag>_std`, and then `status`."""
+        columns = {}
+        for tag in self.mean:
+            columns |= {tag: self.mean[tag], f"{tag}_std": self.std[tag]}
+        return pd.DataFrame(columns | {"status": self.status})
+
+    def to_csv(self, path: PathLike | IO[Any] | None = None) -> str | None:
+        """Write `to_frame()` to a path or an open file, or else return the text."""
+        return write_csv(self.to_frame(), path)
+
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        tags: Sequence[str] | None = None,
+        truth: pd.DataFrame | None = None,
+    ) -> "Figure":
+        """A panel for each tag (by default the first 16), saved to `path` if one is given."""
+        return plot_estimates({self.method: self}, path, tags=tags, truth=truth)
+
+
+def plot_estimates(
+    runs: Mapping[str, Estimates],
+    path: PathLike | None = None,
+    *,
+    tags: Sequence[str] | None = None,
+    truth: pd.DataFrame | None = None,
+) -> "Figure":
+    """Several estimators' results on the same log, by name, in one figure."""
+    return plotting.finish(draw_estimates(runs, path, tags, truth)[0], path)
+
+
+def draw_estimates(
+    runs: Mapping[str, Estimates],
+    path: PathLike | None,
+    tags: Sequence[str] | None,
+    truth: pd.DataFrame | None,
+) -> tuple["Figure", dict[str, Any]]:
+    first = next(iter(runs.values()))
+    tags = plotting.choose_tags(tags, list(first.mean))
+    figure, panels = plotting.panels(tags, first.units, first.mean.index, path)
+    for tag, panel in panels.items():
+        if tag in first.inputs:
+            plotting.draw_input(panel, first.mean[tag])
+            continue
+        lines = [run.mean[tag] for run in runs.values()]
+        for i, (name, run) in enumerate(runs.items()):
+            colour = plotting.COLOURS[i % len(plotting.COLOURS)]
+            plotting.draw_band(panel, run.mean[tag].where(run.ok), run.std[tag], name, colour)
+            if not run.ok.all():
+                failed = run.mean[tag][~run.ok]
+                panel.plot(
+                    failed.index, failed.to_numpy(), "x", color="red", markersize=4, label="failed step"
+                )
+        if tag in first.samples:
+            plotting.draw_samples(panel, first.samples[tag])
+            lines.append(first.samples[tag])
+        if truth is not None and tag in truth:
+            plotting.draw_truth(panel, truth[tag])
+            lines.append(truth[tag])
+        plotting.zoom_past_start(panel, lines, [(run.mean[tag], run.std[tag]) for run in runs.values()])
+    return figure, panels

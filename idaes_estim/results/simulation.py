@@ -1,0 +1,46 @@
+"""The outcome of a simulation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+import pandas as pd
+
+from idaes_estim.results import plotting
+from idaes_estim.results.estimates import Estimates, draw_estimates
+from idaes_estim.results.files import PathLike, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, repr=False)
+class Simulation:
+    """`log` is what a historian would hold, and `truth` is every tag without noise."""
+
+    log: pd.DataFrame
+    truth: pd.DataFrame
+    inputs: list[str]
+    units: Mapping[str, str]
+    estimates: Estimates | None = None
+
+    def __repr__(self) -> str:
+        return f"Simulation: {len(self.truth)} rows. The truth:\n{self.truth}"
+
+    def to_csv(self, path: PathLike | IO[Any] | None = None) -> str | None:
+        """Write the log, in a form that `read_log` reads back."""
+        return write_csv(self.log, path)
+
+    def plot(self, path: PathLike | None = None, *, tags: Sequence[str] | None = None) -> "Figure":
+        """A panel for each tag (by default the first 16), saved to `path` if one is given."""
+        if self.estimates is not None:
+            tags = plotting.choose_tags(tags, list(self.estimates.mean))
+            figure, panels = draw_estimates({self.estimates.method: self.estimates}, path, tags, self.truth)
+        else:
+            tags = plotting.choose_tags(tags, list(self.truth))
+            figure, panels = plotting.panels(tags, self.units, self.truth.index, path)
+            for tag, panel in panels.items():
+                (plotting.draw_input if tag in self.inputs else plotting.draw_truth)(panel, self.truth[tag])
+                if tag in self.log and tag not in self.inputs:
+                    plotting.draw_samples(panel, self.log[tag])
+        return plotting.finish(figure, path)

@@ -1,0 +1,126 @@
+"""`simulate`: run a flowsheet forward, alone or with an estimator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.blocks.base import OptionError, mapping, whole
+from idaes_estim.blocks.binding import BoundLog
+from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
+from idaes_estim.blocks.plant import PlantModelData, plant_option
+from idaes_estim.blocks.session import to_vector
+from idaes_estim.distributions import Gaussian
+from idaes_estim.errors import EvaluationError, LogError, listing
+from idaes_estim.estimators.coordinates import place_prior
+from idaes_estim.results.simulation import Simulation
+from idaes_estim.studies.process import Process
+
+MOST_STEPS = 10_000_000
+
+
+def checked(name: str, domain: Any, value: Any) -> Any:
+    try:
+        return domain(value)
+    except ValueError as error:
+        raise OptionError(f"{name}: {error}") from None
+
+
+def simulate(
+    plant: PlantModelData,
+    *,
+    inputs: Mapping[str, float] | pd.DataFrame | None = None,
+    steps: int | None = None,
+    initial: Mapping[Any, float] | None = None,
+    process_noise: Mapping[Any, Any] | None = None,
+    measurement_noise: Mapping[Any, Any] | None = None,
+    seed: int | None = None,
+    estimator: Any = None,
+) -> Simulation:
+    """Simulate the plant from the flowsheet's initial condition, and return `steps + 1` rows.
+
+    Args:
+        inputs: Constants by tag, or a log whose rows give the times and the inputs applied from each on.
+            An input left out keeps the value that it has in the flowsheet at the first time point.
+        steps: The number of samples. With a log, by default all of its rows.
+        initial: Values to start from instead, on any variables, placed as the mean of a prior is.
+        process_noise: As for an estimator. By default there is none.
+        measurement_noise: As for an estimator. A sensor left out is exact.
+        seed: Makes the noise repeatable.
+        estimator: A block to run along, from its prior. Its results are in `.estimates`.
+    """
+    plant = checked("plant", plant_option, plant)
+    compilation = plant.compilation(up_to_date=True)
+    model, tags = compilation.model, compilation.model.tags
+    index, times, applied = schedule(plant, inputs, steps)
+    start = model.start
+    if initial:
+        means = {key: Gaussian(value, 0.0) for key, value in checked("initial", mapping, initial).items()}
+        start = place_prior(
+            model, uncertain(compilation, "initial", *parse_spread(plant, "initial", means))
+        ).point
+    disturbances = parse_spread(
+        plant, "process_noise", checked("process_noise", mapping, process_noise or {})
+    )
+    process = Process(
+        model,
+        start,
+        uncertain(compilation, "process_noise", *disturbances),
+        parse_sensor_noise(
+            plant, checked("measurement_noise", mapping, measurement_noise or {}), required=False
+        ),
+        None if seed is None else checked("seed", whole(0), seed),
+    )
+    truth, samples = np.empty((len(times), len(tags.outputs))), np.empty((len(times), len(tags.measured)))
+    for k in range(len(times)):
+        try:
+            if k:
+                process.advance(applied[k - 1], times[k] - times[k - 1])
+            truth[k], samples[k] = process.read()
+        except EvaluationError as error:
+            raise EvaluationError(
+                f"{plant.name} could not be simulated up to time {index[k]}: {error}."
+            ) from None
+    log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
+    return Simulation(
+        log,
+        pd.DataFrame(np.hstack([truth, applied]), index, tags.outputs + tags.inputs),
+        tags.inputs,
+        plant.units(),
+        None if estimator is None else estimator.run(log),
+    )
+
+
+def schedule(plant: PlantModelData, inputs: Any, steps: int | None) -> tuple[pd.Index, Vector, Matrix]:
+    """The rows' labels, their times in the flowsheet's unit, and the input applied from each on."""
+    model, names = plant.compiled, plant.compiled.tags.inputs
+    count = None if steps is None else checked("steps", whole(0, MOST_STEPS), steps) + 1
+    if isinstance(inputs, pd.DataFrame):
+        log = BoundLog(plant, inputs)
+        given = [tag for tag in names if tag in log.columns]
+        if names and not given:
+            log.require(names)
+        applied = np.tile(model.start.u, (len(log.times), 1))
+        applied[:, [names.index(tag) for tag in given]] = log.held_inputs(given)
+        index, times = log.frame.index[:count], log.times[:count]
+        if count is not None and count > len(times):
+            later = times[-1] + model.sample_time * np.arange(1, count - len(times) + 1)
+            index, times = (
+                index.append(pd.Index([log.clock(t) for t in later], name="time")),
+                np.append(times, later),
+            )
+        applied = applied[np.minimum(np.arange(len(times)), len(applied) - 1)]
+    elif count is None:
+        raise OptionError("give `steps`, the number of samples to simulate, or a log as `inputs`.")
+    else:
+        times = plant.time_set().first() + model.sample_time * np.arange(count)
+        index = pd.Index(times, name="time")
+        constants = to_vector(
+            "inputs", {} if inputs is None else inputs, {t: i for i, t in enumerate(names)}, model.start.u
+        )
+        applied = np.tile(constants, (count, 1))
+    if np.isinf(applied).any():
+        raise LogError(f"inputs: {listing(np.array(names)[np.isinf(applied).any(axis=0)])} is infinite.")
+    return index, times, applied
