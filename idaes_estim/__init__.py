@@ -9,6 +9,7 @@ from idaes_estim.errors import (
     EvaluationError,
     FlowsheetError,
     LogError,
+    StorageError,
     TagError,
 )
 
@@ -41,6 +42,7 @@ __all__ = [
     "GaussianMixture",
     "LogError",
     "PlantModel",
+    "StorageError",
     "TagError",
     "read_log",
     "simulate",

@@ -28,6 +28,10 @@ class EvaluationError(EstimationError):
     """The model's equations cannot be solved at the given state and inputs."""
 
 
+class StorageError(EstimationError):
+    """A stored file is missing, damaged, of another kind, or does not fit what it is loaded into."""
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     names = [str(name) for name in names]

@@ -84,6 +84,8 @@ class Session:
             status=pd.Series(track.status, index, name="status"),
             ok=pd.Series(track.ok, index, name="ok"),
             samples=pd.DataFrame(samples, index, list(self.sensors)),
+            innovations=pd.DataFrame(track.innovation, index, list(self.sensors)),
+            innovation_std=pd.DataFrame(track.innovation_std, index, list(self.sensors)),
             inputs=list(self.inputs),
             units=self.plant.units(),
             method=self.method,

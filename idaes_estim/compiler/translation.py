@@ -21,7 +21,25 @@ binary, unary = ca.SX.binary, ca.SX.unary
 
 _FUNCTIONS = {
     name: getattr(ca, f"OP_{name.upper()}")
-    for name in "exp log sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh ceil floor".split()
+    for name in [
+        "exp",
+        "log",
+        "sqrt",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "ceil",
+        "floor",
+    ]
 } | {"abs": ca.OP_FABS}
 _OPERATIONS = (
     (ex.SumExpression, ca.OP_ADD),

@@ -1,4 +1,8 @@
-"""What every estimator offers. Beliefs go in and come out, and are never changed in place."""
+"""What every estimator offers. Beliefs go in and come out, and are never changed in place.
+
+A belief holds all that an estimator carries from step to step, random state included, and is made only of
+dataclasses, tuples, arrays, numbers and `Point`s. So a step can be repeated exactly, and a belief saved.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
@@ -30,6 +34,11 @@ class Estimator(ABC, Generic[Belief]):
 
     def start(self) -> Belief:
         return self.from_gaussian(self.prior.point, self.prior.cov)
+
+    def expected(self, belief: Belief) -> tuple[Vector, Vector]:
+        """The mean and standard deviation of what each sensor will read, its noise included."""
+        mean, std = (part[: len(self.sensor_mean)] for part in self.outputs(belief))
+        return mean + self.sensor_mean, np.sqrt(std * std + self.sensor_cov.diagonal())
 
     @abstractmethod
     def from_gaussian(self, point: Point, cov: Matrix) -> Belief:

@@ -28,6 +28,8 @@ class Record:
     std: Vector
     ok: bool
     status: str
+    innovation: Vector | float = math.nan  # Each sample used, less what was expected, and that one's std.
+    innovation_std: Vector | float = math.nan
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Track:
     std: Matrix
     ok: Mask
     status: list[str]
+    innovation: Matrix
+    innovation_std: Matrix
 
 
 class Tracker:
@@ -75,15 +79,17 @@ class Tracker:
         count = len(times)
         mean, std = np.empty((2, count, len(self.model.tags.outputs)))
         ok, status = np.empty(count, dtype=bool), []
+        innovation, innovation_std = np.empty((2, *samples.shape))
         self.reset(float(times[0]))
         for k, dt in enumerate([0.0, *np.diff(times).tolist()]):
             record = self.step(inputs[k - 1], samples[k], dt) if k else self.begin(samples[0])
             mean[k], std[k], ok[k] = record.mean, record.std, record.ok
+            innovation[k], innovation_std[k] = record.innovation, record.innovation_std
             status.append(record.status)
             if tick is not None:
                 tick()
         self.time, self.u = float(times[-1]), inputs[-1].copy()
-        return Track(mean, std, ok, status)
+        return Track(mean, std, ok, status, innovation, innovation_std)
 
     def _predict(self, belief: Any, u: Vector, dt: float) -> Any:
         if not usable(u):
@@ -103,7 +109,10 @@ class Tracker:
                 "; ".join([OK, *(f"{tag}: infinite" for tag in wild)]),
             )
         try:
-            return self._accept(self.estimator.correct(predicted, y), True, status)
+            expected, spread = self.estimator.expected(predicted)
+            record = self._accept(self.estimator.correct(predicted, y), True, status)
+            record.innovation, record.innovation_std = y - expected, spread
+            return record
         except EvaluationError as error:
             return self._failed(error)
 

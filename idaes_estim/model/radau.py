@@ -25,6 +25,8 @@ _SLOPES = (_POWERS * NODES[:, None] ** (_POWERS - 1)) @ _COEFFICIENTS
 _GAMMA = 3 + 3 ** (2 / 3) - 3 ** (1 / 3)
 _ERROR_WEIGHTS = np.array([-13 - 7 * _ROOT6, -13 + 7 * _ROOT6, -1]) / 3
 
+# Rounding in a poorly conditioned loop keeps its unknowns from converging as far as the states can.
+_LOOSEST_UNKNOWN = 1e-5
 _MOST_TRIES = 3000
 _SMALLEST_STEP = 1e-11
 
@@ -75,7 +77,7 @@ class Radau:
             h = remaining / math.ceil(0.9 * remaining / proposed)
             weights = 1 / np.maximum(1, np.abs(w))
             weights[:n] /= allowed
-            weights[n:] /= allowed.max()
+            weights[n:] /= max(allowed.max(), _LOOSEST_UNKNOWN)
             solved = self._collocate(w, u, h, last, weights)
             if solved is None:
                 proposed, last = h / 4, None

@@ -6,8 +6,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
+from idaes_estim.files import PathLike
 from idaes_estim.results import plotting
-from idaes_estim.results.files import PathLike, write_csv
+from idaes_estim.results.files import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +23,8 @@ class Estimates:
     status: pd.Series
     ok: pd.Series
     samples: pd.DataFrame
+    innovations: pd.DataFrame  # Each sample used, less what the estimator expected.
+    innovation_std: pd.DataFrame
     inputs: list[str]
     units: Mapping[str, str]
     method: str

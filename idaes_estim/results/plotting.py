@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.errors import EstimationError, TagError, suggestion
-from idaes_estim.results.files import PathLike, replacing
+from idaes_estim.files import PathLike, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

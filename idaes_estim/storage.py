@@ -1,0 +1,50 @@
+"""Stored files: `.npz` archives that say what they are, in which version, and hold no pickles."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.errors import StorageError
+from idaes_estim.files import PathLike, replacing
+
+MOST_BYTES = 4 * 2**30
+
+_HEADER = "__header__"
+
+
+def write_archive(
+    path: PathLike, kind: str, version: int, facts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+) -> None:
+    """`facts` must be fit for JSON. An existing file is replaced only by a complete one."""
+    header = json.dumps({"kind": f"idaes-estim {kind}", "version": version, "facts": facts})
+    with replacing(path) as stream:
+        np.savez(stream, allow_pickle=False, **{_HEADER: np.frombuffer(header.encode(), np.uint8)}, **arrays)
+
+
+def read_archive(path: PathLike, kind: str, newest: int) -> tuple[int, dict[str, Any], dict[str, np.ndarray]]:
+    """The version, facts and arrays of an archive of that `kind`, in a version up to `newest`."""
+    try:
+        with Path(path).expanduser().open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
+            if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+                raise StorageError(
+                    f"{path} unpacks to more than {MOST_BYTES // 2**30} GB, which is the limit."
+                )
+            arrays = dict(archive)
+        header = json.loads(arrays.pop(_HEADER).tobytes())
+        found, version, facts = header["kind"], int(header["version"]), header["facts"]
+    except OSError as error:
+        raise StorageError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFError, NotImplementedError):
+        raise StorageError(f"{path} is damaged, or is not an idaes-estim {kind}.") from None
+    if found != f"idaes-estim {kind}":
+        raise StorageError(f"{path} is an {found}, not a {kind}.")
+    if version > newest:
+        raise StorageError(
+            f"{path} was written by a newer idaes-estim (format {version}). Upgrade to read it."
+        )
+    return version, facts, arrays
