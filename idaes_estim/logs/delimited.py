@@ -1,0 +1,100 @@
+"""Splitting delimited text into rows."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from idaes_estim.errors import LogError
+from idaes_estim.logs.layout import Layout, Row, find_layout, no_table
+from idaes_estim.logs.options import Options, option
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quote: str = '"'
+
+
+def text_lines(source: str, stream: Iterable[str]) -> Iterator[str]:
+    """The lines of a stream that must be text."""
+    try:
+        for line in stream:
+            if "\0" in line:
+                raise UnicodeError
+            yield line.lstrip("\ufeff").rstrip("\x1a")
+    except UnicodeError:
+        raise LogError(
+            f"{source} is binary, or text in another encoding. Save it as CSV in UTF-8, or name "
+            f"its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
+        ) from None
+
+
+def split_rows(source: str, lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
+    """Each row with the line on which it starts."""
+    ended = False
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        yield from lines
+        ended = True
+
+    reader = csv.reader(
+        watched(), delimiter=dialect.separator, quotechar=dialect.quote, skipinitialspace=True
+    )
+    start = 1
+    with suppress(csv.Error):
+        for cells in reader:
+            # Only a quote left open makes the reader look past the last line for the end of a row.
+            if ended:
+                break
+            yield start, cells
+            start = reader.line_num + 1
+        else:
+            return
+    raise LogError(
+        f"{source}, row {start}: a quote is not closed, or a cell is far too long. Correct the row."
+    )
+
+
+def _dialects(lines: Sequence[str]) -> list[Dialect]:
+    """CleverCSV's choice first. Titles and decimal commas can mislead it, so the header must confirm it."""
+    import clevercsv
+
+    usual = [Dialect(separator) for separator in _SEPARATORS]
+    guess = clevercsv.Detector().detect("".join(lines[:20])[:10_000], delimiters=list(_SEPARATORS[:-1]))
+    if guess is None or not guess.delimiter:
+        return usual
+    return list(dict.fromkeys([Dialect(guess.delimiter, guess.quotechar or '"'), *usual]))
+
+
+def _head(source: str, lines: Sequence[str], dialect: Dialect) -> list[Row]:
+    head: list[Row] = []
+    # The sample may end inside a quoted cell. A real fault shows when the whole file is read.
+    with suppress(LogError):
+        for row in split_rows(source, lines, dialect):
+            head.append(row)
+    return head
+
+
+def find_table(
+    source: str, lines: Sequence[str], options: Options, live: bool = False
+) -> tuple[Dialect, Layout] | None:
+    """The dialect in which the first lines show a header with data under it."""
+    for dialect in _dialects(lines):
+        # Any title splits at spaces, so they count only where nothing else separates the data.
+        last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+        if dialect.separator == " " and (live or options.interval) and any(s in last for s in "\t;,|"):
+            continue
+        if options.interval and dialect.separator not in last and any(s in last for s in _SEPARATORS):
+            continue
+        if layout := find_layout(source, _head(source, lines, dialect), options, live):
+            return dialect, layout
+    return None
+
+
+def no_delimited_table(source: str, lines: Sequence[str], options: Options) -> LogError:
+    """The error that says why `find_table` found nothing."""
+    return no_table(source, _head(source, lines, _dialects(lines)[0]), options)

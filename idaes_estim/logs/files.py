@@ -1,0 +1,174 @@
+"""Opening text, Excel and Parquet files as tables."""
+
+import gzip
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime, timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from math import isfinite
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from idaes_estim.errors import LogError, listing
+from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
+from idaes_estim.logs.layout import HEAD_ROWS, Row, find_layout, no_table
+from idaes_estim.logs.options import Options, option
+from idaes_estim.logs.table import Table, check_size, collect
+
+MAX_BYTES = 2 * 10**9
+
+
+def open_table(path: Path, options: Options) -> Table:
+    """Read a file in the format that its suffix names; anything unknown is delimited text."""
+    suffix = path.suffix.lower()
+    try:
+        if path.is_dir():
+            raise LogError(f"{path} is a folder. Name the files in it.")
+        if path.stat().st_size > MAX_BYTES:
+            raise LogError(f"{path} is past the limit of 2 GB. Export fewer tags or a shorter period.")
+        if path.is_file() and not path.stat().st_size:
+            raise no_table(str(path), [], options)
+        if suffix in (".xls", ".xlsb", ".ods"):
+            raise LogError(f"{path}: {suffix} workbooks are not read. Save it as .xlsx or CSV.")
+        if suffix in (".xlsx", ".xlsm"):
+            return _excel(path, options)
+        return _parquet(path, options) if suffix in (".parquet", ".pq") else _text(path, options)
+    except FileNotFoundError:
+        raise LogError(f"{path} does not exist. Check the name and the folder.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise LogError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _text(path: Path, options: Options) -> Table:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=options.encoding or "utf-8", newline="") as stream:
+        lines = text_lines(str(path), stream)
+        head = list(islice(lines, HEAD_ROWS))
+        found = find_table(str(path), head, options)
+        if found is None:
+            raise no_delimited_table(str(path), head, options)
+        dialect, layout = found
+        table = collect(str(path), layout, split_rows(str(path), chain(head, lines), dialect))
+    table.semicolons = dialect.separator == ";"
+    return table
+
+
+def _as_text(value: object) -> str:
+    """Write a typed cell so that it reads back exactly, and has no decimal mark to be doubted."""
+    if value is None:
+        return ""
+    if isinstance(value, float) and isfinite(value):
+        exact = Decimal(repr(value))
+        places = -int(exact.as_tuple().exponent)
+        return str(int(value)) if value.is_integer() else f"{exact.scaleb(places):f}e{-places}"
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return str(value)
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    # Some exporters state a wrong size, which would cut the sheet short.
+    sheet.reset_dimensions()
+    for number, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
+        yield number, [_as_text(cell) for cell in cells]
+
+
+def _excel(path: Path, options: Options) -> Table:
+    from openpyxl import load_workbook
+
+    try:
+        with warnings.catch_warnings():
+            # About styles and extensions, which do not bear on values.
+            warnings.filterwarnings("ignore", module="openpyxl")
+            with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+                return _log_sheet(path, book.worksheets, options)
+    except (BadZipFile, KeyError, ParseError):
+        raise LogError(f"{path} is damaged, or is not an Excel workbook. Export it again.") from None
+
+
+def _log_sheet(path: Path, sheets: list[Any], options: Options) -> Table:
+    if options.sheet is not None:
+        wanted = str(options.sheet).casefold()
+        chosen = [
+            sheet for sheet in sheets if sheet.title.casefold() == wanted and isinstance(options.sheet, str)
+        ]
+        chosen = chosen or [sheet for k, sheet in enumerate(sheets) if str(k) == wanted]
+        if not chosen:
+            titles = listing(repr(sheet.title) for sheet in sheets)
+            raise LogError(f"{path} has no sheet {options.sheet!r}. Choose from {titles}.")
+        sheets = chosen
+    heads = {
+        f"{path}, sheet {sheet.title!r}": (sheet, list(islice(_sheet_rows(sheet), HEAD_ROWS)))
+        for sheet in sheets
+    }
+    logs = [
+        (source, sheet, layout)
+        for source, (sheet, head) in heads.items()
+        if (layout := find_layout(source, head, options))
+    ]
+    if not logs:
+        fullest = max(heads, key=lambda source: len(heads[source][1]))
+        raise no_table(fullest, heads[fullest][1], options)
+    source, sheet, layout = logs[0]
+    if len(logs) > 1:
+        raise LogError(
+            f"{path} has logs on sheets {listing(repr(log[1].title) for log in logs)}. "
+            f"Choose one, as in {option('sheet', sheet.title)}."
+        )
+    return collect(source, layout, _sheet_rows(sheet))
+
+
+def as_cells(values: pd.Series | pd.Index) -> pa.ChunkedArray:
+    """A pandas column as numbers if it is typed so, and otherwise as text."""
+    if values.dtype.kind in "iufb":
+        return pa.chunked_array([pa.array(values, from_pandas=True)])
+    if values.dtype.kind == "M" or isinstance(values.dtype, pd.StringDtype):
+        cells = pc.cast(pa.array(values), pa.string())
+        if values.dtype.kind == "M":
+            cells = pc.replace_substring_regex(cells, r" 00:00:00(\.0+)?$", "")
+    else:
+        gaps = np.asarray(values.isna())
+        texts = [
+            "" if gap else _as_text(v.item() if isinstance(v, np.generic) else v)
+            for v, gap in zip(values, gaps, strict=True)
+        ]
+        cells = pa.array(texts, pa.string())
+    cells = pc.utf8_trim_whitespace(cells.fill_null(""))
+    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+
+
+def _parquet(path: Path, options: Options) -> Table:
+    from pyarrow import parquet
+
+    try:
+        size = parquet.read_metadata(path)
+        check_size(str(path), size.num_rows, size.num_columns)
+        frame = pd.read_parquet(path)
+    except pa.ArrowException:
+        raise LogError(f"{path} is damaged, or is not a Parquet file. Export it again.") from None
+    if frame.index.names != [None] or frame.index.dtype.kind not in "iu":
+        unnamed = frame.index.names == [None] and "time" not in frame
+        frame = frame.reset_index(names="time" if unnamed else None, allow_duplicates=True)
+    columns = {k: as_cells(frame.iloc[:, k]) for k in range(frame.shape[1])}
+    first = zip(*(cells[:HEAD_ROWS].to_pylist() for cells in columns.values()), strict=True)
+    head = list(enumerate([list(map(str, frame.columns)), *([_as_text(c) for c in row] for row in first)]))
+    layout = find_layout(str(path), head, options)
+    if layout is None:
+        raise no_table(str(path), head, options)
+    zone = getattr(frame.dtypes.iloc[layout.time[0]], "tz", None) if layout.time else None
+    return Table(
+        str(path), layout, np.arange(1, len(frame) + 1), columns, timezone=getattr(zone, "key", None)
+    )

@@ -1,0 +1,195 @@
+"""Reading plant logs from files."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from idaes_estim.errors import LogError, listing, suggestion
+from idaes_estim.logs.columns import match_columns, split_unit
+from idaes_estim.logs.contents import Contents, read_contents
+from idaes_estim.logs.date_order import settle_order
+from idaes_estim.logs.files import open_table
+from idaes_estim.logs.merging import Samples, merge
+from idaes_estim.logs.options import Options, option
+from idaes_estim.logs.stamps import Stamps
+from idaes_estim.logs.zones import count_midnights, to_utc
+
+
+def read_log(
+    source: str | PathLike[str] | Iterable[str | PathLike[str]],
+    *,
+    columns: Mapping[str, str | None] | None = None,
+    time: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    timezone: str | None = None,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    interval: float | None = None,
+    missing: Sequence[str] = (),
+    good_quality: Sequence[str | int] = (),
+    repeated: str | None = None,
+) -> pd.DataFrame:
+    """Read delimited text, Excel or Parquet files, wide or long, as one log.
+
+    The result has a float column for each tag, and a sorted, unique index named ``time`` that holds
+    floats or dates. Status words such as ``Bad`` become NaN. Rows with the same time are merged, and
+    where they disagree the later one counts. ``attrs`` holds ``units``, ``status_words``,
+    ``overruled`` and ``text_columns``. What a file leaves ambiguous raises `LogError`.
+
+    Args:
+        source: A path, or several.
+        columns: Maps a name in the file to a tag, or to None to leave it out. Other columns keep their names.
+        time: The time column, if neither its name nor its dates give it away.
+        dayfirst: Whether 01/02/2024 is in February.
+        decimal: The decimal mark, "." or ",".
+        timezone: The zone of times that name none, and of the result, such as "Europe/Berlin".
+        sheet: A worksheet's name, or its position from 0.
+        encoding: That of text files, if not UTF-8.
+        time_format: `strptime` codes, for dates in an unusual form.
+        interval: The time between rows, for a file without a time column.
+        missing: More words or codes that stand for a missing sample.
+        good_quality: The quality flags of samples to keep.
+        repeated: "last" or "mean", to accept any differing values at one time.
+    """
+    options = Options(
+        columns or {}, time, dayfirst, decimal, timezone, sheet, encoding, time_format, interval, missing, good_quality, repeated
+    )  # fmt: skip
+    files = [read_contents(open_table(path, options), options) for path in _paths(source)]
+    _check_names(files, options)
+    _unify_case(files)
+    times, zone = _place_times(files, options)
+    dated = isinstance(files[0].times, Stamps)
+    attrs = _describe(files)
+
+    tags: dict[str, list[Samples]] = {}
+    for file, axis in zip(files, times, strict=True):
+        while file.signals:
+            signal = file.signals.pop(0)
+            rows, at = (file.rows, axis) if signal.at is None else (file.rows[signal.at], axis[signal.at])
+            tags.setdefault(signal.tag, []).append(Samples(file.source, rows, at, signal.values))
+    names = list(tags)
+    index, values, attrs["overruled"] = merge(files[0].source, tags, repeated, dated and zone is None)
+    log = pd.DataFrame(values, index=_index(index, dated, zone), columns=names, copy=False)
+    log.attrs = attrs
+    return log
+
+
+def _paths(source: Any) -> list[Path]:
+    many = (
+        isinstance(source, Iterable)
+        and not isinstance(source, str | pd.DataFrame)
+        and not hasattr(source, "read")
+    )
+    paths = list(source) if many else [source]
+    if not paths:
+        raise LogError("No log files were given. Check the folder and the pattern of their names.")
+    for path in paths:
+        if not isinstance(path, str | PathLike):
+            raise LogError(f"read_log takes a path or a list of paths, not a {type(path).__name__}.")
+    return [Path(path).expanduser() for path in paths]
+
+
+def _check_names(files: list[Contents], options: Options) -> None:
+    found = {name for file in files for name in match_columns(file.names, list(options.columns))}
+    if lost := [name for name in options.columns if name not in found]:
+        known = [name for file in files for name in file.names]
+        sources = listing(file.source for file in files)
+        raise LogError(f"{sources}: there is no column {lost[0]!r}. {suggestion(lost[0], known)}")
+    for file in files:
+        if not file.signals and file.text_columns:
+            raise LogError(
+                f"{next(iter(file.text_columns.values()))} is not a number, and no column holds numbers."
+            )
+        if not file.signals:
+            raise LogError(f"{file.source} has times but no other column. Export it with the tags' values.")
+        owners: dict[str, str] = {}
+        for signal in file.signals:
+            if (other := owners.setdefault(signal.tag, signal.readings.name)) != signal.readings.name:
+                raise LogError(
+                    f"{file.source}: columns {other!r} and {signal.readings.name!r} would both be "
+                    f"{signal.tag!r}. Give one another name with columns (--column)."
+                )
+
+
+def _unify_case(files: list[Contents]) -> None:
+    """Join the columns of files whose headers differ only in letter case or in showing units."""
+    spellings: dict[frozenset[str], dict[str, str]] = {}
+    for file in files:
+        keys = [split_unit(signal.tag)[0].casefold() for signal in file.signals]
+        if len(set(keys)) == len(keys):
+            known = spellings.setdefault(frozenset(keys), {})
+            for key, signal in zip(keys, file.signals, strict=True):
+                # One letter alone says too little: t and T are different things.
+                if len(key) > 1 or len(keys) > 1:
+                    signal.tag = known.setdefault(key, signal.tag)
+
+
+def _place_times(files: list[Contents], options: Options) -> tuple[list[np.ndarray], str | None]:
+    """Each file's times, as floats or as microseconds, and the zone to show them in."""
+    numbers = [file.times for file in files if isinstance(file.times, np.ndarray)]
+    stamps = [file.times for file in files if isinstance(file.times, Stamps)]
+    forms = {
+        "numbers"
+        if isinstance(file.times, np.ndarray)
+        else "dates"
+        if file.times.dated
+        else "clock times": file.source
+        for file in files
+    }
+    if len(forms) > 1:
+        (one, first), (other, second), *_ = forms.items()
+        raise LogError(f"{first} gives time as {one}, but {second} as {other}. Export them the same way.")
+    if numbers:
+        return numbers, None
+    zoned = {not np.isnan(each.offsets).all(): each.source for each in stamps}
+    if len(zoned) > 1 and options.timezone is None:
+        raise LogError(
+            f"The times in {zoned[True]} have a zone, but those in {zoned[False]} do not. "
+            f"Name theirs, as in {option('timezone', 'Europe/Berlin')}."
+        )
+    times = [
+        to_utc(each, clock if each.dated else count_midnights(clock), options.timezone, file.tag_numbers)
+        for file, each, clock in zip(files, stamps, settle_order(stamps), strict=True)
+    ]
+    return times, options.timezone or files[0].timezone or ("UTC" if True in zoned else None)
+
+
+def _index(times: np.ndarray, dated: bool, zone: str | None) -> pd.Index:
+    if not dated:
+        return pd.Index(times, name="time")
+    index = pd.DatetimeIndex(times.view("datetime64[us]"), name="time")
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+
+
+def _describe(files: list[Contents]) -> dict[str, Any]:
+    units: dict[str, tuple[str, str]] = {}
+    status: dict[str, Counter[str]] = {}
+    for file in files:
+        for tag, unit in [("time", file.time_unit), *((signal.tag, signal.unit) for signal in file.signals)]:
+            if unit and not _same_unit(units.setdefault(tag, (unit, file.source))[0], unit):
+                raise LogError(
+                    f"{tag!r} is in {units[tag][0]!r} in {units[tag][1]}, but in {unit!r} in {file.source}. "
+                    "Give it one unit, spelled one way."
+                )
+        for signal in file.signals:
+            if signal.readings.status:
+                status.setdefault(signal.tag, Counter()).update(signal.readings.status)
+    return {
+        "units": {tag: unit for tag, (unit, _) in units.items()},
+        "status_words": {tag: dict(counts) for tag, counts in status.items()},
+        "text_columns": {name: place for file in files for name, place in file.text_columns.items()},
+    }
+
+
+def _same_unit(one: str, other: str) -> bool:
+    return (
+        one.replace("°", "deg").replace(" ", "").casefold()
+        == other.replace("°", "deg").replace(" ", "").casefold()
+    )

@@ -1,0 +1,191 @@
+"""Following a log as it is written."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from idaes_estim.errors import LogError, suggestion
+from idaes_estim.logs.cells import Kind
+from idaes_estim.logs.columns import match_columns
+from idaes_estim.logs.contents import refuse_no_time
+from idaes_estim.logs.date_order import ambiguous_date, sole_reading
+from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
+from idaes_estim.logs.layout import HEAD_ROWS, Layout
+from idaes_estim.logs.options import Options, option
+from idaes_estim.logs.quality import is_good
+from idaes_estim.logs.readings import Readings
+from idaes_estim.logs.stamps import DAY, Stamps, read_stamps
+from idaes_estim.logs.table import data_rows
+from idaes_estim.logs.zones import instants
+
+
+def follow_log(
+    stream: Iterable[str], **options: Any
+) -> Iterator[tuple[float | pd.Timestamp, dict[str, float]]]:
+    """Yield ``(time, values by tag)`` for each row of delimited text, as soon as it arrives.
+
+    Takes the options of `read_log`. Rows are neither sorted nor merged; a row of a long log holds one tag.
+    A missing sample is NaN. Only earlier rows can settle a doubtful date or number, so a stream needs
+    `dayfirst` and `decimal` more often than a file does.
+    """
+    settings = Options(**options)
+    name = getattr(stream, "name", None)
+    source = "Standard input" if name == "<stdin>" else name if isinstance(name, str) else "The stream"
+    lines, head, found = text_lines(source, stream), [], None
+    for line in lines:
+        head.append(line)
+        found = find_table(source, head, settings, live=True)
+        # Several rows of numbers under no usable header will not get better by waiting.
+        if found or len(head) >= HEAD_ROWS or sum(text.lstrip()[:1].isdigit() for text in head) >= 5:
+            break
+    if found is None:
+        raise no_delimited_table(source, head, settings)
+    dialect, layout = found
+    values = _Values(source, layout, settings)
+    clock = _Clock(source, layout, settings)
+    rows = data_rows(source, layout, split_rows(source, chain(head, lines), dialect))
+    for count, (row, cells) in enumerate(rows):
+        time, sample = values.read(row, [cell.strip() for cell in cells])
+        if layout.dated:
+            yield clock.read(row, cells), sample
+        else:
+            yield time if layout.time else count * float(settings.interval or 1), sample
+
+
+class _Values:
+    """Reads each row's numbers in the light of the rows before it."""
+
+    def __init__(self, source: str, layout: Layout, options: Options) -> None:
+        self.source, self.layout, self.options = source, layout, options
+        self.seen: dict[str | None, Readings] = {None: Readings(source, layout.time_name)}
+        self.flags: dict[int, set[str]] = {column: set() for column in layout.quality.values()}
+        self.renamed: dict[str, str | None] = {}
+        if layout.tag is None:
+            names = [layout.header[column] for column in layout.values]
+            found = self._meet(names)
+            if lost := [name for name in options.columns if name not in found]:
+                raise LogError(f"{source}: there is no column {lost[0]!r}. {suggestion(lost[0], names)}")
+
+    def _meet(self, names: list[str]) -> dict[str, str]:
+        self.seen |= {name: Readings(self.source, name) for name in names}
+        found = match_columns(names, list(self.options.columns))
+        self.renamed |= {column: self.options.columns[name] for name, column in found.items()}
+        tags = [tag for name in self.seen if name and (tag := self.renamed.get(name, name))]
+        if len(set(tags)) < len(tags):
+            raise LogError(
+                f"{self.source}: two columns would both be {max(tags, key=tags.count)!r}. "
+                "Give one another name with columns (--column)."
+            )
+        return found
+
+    def read(self, row: int, cells: list[str]) -> tuple[float, dict[str, float]]:
+        """The row's time, if that is a number, and its values."""
+        layout = self.layout
+        parsed: dict[str | None, tuple[float, Kind]] = {}
+        if layout.time and not layout.dated:
+            parsed[None] = self.seen[None].add_cell(cells[layout.time[0]], row, ())
+            wrong = np.array([not math.isfinite(parsed[None][0])])
+            refuse_no_time(self.source, layout.time_name, np.array([row]), wrong, self.seen[None])
+        for column in layout.values:
+            name = layout.header[column] if layout.tag is None else cells[layout.tag]
+            if not name:
+                raise LogError(f"{self.source}, row {row}: the tag is missing. Add it, or remove the row.")
+            if name not in self.seen:
+                self._meet([name])
+            if self.renamed.get(name, name) is None:
+                continue
+            readings = self.seen[name]
+            text = cells[column] if self._is_good(row, cells, column) else ""
+            value = readings.add_cell(text, row, self.options.missing)
+            if name in self.renamed or not readings.is_text():
+                readings.refuse_text()
+                parsed[name] = value
+        numbers = {name: self._settled(name, *value) for name, value in parsed.items()}
+        sample = {self.renamed.get(name) or name: value for name, value in numbers.items() if name}
+        return numbers.get(None, math.nan), sample
+
+    def _is_good(self, row: int, cells: list[str], column: int) -> bool:
+        if (k := self.layout.quality.get(column)) is None:
+            return True
+        self.flags[k].add(cells[k])
+        where = f"{self.source}, row {row}, column {self.layout.header[k]!r}"
+        return is_good(cells[k], self.flags[k], self.options.good_quality, where)
+
+    def _settled(self, name: str | None, value: float, kind: Kind) -> float:
+        others = (readings for readings in self.seen.values() if not readings.is_text())
+        thousands = self.seen[name].settle(self.options.decimal, others, trust_point=True)
+        return float(round(1000 * value)) if kind == thousands else value
+
+
+class _Clock:
+    """Reads each row's date in the light of the rows before it."""
+
+    def __init__(self, source: str, layout: Layout, options: Options) -> None:
+        self.source, self.layout, self.options = source, layout, options
+        self.orders = {"day", "month"}
+        self.zoned: bool | None = None
+        self.latest: int | None = None
+        self.latest_by_tag: dict[str, int] = {}
+
+    def read(self, row: int, cells: list[str]) -> pd.Timestamp:
+        layout, zone, rows = self.layout, self.options.timezone, np.array([row])
+        parts = [cells[column].strip() for column in layout.time]
+        refuse_no_time(self.source, layout.time_name, rows, np.array([not all(parts)]))
+        stamps = read_stamps(
+            self.source, layout.time_name, pa.chunked_array([[" ".join(parts)]]), rows, self.options
+        )
+        clock = self._in_known_order(stamps)
+        if not stamps.dated and self.latest is not None and clock[0] < DAY:
+            clock = clock + max(0, round((self.latest - clock[0]) / DAY)) * DAY
+        zoned = zone is not None or not np.isnan(stamps.offsets[0])
+        if self.zoned not in (None, zoned):
+            raise LogError(
+                f"{stamps.cite(0)}: some rows have a time zone and some do not. "
+                f"Name it, as in {option('timezone', 'Europe/Berlin')}."
+            )
+        self.zoned = zoned
+        early, late = (int(times[0]) for times in instants(stamps, clock, zone))
+        tag = "" if layout.tag is None else cells[layout.tag]
+        time = early if early == late else self._pass(stamps, tag, early, late)
+        self.latest_by_tag[tag] = time
+        self.latest = time if self.latest is None else max(time, self.latest)
+        stamp = pd.Timestamp(np.datetime64(time, "us"))
+        return stamp.tz_localize("UTC").tz_convert(zone or "UTC") if zoned else stamp
+
+    def _in_known_order(self, stamps: Stamps) -> np.ndarray:
+        if not self.options.time_format:
+            self.orders &= set(stamps.candidates)
+            if not self.orders:
+                raise LogError(
+                    f"{stamps.cite(0)} does not have day and month in the order of the rows before it. "
+                    f"Correct it, or give its form, as in {option('time_format', '%y-%m-%d %H:%M')}."
+                )
+            stamps.candidates = {order: stamps.candidates[order] for order in self.orders}
+        clock = sole_reading(stamps)
+        if clock is not None:
+            return clock
+        # After 01/01, a row that follows within a day shows the order.
+        near = [
+            o
+            for o, t in stamps.candidates.items()
+            if self.latest is not None and abs(t[0] - self.latest) < DAY
+        ]
+        if len(near) != 1:
+            raise ambiguous_date(stamps)
+        self.orders = set(near)
+        return stamps.candidates[near[0]]
+
+    def _pass(self, stamps: Stamps, tag: str, early: int, late: int) -> int:
+        """In the hour that comes twice, the instant nearer to the latest row."""
+        if self.latest is None:
+            raise LogError(
+                f"{stamps.cite(0)} came twice, as daylight saving ended, and no earlier row shows which is "
+                "meant. Add the UTC offset, as in 02:30+02:00."
+            )
+        hourly = self.latest_by_tag.get(tag) == early and early % (late - early) == 0
+        return late if hourly or abs(late - self.latest) <= abs(early - self.latest) else early
