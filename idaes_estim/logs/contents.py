@@ -13,7 +13,7 @@ from idaes_estim.logs.columns import match_columns, split_unit
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.quality import is_good
 from idaes_estim.logs.readings import Readings, distinct
-from idaes_estim.logs.stamps import Stamps, read_stamps
+from idaes_estim.logs.stamps import Stamps, read_stamps, serial_date
 from idaes_estim.logs.table import Table
 
 
@@ -65,6 +65,9 @@ def read_contents(table: Table, options: Options) -> Contents:
         )
         refuse_no_time(table.source, layout.time_name, table.rows, ~np.isfinite(clock.values), readings)
         contents.times, contents.time_unit = clock.values, layout.units.get(layout.time[0])
+        if layout.serial_dates:
+            cells = pa.chunked_array([[serial_date(days) for days in clock.values]])
+            contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
 
     groups = _groups(table, contents)
     renamed = {
@@ -154,8 +157,8 @@ def _long_units(table: Table, names: list[str], rows: list[np.ndarray]) -> Itera
         units = [k for k in np.unique(which[at]) if words[k]]
         if len(units) > 1:
             raise LogError(
-                f"{table.source}, row {table.rows[at[np.argmax(which[at] == units[1])]]}: {name!r} is logged in "
-                f"{words[units[0]]!r} and in {words[units[1]]!r}. Convert it to one unit."
+                f"{table.source}, row {table.rows[at[np.argmax(which[at] == units[1])]]}: "
+                f"{name!r} is logged in {words[units[0]]!r} and in {words[units[1]]!r}. Use one unit."
             )
         yield words[units[0]] if units else split_unit(name)[1]
 

@@ -38,7 +38,9 @@ def split_rows(source: str, lines: Iterable[str], dialect: Dialect) -> Iterator[
 
     def watched() -> Iterator[str]:
         nonlocal ended
-        yield from lines
+        for line in lines:
+            # The mark before a commented header would count as a column.
+            yield line.replace("# ", "#", 1) if dialect.separator == " " else line
         ended = True
 
     reader = csv.reader(

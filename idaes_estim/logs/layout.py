@@ -25,6 +25,7 @@ _TIME_NAMES = (
     ),
     re.compile(r"seconds|minutes|hours|days?"),
 )
+_TIME_UNIT = re.compile(r"s|sec|ms|min|h|hr|d", re.I)
 _TAG = re.compile(r"(tag|point|variable|signal|sensor|channel|item|parameter) ?(name|id|path)?|name")
 _VALUE = re.compile(r"(tag |numeric )?value|val|reading|result|measurement|wert")
 _QUALITY = re.compile(r"(data |opc )?(quality|status)( ?(code|flag))?|qual|flag")
@@ -41,6 +42,7 @@ class Layout:
     # One column, a date and a clock time, or none when the rows are evenly spaced.
     time: list[int]
     dated: bool = False
+    serial_dates: bool = False
     values: list[int] = field(default_factory=list)
     quality: dict[int, int] = field(default_factory=dict)
     tag: int | None = None
@@ -76,7 +78,7 @@ def time_columns(names: Sequence[str]) -> list[int]:
     found = [k for pattern in _TIME_NAMES for k, name in enumerate(names) if pattern.fullmatch(_plain(name))]
     found = [k for k in found if _plain(names[k]) != "ts" or split_unit(names[k]) == ("ts", None)]
     for k, (name, unit) in enumerate(map(split_unit, names)):
-        in_time_unit = re.fullmatch(r"s|sec|ms|min|h|hr|d", (unit or "").casefold())
+        in_time_unit = _TIME_UNIT.fullmatch(unit or "")
         if (name == "t" and (unit is None or in_time_unit)) or (name == "T" and in_time_unit):
             found.append(k)
     return found
@@ -91,11 +93,13 @@ def _is_stamp(text: str) -> bool:
 
 
 def _is_data(cells: Sequence[str]) -> bool:
-    # A lone 1 may be the unit of a ratio.
     if cells and cells[0].startswith("#") and not is_flag(cells[0]):
         return False
     numbers = [cell.strip() for cell in cells if is_number(cell)]
-    return bool(set(numbers) - {"1"}) or _cell(cells, 0) == "1" or any(map(_is_stamp, cells))
+    # In a row of units, 1 is that of a ratio.
+    if set(numbers) == {"1"} and _TIME_UNIT.fullmatch(_cell(cells, 0).strip("[]()")):
+        return False
+    return bool(numbers) or any(map(_is_stamp, cells))
 
 
 def find_layout(source: str, head: Sequence[Row], options: Options, live: bool = False) -> Layout | None:
@@ -123,14 +127,20 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
                 continue
             between = [cells for _, cells in rows[k + 1 : start] if not cells[0].startswith("#")]
             layout = Layout(header, rows[start][0], _units(header, between), time)
-            first = _cell(body[0], time[0]) if time else "0"
-            compact = re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first) and "date" in _plain(header[time[0]])
-            layout.dated = bool(time) and bool(
-                options.time_format or compact or _is_stamp(first) or not is_number(first)
-            )
+            if time:
+                _classify_time(layout, body, options)
             _assign_roles(source, rows[k][0], layout, body)
             return layout
     return None
+
+
+def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> None:
+    cells = (_cell(cells, layout.time[0]) for cells in body)
+    first = next((cell for cell in cells if is_number(cell) or _is_stamp(cell)), "")
+    named_date = re.search(r"\b(date|datum)", _plain(layout.time_name)) is not None
+    compact = named_date and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first)
+    layout.dated = bool(options.time_format or compact or _is_stamp(first) or not first)
+    layout.serial_dates = named_date and not layout.dated and 20_000 < read_cell(first)[0] < 80_000
 
 
 def _heads(header: list[str], body: list[list[str]], live: bool) -> bool:

@@ -27,7 +27,7 @@ def merge(
 ) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
     """Return the sorted times, a column of values for each tag, and how many values were overruled.
 
-    Empties `tags` as it goes, to free memory. `local_clock` says that times are microseconds of no known zone.
+    Empties `tags`, to free memory. `local_clock` says that times are microseconds of no known zone.
     """
     axes = {id(part.times): part.times for parts in tags.values() for part in parts}
     index = np.unique(np.concatenate(list(axes.values())))
@@ -82,7 +82,7 @@ def _refuse_repeated_hour(times: np.ndarray, copies: np.ndarray, cite: Callable[
     for k in back if len(back) <= 10 else ():
         moment = pd.Timestamp(times[fresh[k + 1]], unit="us")
         in_season = moment.month in (10, 11) or (moment.month == 4 and moment.day <= 7)
-        at_night = moment.dayofweek == 6 and 1 <= moment.hour <= 3
+        at_night = moment.day_of_week == 6 and 1 <= moment.hour <= 3
         # The clock lost an hour if adding one gives an ordinary step; one late row loses less.
         usual = min(np.median(np.abs(steps)), DAY)
         if in_season and at_night and 0 < steps[k] + HOUR <= max(2 * usual, HOUR // 2):
@@ -109,7 +109,8 @@ def _refuse_second_run(
         k = restarts[0] if restarts else later[np.argmax(stretch)]
         raise LogError(
             f"{cite(k)}: the times from {cite(earlier[later == k][0])} come again with other values. "
-            f"Read separate runs one at a time. If the later rows are corrections, use {option('repeated', 'last')}."
+            f"Read separate runs one at a time. "
+            f"If the later rows are corrections, use {option('repeated', 'last')}."
         )
 
 

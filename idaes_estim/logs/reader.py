@@ -59,8 +59,19 @@ def read_log(
         repeated: "last" or "mean", to accept any differing values at one time.
     """
     options = Options(
-        columns or {}, time, dayfirst, decimal, timezone, sheet, encoding, time_format, interval, missing, good_quality, repeated
-    )  # fmt: skip
+        columns=columns or {},
+        time=time,
+        dayfirst=dayfirst,
+        decimal=decimal,
+        timezone=timezone,
+        sheet=sheet,
+        encoding=encoding,
+        time_format=time_format,
+        interval=interval,
+        missing=missing,
+        good_quality=good_quality,
+        repeated=repeated,
+    )
     files = [read_contents(open_table(path, options), options) for path in _paths(source)]
     _check_names(files, options)
     _unify_case(files)

@@ -24,7 +24,7 @@ _ORDINARY = r"^-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?$"
 def read_cells(cells: pa.ChunkedArray, missing: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """`read_cell` on a whole column: its values and their kinds."""
     if not pa.types.is_string(cells.type):
-        values = np.array(pc.cast(cells, pa.float64(), safe=False), dtype=float)
+        values = np.array(pc.cast(cells, pa.float64(), safe=False), dtype=float).copy()
         codes = [read_cell(word)[0] for word in missing]
         values[np.isin(values, codes)] = np.nan
         return values, np.where(np.isnan(values), Kind.BLANK, Kind.PLAIN).astype(np.int8)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 import numpy as np
@@ -95,6 +95,13 @@ def _split(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     cells = pc.replace_substring_regex(cells, _COMPACT, r"\1-\2-\3 \4:\5:\6")
     parts = pc.extract_regex(pc.utf8_trim(cells, "'\"= "), _STAMP)
     return {part.name: pc.struct_field(parts, part.name).fill_null("?") for part in parts.type}
+
+
+def serial_date(days: float) -> str:
+    """Write out a spreadsheet's count of days. It is too coarse to hold parts of a second."""
+    if not 0 < days < 10**6:
+        return str(days)
+    return str(datetime(1899, 12, 30) + timedelta(seconds=round(days * 86400)))
 
 
 def stamp_parts(text: str) -> tuple[bool, bool]:

@@ -19,7 +19,7 @@ from idaes_estim.logs.layout import HEAD_ROWS, Layout
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import is_good
 from idaes_estim.logs.readings import Readings
-from idaes_estim.logs.stamps import DAY, Stamps, read_stamps
+from idaes_estim.logs.stamps import DAY, Stamps, read_stamps, serial_date
 from idaes_estim.logs.table import data_rows
 from idaes_estim.logs.zones import instants
 
@@ -51,7 +51,9 @@ def follow_log(
     rows = data_rows(source, layout, split_rows(source, chain(head, lines), dialect))
     for count, (row, cells) in enumerate(rows):
         time, sample = values.read(row, [cell.strip() for cell in cells])
-        if layout.dated:
+        if layout.serial_dates:
+            cells[layout.time[0]] = serial_date(time)
+        if layout.dated or layout.serial_dates:
             yield clock.read(row, cells), sample
         else:
             yield time if layout.time else count * float(settings.interval or 1), sample

@@ -26,7 +26,7 @@ def instants(stamps: Stamps, clock: np.ndarray, timezone: str | None) -> tuple[n
     )
     if (skipped := summer.isna() & local).any():
         raise LogError(
-            f"{stamps.cite(np.argmax(skipped))} does not exist in {timezone}, where clocks went forward then. "
+            f"{stamps.cite(np.argmax(skipped))} does not exist in {timezone}, where clocks went forward. "
             "If the logger ignores daylight saving, leave out timezone (--timezone)."
         )
     return (
@@ -87,5 +87,5 @@ def count_midnights(clock: np.ndarray) -> np.ndarray:
     steps = np.diff(clock, prepend=clock[0])
     # A long step forward is a gap, unless the rows run newest first.
     newest_first = np.count_nonzero(steps < 0) > np.count_nonzero(steps > 0)
-    days = -np.cumsum(steps > DAY // 2) if newest_first else np.cumsum(steps < -DAY // 2)
+    days = -np.cumsum(steps > DAY // 2, dtype=np.int64) if newest_first else np.cumsum(steps < -DAY // 2)
     return clock + (days - days.min()) * DAY
