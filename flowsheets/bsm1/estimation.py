@@ -1,0 +1,136 @@
+"""The plant model and the ready-made estimator."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+
+import idaes_estim as ie
+
+from .._tags import choose
+from .flowsheet import TANKS, build_flowsheet
+from .influent import CONSTANT_INFLUENT, SAMPLE_TIME
+from .properties import COMPONENTS, PARTICULATES, SOLUBLES, concentration
+from .sensors import usual_sensor
+from .tags import composition_tags, constant_tags, input_tags, output_tags
+
+MEASURED = ("S_O_3", "S_O_4", "S_O_5", "S_NO_2", "S_NO_5", "S_NH_5", "TSS_5")
+INPUT_RANGES = {
+    "Q_0": (12_000.0, 30_000.0),
+    "S_NH_0": (20.0, 45.0),
+    "KLa_5": (40.0, 240.0),
+    "Q_a": (15_000.0, 70_000.0),
+}
+# How far each part of the influent may move by itself in a sample, as a share of its usual value.
+# The sensors say little of the inert ones, whose spread would otherwise grow past all reason.
+_OWN_DRIFT = {"S_S_0": 0.03, "X_S_0": 0.02, "S_NH_0": 0.03, "S_ND_0": 0.01, "X_ND_0": 0.01}
+_SLOW_DRIFT = 0.004
+# Sewage also grows stronger and weaker as a whole: through the day, and when rain dilutes it.
+_SHARED_DRIFT = 0.025
+
+
+def build(
+    measured: Iterable[str] = MEASURED,
+    parameters: Iterable[str] = (),
+    *,
+    known_influent: bool = True,
+    pi_loops: bool = False,
+    tanks: Sequence[tuple[float, float]] = TANKS,
+) -> pyo.ConcreteModel:
+    """The plant at its steady state, with `m.fs.plant` and `m.fs.estimator` attached.
+
+    The inputs are the influent (`Q_0`, `S_NH_0`, ...), `KLa_1` to `KLa_5`, `Q_a`, `Q_r` and `Q_w`, sampled
+    every 15 minutes. Time is in days, flows in m³/d, and concentrations in g/m³ (alkalinity in mol/m³).
+
+    Args:
+        measured: Tags such as `S_NH_5`, `TSS_u` or `COD_e`. The rest are inferred.
+        parameters: To estimate too: ASM1's constants, such as `mu_A`; the settler's `v_0`, `r_h`, `r_p`
+            and `f_ns`; or concentrations in the influent, such as `S_NH_0`, which are then not inputs.
+        known_influent: If false, the model is a soft sensor, which is told only the influent's flow. It
+            takes `X_BA_0`, `X_P_0`, `S_O_0` and `S_NO_0` as zero, and estimates the other nine.
+        pi_loops: Whether the default PI loops move `KLa_5` and `Q_a`. The inputs `S_O_setpoint`,
+            `S_NO_setpoint`, `S_O_noise` and `S_NO_noise` then take their place.
+        tanks: The volume (m³) and KLa (1/d) of each tank.
+    """
+    m = build_flowsheet(tanks=tanks, pi_loops=pi_loops)
+    attach_plant(m.fs, measured, parameters, known_influent=known_influent)
+    m.fs.estimator = ie.AGSEKF(plant=m.fs.plant, **estimator_options(m.fs.plant))
+    return m
+
+
+def attach_plant(
+    fs: Any,
+    measured: Iterable[str] = MEASURED,
+    parameters: Iterable[str] = (),
+    *,
+    known_influent: bool = True,
+) -> None:
+    """Add `fs.plant` to a flowsheet from `build_flowsheet`. The arguments are those of `build`."""
+    outputs, composition = output_tags(fs), composition_tags(fs)
+    sensors = choose("measured", measured, outputs)
+    estimated = choose("parameters", parameters, constant_tags(fs) | composition)
+    if not known_influent:
+        estimated |= {tag: part for tag, part in composition.items() if CONSTANT_INFLUENT[tag]}
+    unknown = estimated.keys() | (() if known_influent else composition.keys())
+    fs.plant = ie.PlantModel(
+        inputs={tag: value for tag, value in input_tags(fs).items() if tag not in unknown},
+        measured=sensors,
+        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        parameters=estimated,
+        sample_time=SAMPLE_TIME,
+    )
+
+
+def estimator_options(plant: Any) -> dict[str, Any]:
+    """The prior, noise and bounds of the ready-made estimator, for any estimator block on `plant`.
+
+    Sensors have the benchmark's noise, or 5% of the starting value where it has no such instrument.
+    The rest are round figures.
+    """
+    fs = plant.parent_block()
+    start = fs.time.first()
+    prior: dict[Any, Any] = {}
+    process_noise: dict[Any, Any] = {}
+    for j in COMPONENTS:
+        tags = tuple(f"{j}_{k}" for k in fs.tanks)
+        values = np.array([concentration(tank, j, start).value for tank in fs.tank.values()])
+        # The recycles mix the sludge within hours, so an error in it is nearly the same in every tank.
+        shared, own = (0.2, 0.01) if j in PARTICULATES else (0.2, 0.2)
+        sizes = np.maximum(values, 1e-4)
+        prior[tags] = ie.Gaussian(mean=values, cov=_covariance(shared * sizes, own * sizes))
+        drift = 0.01 if j in SOLUBLES else 0.001
+        process_noise |= dict(zip(tags, (drift * sizes).tolist(), strict=True))
+
+    bounds = {}
+    for tag, constant in constant_tags(fs).items():
+        if tag in plant.config.parameters:
+            spread = constant.value * (0.05 if tag.startswith("Y") else 0.2)
+            prior[tag], process_noise[tag] = ie.Gaussian(mean=constant.value, std=spread), spread / 200
+            bounds[tag] = (0.1 * constant.value, None)
+    if parts := [j for j in COMPONENTS if f"{j}_0" in plant.config.parameters]:
+        tags = tuple(f"{j}_0" for j in parts)
+        values = np.array([concentration(fs.influent, j, start).value for j in parts])
+        sizes, diluted = np.maximum(values, 1.0), np.array([j not in ("S_I", "S_ALK") for j in parts])
+        drifts = np.array([_OWN_DRIFT.get(tag, _SLOW_DRIFT) for tag in tags])
+        prior[tags] = ie.Gaussian(mean=values, cov=_covariance(0.2 * sizes * diluted, 0.15 * sizes))
+        process_noise[tags] = ie.Gaussian(
+            mean=0 * values, cov=_covariance(_SHARED_DRIFT * sizes * diluted, drifts * sizes)
+        )
+    return {
+        "prior": prior,
+        "process_noise": process_noise,
+        "measurement_noise": {tag: _sensor_noise(plant, tag) for tag in plant.config.measured},
+        "bounds": bounds,
+    }
+
+
+def _covariance(shared: np.ndarray, own: np.ndarray) -> np.ndarray:
+    return np.outer(shared, shared) + np.diag(own**2)
+
+
+def _sensor_noise(plant: Any, tag: str) -> float:
+    if sensor := usual_sensor(tag):
+        return sensor.std
+    history = pyo.Reference(plant.config.measured[tag])
+    return max(0.05 * abs(pyo.value(history[plant.parent_block().time.first()])), 1e-3)
