@@ -103,6 +103,19 @@ def whole(least: int, most: float = float("inf")) -> Callable[[Any], int]:
     return lambda value: int(check(value))
 
 
+def flag(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"give True or False, not {value!r}.")
+    return bool(value)
+
+
+def tag_list(value: Any) -> list[str]:
+    tags = [value] if isinstance(value, str) else value
+    if not isinstance(tags, list | tuple | set) or not all(isinstance(tag, str) for tag in tags):
+        raise ValueError(f"give a list of tags, such as ['T'], not {value!r}.")
+    return sorted(tags) if isinstance(tags, set) else list(dict.fromkeys(tags))
+
+
 def one_of(*choices: str) -> Callable[[Any], str]:
     def domain(value: Any) -> str:
         if value not in choices:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,13 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.plant import PlantModelData
-from idaes_estim.compiler.units import between
+from idaes_estim.compiler.units import Conversion, between
 from idaes_estim.errors import LogError, listing
+from idaes_estim.estimators.history import Late
 from idaes_estim.logs import match_columns, tidy_log
+
+# The column `<tag>_age` says how long before its row the tag's sample was taken.
+AGE = "_age"
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,72 @@ class Clock:
     def __call__(self, time: float) -> Any:
         return self.origin + time * self.tick
 
+    def time_of(self, stamp: Any, what: str) -> Any:
+        """The reverse, for one time or an index of them."""
+        try:
+            if isinstance(stamp, pd.Index):
+                if (stamp.dtype.kind in "Mm") == isinstance(self.tick, pd.Timedelta):
+                    return ((stamp - self.origin) / self.tick).to_numpy(dtype=float)
+            elif isinstance(self.origin, pd.Timestamp):
+                if not isinstance(stamp, Real) and isfinite(
+                    time := (pd.Timestamp(stamp) - self.origin) / self.tick
+                ):
+                    return float(time)
+            elif isfinite(time := (stamp - self.origin) / self.tick):
+                return float(time)
+        except (TypeError, ValueError):
+            pass
+        example = stamp[0] if isinstance(stamp, pd.Index) else stamp
+        raise LogError(
+            f"{what} is {example}, but the estimator's times so far are like {self(0.0)}. "
+            "Give it in the same form: a number, a date with a zone, or a date without one."
+        )
+
+
+def clock_for(plant: PlantModelData, first: Any, stated_unit: str | None = None) -> Clock:
+    """The clock of a log whose first time is `first`."""
+    if isinstance(first, Real):
+        own = plant.time_unit()
+        conversion = between(stated_unit, own) if stated_unit and own else None
+        return Clock(0.0, 1 / conversion.factor if conversion else 1.0)
+    seconds = plant.seconds_per_time_unit()
+    if seconds is None:
+        raise LogError(
+            f"the log's times are dates or durations, but {plant.name} does not say what its time is "
+            "counted in. Give the PlantModel a `time_unit`, such as 's' or 'h'."
+        )
+    try:
+        origin = pd.Timedelta(first) if isinstance(first, timedelta) else pd.Timestamp(first)
+    except (TypeError, ValueError):
+        raise LogError(f"{first!r} is not a time. Give a number or a date.") from None
+    return Clock(origin, pd.Timedelta(seconds=seconds))
+
+
+def find_columns(plant: PlantModelData, columns: Sequence[str]) -> dict[str, str]:
+    """The column of each tag, and of each sensor's age, that has one."""
+    aliases = {
+        tag: [names] if isinstance(names, str) else names for tag, names in plant.config.aliases.items()
+    }
+    ages = [tag + AGE for tag in plant.config.measured if tag + AGE not in plant.tags]
+    return match_columns(columns, [*plant.tags, *ages], aliases)
+
+
+def no_column(missing: Sequence[str], columns: Sequence[str]) -> LogError:
+    return LogError(
+        f"the log has no column for {listing(missing)}; its columns are {listing(columns, 20)}. "
+        f"Name the right one, as in read_log(..., columns={{'column': {missing[0]!r}}}) or "
+        f"--column 'column={missing[0]}'. A sensor that was never sampled needs an empty column."
+    )
+
+
+def checked_age(age: float, tag: str, stamp: Any) -> float:
+    if age < 0 or age == np.inf:
+        raise LogError(
+            f"{tag}{AGE} is {age:g} at time {stamp}. Give how long before that time the sample was taken, "
+            "or leave it empty for a sample that is on time."
+        )
+    return age
+
 
 class BoundLog:
     def __init__(self, plant: PlantModelData, log: pd.DataFrame) -> None:
@@ -34,21 +107,15 @@ class BoundLog:
         self._plant, self.frame = plant, tidy_log(log)
         if self.frame.empty:
             raise LogError("the log has no rows.")
-        aliases = {
-            tag: [names] if isinstance(names, str) else names for tag, names in plant.config.aliases.items()
-        }
-        self.columns = match_columns([str(column) for column in self.frame.columns], plant.tags, aliases)
+        self.columns = find_columns(plant, [str(column) for column in self.frame.columns])
         self._units = log.attrs.get("units", {})
-        self.times, self.clock = self._times()
+        self.clock = clock_for(plant, self.frame.index[0], self._units.get("time"))
+        self.times: Vector = self.clock.time_of(self.frame.index, "the log's first time")
 
     def require(self, tags: Sequence[str]) -> None:
         missing = [tag for tag in tags if tag not in self.columns]
         if missing:
-            raise LogError(
-                f"the log has no column for {listing(missing)}; its columns are {listing(self.frame.columns, 20)}. "
-                f"Name the right one, as in read_log(..., columns={{'column': {missing[0]!r}}}) or "
-                f"--column 'column={missing[0]}'. A sensor that was never sampled needs an empty column."
-            )
+            raise no_column(missing, list(self.frame.columns))
 
     def values(self, tags: Sequence[str]) -> Matrix:
         """In the tags' units, where the log states others; NaN for a tag with no column."""
@@ -61,9 +128,13 @@ class BoundLog:
                     values[:, i] = conversion.to_tag(values[:, i])
         return values
 
-    def held_inputs(self, tags: Sequence[str]) -> Matrix:
-        """An input keeps its last value until the log gives another."""
-        values = self.values(tags)
+    def held_inputs(
+        self, tags: Sequence[str], rows: slice = slice(None), before: Vector | None = None
+    ) -> Matrix:
+        """An input keeps its last value, at first that from `before`, until the log gives another."""
+        values = self.values(tags)[rows]
+        if before is not None:
+            values[0] = np.where(np.isnan(values[0]), before, values[0])
         unset = [tag for tag, first in zip(tags, values[0], strict=True) if np.isnan(first)]
         if unset:
             raise LogError(
@@ -72,18 +143,31 @@ class BoundLog:
             )
         return np.ascontiguousarray(pd.DataFrame(values).ffill().to_numpy())
 
-    def _times(self) -> tuple[Vector, Clock]:
-        index, plant = self.frame.index, self._plant
-        if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
-            stated, own = self._units.get("time"), plant.time_unit()
-            conversion = between(stated, own) if stated and own else None
-            factor = conversion.factor if conversion else 1.0
-            return index.to_numpy(dtype=float) * factor, Clock(0.0, 1 / factor)
-        seconds = plant.seconds_per_time_unit()
-        if seconds is None:
+    def take_late(self, tags: Sequence[str], times: Vector, samples: Matrix) -> dict[int, list[Late]]:
+        """Move the samples that have an age out of `samples`, and list them by the row at which they arrive."""
+        late: dict[int, list[Late]] = {}
+        for i, tag in enumerate(tags):
+            if tag + AGE in self._plant.tags:
+                continue
+            texts = find_columns(self._plant, list(self.frame.attrs.get("text_columns", {})))
+            if tag + AGE in texts:
+                raise LogError(f"{texts[tag + AGE]} holds text. Give each sample's age as a number.")
+            if (column := self.columns.get(tag + AGE)) is None:
+                continue
+            ages = self.frame[column].to_numpy() * self._age_factor(column)
+            for k in np.flatnonzero(~np.isnan(samples[:, i] * ages) & (ages != 0)).tolist():
+                age = checked_age(ages[k], tag, self.frame.index[k])
+                late.setdefault(k, []).append(Late(i, float(times[k] - age), float(samples[k, i])))
+                samples[k, i] = np.nan
+        return late
+
+    def _age_factor(self, column: str) -> float:
+        """From the column's own unit, or else that of the log's times, to the flowsheet's."""
+        stated, own = self._units.get(column), self._plant.time_unit()
+        if not stated:
+            return 1.0 if isinstance(self.clock.tick, pd.Timedelta) else 1 / self.clock.tick
+        if (conversion := between(stated, own) if own else Conversion()) is None:
             raise LogError(
-                f"the log's times are dates or durations, but {plant.name} does not say what its time is "
-                "counted in. Give the PlantModel a `time_unit`, such as 's' or 'h'."
+                f"{column} is in {stated!r}, which is not a unit of time. Write 's', 'min' or 'h'."
             )
-        tick = pd.Timedelta(seconds=seconds)
-        return ((index - index[0]) / tick).to_numpy(dtype=float), Clock(index[0], tick)
+        return conversion.factor

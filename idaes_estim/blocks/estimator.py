@@ -1,24 +1,55 @@
 """The options and methods that every estimator block has."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import timedelta
 from typing import Any, ClassVar
 
 import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlockData, OptionError, mapping, positive
-from idaes_estim.blocks.options import EstimatorOptions
+from idaes_estim.blocks import live, saving
+from idaes_estim.blocks.base import (
+    Cache,
+    CheckedBlockData,
+    OptionError,
+    flag,
+    mapping,
+    positive,
+    tag_list,
+    whole,
+)
+from idaes_estim.blocks.options import EstimatorOptions, label
 from idaes_estim.blocks.plant import plant_option
 from idaes_estim.blocks.session import Session
 from idaes_estim.errors import EstimationError, LogError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Setting
+from idaes_estim.estimators.tracker import TrackerOptions
+from idaes_estim.files import PathLike
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 
 # Makes the numeric estimator. It pickles, so that workers can make their own.
 Recipe = Callable[[CompiledModel, Setting], Estimator]
+
+
+class _Running(Cache):
+    """Holds the `session`, and as `earlier` a session or checkpoint whose state it has yet to take over.
+
+    A clone gets a checkpoint, and goes on from it when it is first used.
+    """
+
+    def latest(self) -> Any:
+        session = self.items.get("session")
+        return session if session is not None and session.tracker.started else self.items.get("earlier")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Running":
+        clone, latest = _Running(), self.latest()
+        if latest is not None:
+            clone.items["earlier"] = saving.checkpoint_of(latest) if isinstance(latest, Session) else latest
+        return clone
 
 
 class EstimatorBlockData(CheckedBlockData):
@@ -38,6 +69,20 @@ class EstimatorBlockData(CheckedBlockData):
     )
     CONFIG.declare("measurement_noise", ConfigValue({}, mapping, "For each measured tag."))
     CONFIG.declare("bounds", ConfigValue({}, mapping, "(lower, upper), in addition to the flowsheet's own."))
+    CONFIG.declare(
+        "screening", ConfigValue(True, flag, "Whether to set aside wild, frozen and dead readings.")
+    )
+    CONFIG.declare("trusted", ConfigValue([], tag_list, "Tags that are not to be screened."))
+    CONFIG.declare(
+        "valid_range",
+        ConfigValue({}, mapping, "(lower, upper) for a sensor or input; the rest is set aside."),
+    )
+    CONFIG.declare(
+        "history",
+        ConfigValue(
+            TrackerOptions.history, whole(1, 1_000_000), "The rows that a late sample can reach back."
+        ),
+    )
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:
@@ -45,11 +90,20 @@ class EstimatorBlockData(CheckedBlockData):
             raise OptionError("give `plant`, the flowsheet's ie.PlantModel.")
         EstimatorOptions(config)
 
+    def build(self) -> None:
+        super().build()
+        self._cache: _Running = _Running()
+
     def recipe(self) -> Recipe:
         raise NotImplementedError
 
     def step(
-        self, *, u_prev: Mapping[str, float], y: Mapping[str, float], dt: float | None = None
+        self,
+        *,
+        u_prev: Mapping[str, float],
+        y: Mapping[str, float],
+        dt: float | None = None,
+        late: Mapping[str, Any] | None = None,
     ) -> Estimate:
         """Advance one sample, and return x(k|k).
 
@@ -57,46 +111,100 @@ class EstimatorBlockData(CheckedBlockData):
             u_prev: The inputs held since the last sample. One that is absent or NaN keeps its last value.
             y: The sensors' readings now. One that is absent or NaN was not sampled.
             dt: The time since the last sample, by default the plant's `sample_time`.
+            late: Results that arrive now, by tag, each as (time sampled, value) or a list of such pairs.
+                They are applied at that time, on the clock of `estimate.time`.
         """
-        session = self._cache.items.get("session")
+        session = self._cache.items.get("stepping")
         if session is None or not session.compilation.in_use:
-            session = self.session()
+            session = self._cache.items["stepping"] = self.session()
         if dt is None:
-            return session.step(u_prev, y, session.estimator.model.sample_time)
+            return session.step(u_prev, y, session.estimator.model.sample_time, late)
         try:
-            dt = positive(dt / session.clock.tick if isinstance(dt, pd.Timedelta) else dt)
+            if isinstance(dt, timedelta) and session.seconds:
+                dt = pd.Timedelta(dt) / pd.Timedelta(seconds=session.seconds)
+            dt = positive(dt)
         except ValueError as error:
             raise LogError(f"dt: {error}") from None
-        return session.step(u_prev, y, dt)
+        return session.step(u_prev, y, dt, late)
 
-    def run(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
+    def run(
+        self, log: pd.DataFrame, *, resume: bool = False, progress: Callable[[], Any] | None = None
+    ) -> Estimates:
         """Estimate along a log, from the prior. `step` then goes on from the last row.
 
         Row k holds y(k) and the input applied from then on; row 0 only corrects the prior.
+        With `resume` it goes on from the running state instead, and leaves out the rows already dealt with.
         `progress` is called after each row.
         """
-        return self.session(up_to_date=True).run(log, progress)
+        session = self.session(up_to_date=True)
+        return (self.session() if resume else session).run(log, progress, resume)
+
+    def follow(self, rows: Iterable[tuple[Any, Mapping[str, float]]]) -> Iterator[Estimate]:
+        """Yield the present estimate after each `(time, values by tag)`, going on from the running state.
+
+        Rows mean what they do in a log. One with an earlier time holds late samples; one that brings
+        nothing new yields nothing.
+        """
+        return live.follow(self.session(), rows)
+
+    def save(self, path: PathLike) -> None:
+        """Write the running state to a checkpoint. An existing file is replaced only by a complete one."""
+        saving.save(self.session(), path)
+
+    def load(self, path: PathLike) -> None:
+        """Go on from a checkpoint of this plant, exactly as if there had been no stop.
+
+        If the method or the flowsheet's values have changed since, it warns and goes on from the
+        checkpoint's mean and covariance. Options are this block's own, and are not restored.
+        """
+        reason = saving.load(self.session(up_to_date=True), path)
+        self._cache.items.pop("earlier", None)
+        if reason:
+            warnings.warn(f"{path}: {reason}, so only its mean and covariance are taken over.", stacklevel=2)
 
     def reset(self) -> None:
         """Go back to the prior."""
-        self._cache.items.pop("session", None)
+        for key in ("session", "stepping", "earlier"):
+            self._cache.items.pop(key, None)
 
     def session(self, up_to_date: bool = False) -> Session:
-        """The estimator at work. With `up_to_date`, on the flowsheet's present values and these options."""
+        """The estimator at work. With `up_to_date`, on the flowsheet's present values, for a fresh start."""
         plant, items = self.config.plant, self._cache.items
-        compilation, old = plant.compilation(up_to_date), items.get("session")
-        options = [dict(value) if isinstance(value, dict) else value for value in self.config.values()]
-        if old is not None and old.compilation is compilation and _same(options, items["options"]):
-            return old
-        try:
-            estimator = self.recipe()(compilation.model, EstimatorOptions(self.config).setting(compilation))
-        except EstimationError as error:
-            raise type(error)(f"{self.name}: {error}") from None
-        session = Session(plant, compilation, estimator, self.METHOD)
-        if old is not None and not up_to_date:
-            session.carry_over(old)
-        items.update(session=session, options=options)
+        compilation, session = plant.compilation(up_to_date), items.get("session")
+        options = [
+            value.copy() if isinstance(value, dict | list) else value for value in self.config.values()
+        ]
+        if session is None or session.compilation is not compilation or not _same(options, items["options"]):
+            checked = EstimatorOptions(self.config)
+            try:
+                estimator = self.recipe()(compilation.model, checked.setting(compilation))
+            except EstimationError as error:
+                raise type(error)(f"{self.name}: {error}") from None
+            session = Session(
+                plant, compilation, estimator, self.METHOD, checked.tracking, self._design(checked)
+            )
+            items.update(earlier=self._cache.latest(), session=session, options=options, stepping=None)
+        earlier = items.get("earlier")
+        # A run that is refused must not cost the running state, so that is kept until something starts.
+        if earlier is not None and not up_to_date and not session.tracker.started:
+            saving.go_on_from(
+                session, saving.checkpoint_of(earlier) if isinstance(earlier, Session) else earlier
+            )
+        if session.tracker.started:
+            items.pop("earlier", None)
         return session
+
+    def _design(self, checked: EstimatorOptions) -> str:
+        """The method, with whatever decides the form of its beliefs."""
+        own = {
+            name: value
+            for name, value in self.config.items()
+            if name not in EstimatorBlockData.CONFIG and isinstance(value, str | int | float)
+        }
+        parts = [f"{name}={value}" for name, value in own.items()]
+        if checked.bounds:
+            parts.append(f"bounds on {', '.join(map(label, checked.bounds))}")
+        return self.METHOD + (f" ({', '.join(parts)})" if parts else "")
 
 
 def _same(new: Any, old: Any) -> bool:

@@ -11,11 +11,16 @@ from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import Address, name_of
 from idaes_estim.compiler.pipeline import Compilation
+from idaes_estim.compiler.slicing import BIAS
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
 from idaes_estim.estimators.setting import Limits, Setting, Spread, Uncertain
+from idaes_estim.estimators.tracker import TrackerOptions
 
 Name = str | Address
+
+# The prior of a sensor's bias, in standard deviations of that sensor's noise.
+DEFAULT_BIAS_SPREAD = 10.0
 
 
 def label(name: Name) -> str:
@@ -97,25 +102,50 @@ def parse_sensor_noise(plant: PlantModelData, given: Mapping[Any, Any], required
     return Spread(len(measured), [(order[places], distribution) for places, distribution in spread.groups])
 
 
+def _interval(option: str, name: Name, pair: Any) -> tuple[float, float]:
+    try:
+        low, high = pair
+        lower, upper = -inf if low is None else float(low), inf if high is None else float(high)
+    except (TypeError, ValueError):
+        lower = upper = np.nan
+    if isnan(lower) or isnan(upper):
+        raise OptionError(
+            f"{option}: {label(name)}: give (lower, upper), with None for no bound, not {pair!r}."
+        )
+    if lower > upper or lower == inf or upper == -inf:
+        raise OptionError(
+            f"{option}: {label(name)}: the lower bound {lower:g} is above the upper, {upper:g}."
+        )
+    return lower, upper
+
+
+def tracker_options(config: Any) -> TrackerOptions:
+    """How an estimator block treats its data."""
+    plant = config.plant
+    logged = [*plant.config.measured, *plant.config.inputs]
+
+    def tag_of(option: str, key: Any) -> str:
+        tag = label(identify(plant, option, key))
+        if tag not in logged:
+            raise OptionError(f"{option}: {tag} is neither measured nor an input. {suggestion(tag, logged)}")
+        return tag
+
+    ranges = {tag_of("valid_range", key): pair for key, pair in config.valid_range.items()}
+    return TrackerOptions(
+        config.screening,
+        {tag: _interval("valid_range", tag, pair) for tag, pair in ranges.items()},
+        [tag_of("trusted", key) for key in config.trusted],
+        config.history,
+    )
+
+
 def parse_bounds(
     plant: PlantModelData, option: str, given: Mapping[Any, Any]
 ) -> dict[Name, tuple[float, float]]:
     bounds: dict[Name, tuple[float, float]] = {}
     for key, pair in given.items():
         name = identify(plant, option, key)
-        try:
-            low, high = pair
-            lower, upper = -inf if low is None else float(low), inf if high is None else float(high)
-        except (TypeError, ValueError):
-            lower = upper = np.nan
-        if isnan(lower) or isnan(upper):
-            raise OptionError(
-                f"{option}: {label(name)}: give (lower, upper), with None for no bound, not {pair!r}."
-            )
-        if lower > upper or lower == inf or upper == -inf:
-            raise OptionError(
-                f"{option}: {label(name)}: the lower bound {lower:g} is above the upper, {upper:g}."
-            )
+        lower, upper = _interval(option, name, pair)
         own = plant.own_bounds(name)
         if lower > own[1] or upper < own[0]:
             raise OptionError(
@@ -169,6 +199,12 @@ class EstimatorOptions:
         self.sensor_noise = parse_sensor_noise(plant, config.measurement_noise)
         self.bounds = parse_bounds(plant, "bounds", config.bounds)
         check_prior(plant, *self.prior, self.bounds)
+        self.tracking = tracker_options(config)
+        for tag, std in zip(plant.config.measured, np.sqrt(self.sensor_noise.cov.diagonal()), strict=True):
+            names, spread = self.prior
+            if tag in plant.config.biases and tag + BIAS not in names:
+                default = Spread(1, [(np.array([0]), Gaussian(0.0, DEFAULT_BIAS_SPREAD * std))])
+                self.prior = [*names, tag + BIAS], spread + default
 
     def setting(self, compilation: Compilation) -> Setting:
         noise = self.process_noise

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 from idaes.core import FlowsheetBlockData, declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, mapping, positive
+from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, mapping, positive, tag_list
 from idaes_estim.blocks.components import address_of, elements_of, find, time_of
 from idaes_estim.compiler.addresses import Address, locate
 from idaes_estim.compiler.pipeline import Compilation
-from idaes_estim.compiler.slicing import Declaration, bounds_of
+from idaes_estim.compiler.slicing import BIAS, UNBIASED, Declaration, bounds_of
 from idaes_estim.compiler.units import conversion, seconds_in
 from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
 from idaes_estim.model.compiled import CompiledModel
@@ -39,6 +39,7 @@ class PlantModelData(CheckedBlockData):
     CONFIG.declare("measured", _by_tag("What the sensors read."))
     CONFIG.declare("inferred", _by_tag("Not measured, but reported."))
     CONFIG.declare("parameters", _by_tag("Fixed Vars or mutable Params to estimate."))
+    CONFIG.declare("biases", ConfigValue([], tag_list, "Measured tags whose sensors have a bias to estimate."))
     CONFIG.declare("units", _by_tag("A tag's unit, where the data's is not the flowsheet's."))
     CONFIG.declare("aliases", _by_tag("Other names that a tag's column may have in a log."))
     CONFIG.declare("sample_time", ConfigValue(domain=positive, description="In the flowsheet's time unit."))
@@ -65,6 +66,11 @@ class PlantModelData(CheckedBlockData):
                         elements_of(component)
                 except TagError as error:
                     raise OptionError(f"{role}: {tag}: {error}") from None
+        for tag in config.biases:
+            if tag not in config.measured:
+                raise OptionError(f"biases: {tag!r} is not measured. {suggestion(tag, config.measured)}")
+            if taken := [name for name in (tag + BIAS, tag + UNBIASED) if name in roles]:
+                raise OptionError(f"biases: {tag} needs the tag {taken[0]}, which is taken. Rename that one.")
         clashes = [tag for tag in roles if tag.endswith("_std") and tag.removesuffix("_std") in roles]
         if clashes:
             raise OptionError(f"{listing(clashes)} would be taken for an error bar in results. Rename it.")
@@ -81,7 +87,8 @@ class PlantModelData(CheckedBlockData):
 
     @property
     def tags(self) -> list[str]:
-        return [tag for role in ROLES for tag in self.config[role]]
+        added = [tag + ending for tag in self.config.biases for ending in (UNBIASED, BIAS)]
+        return [tag for role in ROLES for tag in self.config[role]] + added
 
     @property
     def n_states(self) -> int:
@@ -105,8 +112,36 @@ class PlantModelData(CheckedBlockData):
             self.refresh()
         return self._cache.items["compilation"]
 
-    def report(self, sensor_noise: Any = None, narrow: str | None = None) -> "PlantReport":  # type: ignore[override]
-        raise NotImplementedError
+    def report(
+        self,
+        time_point: float = 0,
+        dof: bool = False,
+        ostream: Any = None,
+        prefix: str = "",
+        *,
+        narrow: Any = None,
+        candidates: Any = None,
+        measurement_noise: Any = None,
+        input_ranges: Any = None,
+    ) -> "PlantReport":
+        """The states, degrees of freedom and time scales, and what the sensors can determine. Print the result.
+
+        The first four arguments are those of every IDAES block's `report`; the text is written to an `ostream`.
+
+        Args:
+            narrow: A tag or component. New sensors are ranked by how much they would narrow it.
+            candidates: The tags or components to rank, by default the inferred tags.
+            measurement_noise: Of sensors and candidates, by default that of the plant's first estimator.
+            input_ranges: (low, high) by input, for the trial run. By default 5% either side.
+        """
+        from idaes_estim.blocks.reporting import make_report
+
+        if isinstance(time_point, str) and time_point in self.tags:
+            raise OptionError(f"to rank sensors, name the argument: report(narrow={time_point!r}).")
+        report = make_report(self, narrow, candidates, measurement_noise, input_ranges)
+        if ostream is not None:
+            ostream.writelines(f"{prefix}{line}\n" for line in str(report).splitlines())
+        return report
 
     def time_set(self) -> Any:
         if self.parent_block() is None:
@@ -132,7 +167,7 @@ class PlantModelData(CheckedBlockData):
         """The tag that `name` is or has, or else the address of the component that it names."""
         if isinstance(name, str):
             if name in self.tags:
-                return name
+                return next((tag for tag in self.config.biases if name == tag + UNBIASED), name)
             if self.parent_block() is None or find(self.parent_block(), name) is None:
                 raise TagError(
                     f"{name!r} is neither a tag nor a component's name. {suggestion(name, self.tags)}"
@@ -145,6 +180,8 @@ class PlantModelData(CheckedBlockData):
 
     def own_bounds(self, name: str | Address) -> tuple[float, float]:
         """The flowsheet's bounds on a tag, in the tag's unit, or on another component."""
+        if name in [tag + BIAS for tag in self.config.biases]:
+            return -float("inf"), float("inf")
         address = self.address(name) if isinstance(name, str) else name
         element = locate(self.model(), address, self.time_set().at(2))
         lower, upper = bounds_of(element)
@@ -166,7 +203,7 @@ class PlantModelData(CheckedBlockData):
 
     def _declaration(self) -> Declaration:
         roles = [{tag: self.address(tag) for tag in self.config[role]} for role in ROLES]
-        return Declaration(*roles, sample_time=self.config.sample_time, units=self.config.units)  # type: ignore[misc]
+        return Declaration(*roles, sample_time=self.config.sample_time, units=self.config.units, biases=self.config.biases)  # type: ignore[misc]
 
     def _compile(self) -> Compilation:
         try:

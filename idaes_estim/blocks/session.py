@@ -1,7 +1,7 @@
 """An estimator at work on one compilation of a plant: tags in, labelled results out."""
 
 from collections.abc import Callable, Mapping
-from math import nan
+from math import isnan, nan
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.estimators.base import Estimator, spread_of
-from idaes_estim.estimators.tracker import Record, Track, Tracker
+from idaes_estim.estimators.history import Late
+from idaes_estim.estimators.tracker import Record, Track, Tracker, TrackerOptions
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
@@ -41,24 +42,59 @@ def to_vector(what: str, given: Mapping[str, Any], places: Mapping[str, int], de
 
 class Session:
     def __init__(
-        self, plant: PlantModelData, compilation: Compilation, estimator: Estimator, method: str
+        self,
+        plant: PlantModelData,
+        compilation: Compilation,
+        estimator: Estimator,
+        method: str,
+        options: TrackerOptions | None = None,
+        design: str = "",
     ) -> None:
+        """`design` is the method with the options that shape its beliefs, which checkpoints are marked with."""
+        self.design, self.seconds = design or method, plant.seconds_per_time_unit()
         self.plant, self.compilation, self.estimator, self.method = plant, compilation, estimator, method
         tags = estimator.model.tags
         self.places, self.inputs, self.sensors = (
             {tag: i for i, tag in enumerate(names)} for names in (tags.outputs, tags.inputs, tags.measured)
         )
-        self.tracker, self.clock = Tracker(estimator, float(compilation.reading.first)), Clock()
+        self.tracker, self.clock = Tracker(estimator, float(compilation.reading.first), options), Clock()
         self._unsampled = np.full(len(self.sensors), nan)
         self._readouts: dict[Any, Readout] = {}
 
-    def step(self, u_prev: Mapping[str, Any], y: Mapping[str, Any], dt: float) -> Estimate:
+    def step(self, u_prev: Mapping[str, Any], y: Mapping[str, Any], dt: float, late: Any = None) -> Estimate:
         u = to_vector("u_prev", u_prev, self.inputs, self.tracker.u)
         samples = to_vector("y", y, self.sensors, self._unsampled)
         if (total := u.dot(u)) != total:
             unset = [tag for tag, i in self.inputs.items() if np.isnan(u[i])]
             raise LogError(f"u_prev: the input {listing(unset)} has no value yet. Give it at the first step.")
-        return self.estimate(self.tracker.step(u, samples, dt))
+        tracker = self.tracker
+        if late is None:
+            return self.estimate(tracker.step_to(tracker.time + dt, dt, u, samples))
+        return self.estimate(tracker.step(u, samples, dt, self._late_samples(late, tracker.time + dt)))
+
+    def _late_samples(self, given: Any, now: float) -> list[Late]:
+        if not hasattr(given, "items"):
+            raise LogError(
+                f"late: give a dict of (time sampled, value) by tag, not a {type(given).__name__}."
+            )
+        found = []
+        for tag, entry in given.items():
+            several = isinstance(entry, list | tuple) and all(isinstance(e, list | tuple) for e in entry)
+            for pair in entry if several else [entry]:
+                if not isinstance(pair, list | tuple) or len(pair) != 2:
+                    raise LogError(
+                        f"late: {tag}: give (time sampled, value), or a list of them, not {entry!r}."
+                    )
+                value = to_vector("late", {tag: pair[1]}, self.sensors, self._unsampled)[self.sensors[tag]]
+                time = self.clock.time_of(pair[0], f"late: the time of {tag}")
+                if time > now + self.tracker.history.slack(now):
+                    raise LogError(
+                        f"late: {tag} was sampled at {pair[0]}, which is after this step's time, "
+                        f"{self.clock(now)}. Give (time sampled, value), on the clock of `estimate.time`."
+                    )
+                if not isnan(value):
+                    found.append(Late(self.sensors[tag], time, float(value)))
+        return found
 
     def estimate(self, record: Record) -> Estimate:
         tracker = self.tracker
@@ -67,14 +103,48 @@ class Session:
             self, record.belief, time, tracker.u, record.mean, record.std, record.ok, record.status
         )
 
-    def run(self, log: pd.DataFrame, tick: Callable[[], Any] | None) -> Estimates:
-        bound = BoundLog(self.plant, log)
+    def run(self, log: pd.DataFrame, tick: Callable[[], Any] | None, resume: bool = False) -> Estimates:
+        bound, tracker = BoundLog(self.plant, log), self.tracker
         bound.require([*self.inputs, *self.sensors])
-        inputs, samples = bound.held_inputs(list(self.inputs)), bound.values(list(self.sensors))
-        self.clock = bound.clock
-        return self.estimates(
-            bound.frame.index, self.tracker.run(bound.times, inputs, samples, tick), inputs, samples
+        resume = resume and tracker.started
+        clock, times = bound.clock, bound.times
+        if resume:
+            own = self.clock.time_of(bound.frame.index, "the log's first time")
+            if isinstance(clock.tick, pd.Timedelta):
+                clock, times = self.clock, own
+        samples = bound.values(list(self.sensors))
+        arriving = bound.take_late(list(self.sensors), times, samples)
+        seen = (
+            int(np.searchsorted(times, tracker.time + tracker.history.slack(tracker.time))) if resume else 0
         )
+        if seen == len(times):
+            raise LogError(
+                f"the log ends at {bound.frame.index[-1]}, and the estimator is already at {clock(tracker.time)}. "
+                "Give newer rows, or start from the prior instead of resuming."
+            )
+        inputs = bound.held_inputs(list(self.inputs), slice(seen, None), tracker.u if resume else None)
+        late = {k - seen: some for k, some in arriving.items() if k >= seen}
+        if seen:
+            earlier = [sample for k, some in arriving.items() if k < seen for sample in some]
+            if added := self._added_since(times[:seen], samples[:seen], earlier):
+                late[0] = added + late.get(0, [])
+        self.clock, samples = clock, samples[seen:]
+        track = tracker.run(times[seen:], inputs, samples, tick, late, resume)
+        return self.estimates(bound.frame.index[seen:], track, inputs, samples)
+
+    def _added_since(self, times: Vector, samples: Matrix, late: list[Late]) -> list[Late]:
+        """The samples in rows already dealt with that were not there then, as a lab's results are not."""
+        history = self.tracker.history
+        first = int(np.searchsorted(times, history.stretches[0].start.time - history.slack(times[-1])))
+        rows, sensors = np.nonzero(~np.isnan(samples[first:]))
+        logged = map(
+            Late, sensors.tolist(), times[first:][rows].tolist(), samples[first:][rows, sensors].tolist()
+        )
+        return [
+            sample
+            for sample in (*logged, *late)
+            if history.reaches(sample.time) and isnan(history.reading(sample.sensor, sample.time))
+        ]
 
     def estimates(self, index: pd.Index, track: Track, inputs: Matrix, samples: Matrix) -> Estimates:
         tags = [*self.places, *self.inputs]
@@ -89,30 +159,8 @@ class Session:
             inputs=list(self.inputs),
             units=self.plant.units(),
             method=self.method,
+            screened=self.tracker.options.screening,
         )
-
-    def carry_over(self, old: "Session") -> None:
-        """Go on from where `old` is, on an earlier compilation. Variables are matched by name."""
-        if np.isnan(old.tracker.u).any() and old.tracker.time == old.compilation.reading.first:
-            return
-        point, cov = old.estimator.to_gaussian(old.tracker.belief)
-        _, values, slopes = old.estimator.model.everything.linearize(point)
-        model, names = self.estimator.model, old.estimator.model.variables.names
-        start, prior = self.estimator.prior.point, self.estimator.prior.cov
-        known = {name: i for i, name in reversed(list(enumerate(names)))}
-        source = np.array([known.get(name, -1) for name in model.state_names(start.chart)])
-        kept, scale = source >= 0, start.chart.scale
-        change = np.where(kept[:, None], slopes[source] / scale[:, None], 0.0)
-        cov = change @ cov @ change.T + np.where(np.outer(~kept, ~kept), prior, 0.0)
-        moved = start.moved_to(np.where(kept, values[source] / scale, start.x))
-        moved.u = np.array(
-            [point.u[old.inputs[tag]] if tag in old.inputs else start.u[i] for tag, i in self.inputs.items()]
-        )
-        self.tracker.belief = self.estimator.from_gaussian(moved, cov)
-        self.tracker.u = np.array(
-            [old.tracker.u[old.inputs[tag]] if tag in old.inputs else nan for tag in self.inputs]
-        )
-        self.tracker.time, self.clock = old.tracker.time, old.clock
 
     def moments(self, belief: Any, name: Any) -> tuple[float, float]:
         """The mean and standard deviation of any component."""

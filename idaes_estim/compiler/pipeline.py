@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
 from idaes_estim.compiler.addresses import Address, name_of
@@ -11,11 +12,12 @@ from idaes_estim.compiler.balance import check_balance
 from idaes_estim.compiler.charting import ChartMaker
 from idaes_estim.compiler.physical import physical_variables
 from idaes_estim.compiler.reading import Reading
-from idaes_estim.compiler.slicing import Declaration, Slice, bounds_of, is_free, stored_value
+from idaes_estim.compiler.slicing import BIAS, UNBIASED, Declaration, Slice, bounds_of, is_free, stored_value
 from idaes_estim.compiler.start import InitialProblem
 from idaes_estim.compiler.units import Conversion
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
+from idaes_estim.model.kernel import column
 from idaes_estim.model.readout import Readout
 
 
@@ -36,17 +38,19 @@ class Compilation:
         unstarted = sliced.system(timeless)
         check_balance(sliced, unstarted.pinned(pinned))
         self._size = len(unstarted.names)
+        bias_places = unstarted.parameters[len(declared.parameters) :]
+        self._biases = dict(zip((tag + BIAS for tag in declared.biases), bias_places, strict=True))
 
         start = problem.solve()
         self._stand_ins = {*sliced.known, *start.assumed}
         self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
-        outputs = self.readout(list(declared.outputs))
+        outputs = self._outputs()
         values = unstarted.values.copy()
         for address, place in sliced.places.items():
             if address in start.values:
                 values[place] = sliced.in_own_unit(address, start.values[address])
         system = replace(unstarted, values=values).pinned(pinned)
-        unsettled = sorted({sliced.places.get(address) for address in start.open}.intersection(system.states))
+        unsettled = sorted({sliced.places.get(address, -1) for address in start.open}.intersection(system.states))
         maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
         chart = maker.first(sorted(set(system.states) - set(unsettled)), unsettled)
         unvalued = set(problem.unvalued_states()) & {system.names[i] for i in chart.states}
@@ -70,7 +74,7 @@ class Compilation:
         tags = Tags(
             list(declared.inputs),
             list(declared.measured),
-            list(declared.parameters),
+            [*declared.parameters, *self._biases],
             outputs,
             units={tag: conversion.label for tag, conversion in sliced.conversions.items()},
             bounds={
@@ -78,6 +82,10 @@ class Compilation:
                 for tag, address in (declared.inputs | declared.outputs).items()
             },
         )
+        for tag in declared.biases:
+            tags.units.update(dict.fromkeys((tag + BIAS, tag + UNBIASED), tags.units[tag]))
+            tags.bounds[tag + UNBIASED] = tags.bounds[tag]
+            tags.bounds.update(dict.fromkeys((tag, tag + BIAS), (-np.inf, np.inf)))
         self.model = CompiledModel(variables, tags, declared.sample_time, [chart], maker)
         try:
             outputs.linearize(self.model.start)
@@ -87,7 +95,34 @@ class Compilation:
             ) from None
 
     def readout(self, names: Sequence[str | Address]) -> Readout:
-        """Tags, in their own units, and other components, in the flowsheet's."""
+        """Tags, in their own units, and other components, in the flowsheet's.
+
+        The tag of a sensor with a bias stands for the true value here, as it does in every option.
+        """
+        if not self._biases:
+            return self._flowsheet_readout(names)
+        true = {tag + UNBIASED: tag for tag in self.slice.declared.biases}
+        inside = [true.get(n, n) if isinstance(n, str) else n for n in names if n not in self._biases]
+        found, w = self._flowsheet_readout(inside), ca.SX.sym("w", self._size)
+        parts = iter(zip(found.names, ca.vertsplit(found.quantities(w)), strict=False))
+        pairs = [(n, w[self._biases[n]]) if n in self._biases else next(parts) for n in names]  # type: ignore[index]
+        labels = [f"{name}{UNBIASED}" if name in true.values() else str(name) for name, _ in pairs]
+        return Readout(labels, ca.Function("quantities", [w], [column([value for _, value in pairs])]))
+
+    def _outputs(self) -> Readout:
+        """Every tag but the inputs. Here a sensor's tag is what it reads, with its bias."""
+        declared = self.slice.declared
+        if not self._biases:
+            return self.readout(list(declared.outputs))
+        unbiased = [tag + UNBIASED for tag in declared.biases]
+        names = [*declared.measured, *declared.inferred, *unbiased, *declared.parameters, *self._biases]
+        w = ca.SX.sym("w", self._size)
+        values = self.readout(names).quantities(w)
+        for tag in declared.biases:
+            values[names.index(tag)] += w[self._biases[tag + BIAS]]
+        return Readout(names, ca.Function("outputs", [w], [values]))
+
+    def _flowsheet_readout(self, names: Sequence[str | Address]) -> Readout:
         sliced = self.slice
         tags = sliced.declared.inputs | sliced.declared.outputs
         addresses = [tags[name] if isinstance(name, str) else name for name in names]

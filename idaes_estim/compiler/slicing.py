@@ -21,6 +21,9 @@ from idaes_estim.model.kernel import column
 MOST_EQUATIONS = 100_000
 MOST_STATES = 5_000
 
+# The endings of the two tags that a sensor with a bias gains.
+BIAS, UNBIASED = "_bias", "_unbiased"
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -32,6 +35,7 @@ class Declaration:
     parameters: dict[str, Address]
     sample_time: float
     units: Mapping[str, Any] = field(default_factory=dict)
+    biases: Sequence[str] = ()  # Measured tags whose sensors read off by an amount to estimate.
 
     @property
     def outputs(self) -> dict[str, Address]:
@@ -180,7 +184,7 @@ class Slice:
         ]
         bounds = [self.in_own_unit(a, np.array(bounds_of(self.reading.element(a)))) for a in self.places]
         symbols = [ca.SX.sym("v") for _ in names]
-        equations = self.equations | timeless
+        equations = {**self.equations, **timeless}
         labels = [name_of(self.reading.addresses.split(constraint)[0]) for constraint in equations.values()]
 
         def leaf(address: Address) -> ca.SX:
@@ -212,6 +216,7 @@ class Slice:
             labels.append(f"the definition of {name_of(derivative.rate)}")
         inputs = [self.places[address] for address in self.declared.inputs.values()]
         input_rates = [add_variable(f"d({tag})/dt", 0.0) for tag in self.declared.inputs]
+        biases = [add_variable(tag + BIAS, 0.0) for tag in self.declared.biases]
         lower, upper = np.array(bounds).T
         return System(
             ca.Function("slice", [column(symbols)], [column(residuals)]),
@@ -223,7 +228,7 @@ class Slice:
             upper,
             inputs=inputs,
             input_rates=input_rates,
-            parameters=[self.places[address] for address in self.declared.parameters.values()],
+            parameters=[self.places[address] for address in self.declared.parameters.values()] + biases,
             states=list(rate_of),
             rate_of=rate_of,
         )

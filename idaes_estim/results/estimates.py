@@ -28,6 +28,7 @@ class Estimates:
     inputs: list[str]
     units: Mapping[str, str]
     method: str
+    screened: bool = True  # Whether faulty readings were looked for.
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -94,7 +95,8 @@ def draw_estimates(
                 )
         if tag in first.samples:
             plotting.draw_samples(panel, first.samples[tag])
-            lines.append(first.samples[tag])
+            # Readings that were set aside must not stretch the axis.
+            lines.append(first.samples[tag].where(first.innovations[tag].notna()))
         if truth is not None and tag in truth:
             plotting.draw_truth(panel, truth[tag])
             lines.append(truth[tag])

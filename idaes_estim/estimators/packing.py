@@ -1,0 +1,102 @@
+"""Beliefs as plain data and arrays, and back. Only this package's own record classes can be rebuilt."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.model.chart import Chart
+
+_HOMES = ("idaes_estim.estimators.", "idaes_estim.horizon.", "idaes_estim.model.chart")
+
+
+class PackingError(Exception):
+    """A value is of a kind that cannot be stored, or was stored from a class that has since changed."""
+
+
+def _field_names(kind: Any) -> list[str]:
+    if isinstance(kind, type) and kind is not Chart and kind.__module__.startswith(_HOMES):
+        if is_dataclass(kind):
+            return [item.name for item in fields(kind)]
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return list(kind._fields)
+    raise PackingError(f"{kind} cannot be part of a stored belief")
+
+
+class Packer:
+    """Arrays are joined by type, since an archive is slow with thousands of small members."""
+
+    def __init__(self, charts: Sequence[Chart]) -> None:
+        self._charts = list(charts)
+        self._parts: dict[str, list[np.ndarray]] = {}
+        self._sizes: dict[str, int] = {}
+        self._seen: dict[int, tuple[np.ndarray, Any]] = {}
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {kind: np.concatenate(parts) for kind, parts in self._parts.items()}
+
+    def __call__(self, value: Any) -> Any:
+        """Something fit for JSON."""
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            return self._array(value)
+        if isinstance(value, Chart) and value in self._charts:
+            return {"chart": self._charts.index(value)}
+        if type(value) in (list, tuple):
+            return {type(value).__name__: [self(item) for item in value]}
+        if type(value) is dict:
+            return {"dict": [[self(key), self(item)] for key, item in value.items()]}
+        kind = type(value)
+        parts = {name: self(getattr(value, name)) for name in _field_names(kind)}
+        return {"class": [kind.__module__, kind.__name__, parts]}
+
+    def _array(self, array: np.ndarray) -> Any:
+        if id(array) not in self._seen:
+            # The order in memory decides the order of sums, and so the last bit of what follows.
+            kind, order = array.dtype.name, "F" if np.isfortran(array) else "C"
+            start = self._sizes.get(kind, 0)
+            self._parts.setdefault(kind, []).append(array.ravel(order))  # type: ignore[arg-type]
+            self._sizes[kind] = start + array.size
+            self._seen[id(array)] = array, {"array": [kind, start, list(array.shape), order]}
+        return self._seen[id(array)][1]
+
+
+def unpack(packed: Any, arrays: Mapping[str, np.ndarray], charts: Sequence[Chart] = ()) -> Any:
+    def rebuilt(item: Any) -> Any:
+        if not isinstance(item, dict):
+            return item
+        match next(iter(item.items())):
+            case "array", [kind, start, shape, order]:
+                flat = arrays[kind][start : start + int(np.prod(shape))]
+                return flat.copy().reshape(shape, order=order)
+            case "chart", place:
+                return charts[place]
+            case "list", items:
+                return [rebuilt(part) for part in items]
+            case "tuple", items:
+                return tuple(rebuilt(part) for part in items)
+            case "dict", pairs:
+                return {rebuilt(key): rebuilt(part) for key, part in pairs}
+            case "class", [module, name, parts]:
+                return _instance(module, name, {key: rebuilt(part) for key, part in parts.items()})
+        raise PackingError("a stored value is of an unknown kind")
+
+    return rebuilt(packed)
+
+
+def _instance(module: str, name: str, parts: dict[str, Any]) -> Any:
+    # Nothing is imported, and no constructor of a dataclass is run, on a file's word.
+    kind: Any = getattr(sys.modules.get(module), name, None) if module.startswith(_HOMES) else None
+    if _field_names(kind) != list(parts):
+        raise PackingError(f"the fields of {name} have changed")
+    if issubclass(kind, tuple):
+        return kind._make(parts.values())
+    instance = object.__new__(kind)
+    for key, part in parts.items():
+        object.__setattr__(instance, key, part)
+    return instance
