@@ -14,37 +14,54 @@ from idaes_estim.errors import (
 )
 
 if TYPE_CHECKING:
-    from idaes_estim.blocks.filters import AGSEKF, EKF
+    from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
+    from idaes_estim.blocks.identified import IdentifiedModel
     from idaes_estim.blocks.plant import PlantModel
     from idaes_estim.distributions import Gaussian, GaussianMixture
-    from idaes_estim.logs import read_log
+    from idaes_estim.logs import read_log, screen_log
+    from idaes_estim.results.identified import Identification
+    from idaes_estim.studies.identification import identify_switched
     from idaes_estim.studies.simulation import simulate
 
 # Imported on first use, because IDAES alone takes seconds to load.
 _HOMES = {
     "AGSEKF": "blocks.filters",
     "EKF": "blocks.filters",
+    "GSF": "blocks.filters",
     "Gaussian": "distributions",
     "GaussianMixture": "distributions",
+    "Identification": "results.identified",
+    "IdentifiedModel": "blocks.identified",
+    "ParticleFilter": "blocks.filters",
     "PlantModel": "blocks.plant",
+    "UKF": "blocks.filters",
+    "identify_switched": "studies.identification",
     "read_log": "logs",
+    "screen_log": "logs",
     "simulate": "studies.simulation",
 }
 
 __all__ = [
     "AGSEKF",
     "EKF",
+    "GSF",
+    "UKF",
     "DistributionError",
     "EstimationError",
     "EvaluationError",
     "FlowsheetError",
     "Gaussian",
     "GaussianMixture",
+    "Identification",
+    "IdentifiedModel",
     "LogError",
+    "ParticleFilter",
     "PlantModel",
     "StorageError",
     "TagError",
+    "identify_switched",
     "read_log",
+    "screen_log",
     "simulate",
 ]
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import console, demo, estimate
+from idaes_estim.cli import console, demo, estimate, identify
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, estimate.estimate):
+for command in (demo.demo, estimate.estimate, identify.identify):
     app.command()(console.results_only(command))
 
 

@@ -1,0 +1,122 @@
+"""`idaes-estim identify`."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from idaes_estim.cli import console
+from idaes_estim.cli.log_options import LogArgument, with_log_options
+from idaes_estim.errors import EstimationError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from idaes_estim.results.identified import Identification
+
+
+def _option(text: str, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, help=text, **more)
+
+
+@with_log_options
+def identify(
+    logs: LogArgument,
+    output: Annotated[
+        str | None, _option("The column to forecast. By default, the last.", "--output", "-y")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        _option("A column that drives it. Repeatable. By default, all others.", "--input", "-u"),
+    ] = None,
+    na: Annotated[int, _option("The number of past outputs in each model.")] = 2,
+    nb: Annotated[
+        list[int] | None, _option("The number of values of an input (2). Once, or for each.")
+    ] = None,
+    delay: Annotated[list[int] | None, _option("The age of the newest (1). Once, or for each input.")] = None,
+    modes: Annotated[
+        int | None, _option("The number of modes. By default it is chosen, from 1 to 6.")
+    ] = None,
+    method: Annotated[str, _option("auto, mixture, markov, regions or gmm.")] = "auto",
+    criterion: Annotated[str, _option("What chooses: held-out, aic or bic.")] = "held-out",
+    hard: Annotated[bool, _option("Round the posteriors to 0 or 1.", "--hard")] = False,
+    naive_bayes: Annotated[bool, _option("Relabel the clusters of gmm.", "--naive-bayes")] = False,
+    nc: Annotated[int | None, _option("The noise's autoregressive order, for Box-Jenkins models.")] = None,
+    nd: Annotated[int | None, _option("The noise's moving-average order, likewise.")] = None,
+    offset: Annotated[bool, _option("Whether each model has a constant.")] = True,
+    labels: Annotated[str | None, _option("The column that holds each row's mode, if known.")] = None,
+    max_gap: Annotated[
+        float | None, _option("A longer time between rows is a gap. Seconds, for dates.")
+    ] = None,
+    seed: Annotated[int, _option("Of the random starts.")] = 0,
+    test_rows: Annotated[int, _option("Keep the last rows out of the fit, and score forecasts on them.")] = 0,
+    out: Annotated[Path | None, _option("Write each row's mode and probabilities, as CSV.")] = None,
+    forecast: Annotated[Path | None, _option("Write each row's one-step forecast, as CSV.")] = None,
+    save: Annotated[Path | None, _option("Save the model, as .npz.")] = None,
+    plot: Annotated[Path | None, _option("Save a plot, as .png, .pdf or .svg.")] = None,
+    *,
+    log_options: dict[str, Any],
+) -> None:
+    """Find a log's regimes and a model for each. Prints the parameters, dwell times and candidates."""
+    from idaes_estim.logs import read_log
+    from idaes_estim.results.plotting import image_format
+    from idaes_estim.studies.identification import identify_switched
+
+    console.check_outputs([out, forecast, save, plot], logs)
+    if plot is not None:
+        image_format(plot)
+    log = read_log(logs, **log_options)
+    if not 0 <= test_rows < len(log):
+        raise EstimationError(
+            f"--test-rows must be from 0 to {len(log) - 1}, as the log has {len(log)} rows."
+        )
+    if output is None:
+        output = str(log.columns[-1])
+        console.say(f"Taking the last column, {output!r}, as the output. Choose another with --output.")
+    training = log.iloc[: len(log) - test_rows]
+    orders: dict[str, Any] = {"output": output, "na": na, "offset": offset, "max_gap": max_gap}
+    orders |= {
+        name: given if given[1:] else given[0] for name, given in (("nb", nb), ("delay", delay)) if given
+    }
+    choices: dict[str, Any] = {"modes": modes, "method": method, "criterion": criterion, "seed": seed}
+    choices |= {"hard": hard, "naive_bayes": naive_bayes, "nc": nc, "nd": nd, "labels": labels}
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        with console.progress("Identifying", None) as tick:
+            found = identify_switched(training, inputs=inputs, progress=tick, **orders, **choices)
+        report = [repr(found), _candidates(found)]
+        if test_rows:
+            single = identify_switched(training, inputs=found.inputs, modes=1, **orders)
+            report.append(_scores({"this model": found, "one ARX": single}, log, test_rows))
+        for path, write in ((out, found.to_csv), (save, found.save), (plot, found.plot)):
+            if path is not None:
+                write(path)
+        if forecast is not None:
+            found.predict(log).to_csv(forecast)
+    print("\n\n".join(filter(None, report)), file=console.results())
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        console.say(f"warning: {message}")
+
+
+def _candidates(found: "Identification") -> str:
+    if len(found.selection) < 2:
+        return ""
+    table = found.selection.dropna(axis="columns", how="all").round({"aic": 1, "bic": 1})
+    table["chosen"] = table["chosen"].map({True: "*", False: ""})
+    formats = dict.fromkeys(("held_out_loss", "held_out_rmse"), "{:.4g}".format)
+    lines = table.to_string(index=False, formatters=formats).splitlines()
+    return "\n".join(["Candidates (lower is better):", *map(str.rstrip, lines)])
+
+
+def _scores(models: dict[str, "Identification"], log: "pd.DataFrame", rows: int) -> str:
+    lines = [
+        f"RMSE on the last {rows} rows, which were not fitted:",
+        f"{'':12}{'one step ahead':>16}{'free run':>12}",
+    ]
+    for name, model in models.items():
+        one_step = model.predict(log).tail(rows)
+        free_run = model.simulate(log.tail(rows + model.model.structure.memory))
+        lines.append(f"{name:12}{one_step.rmse:16.4g}{free_run.rmse:12.4g}")
+    return "\n".join(lines)

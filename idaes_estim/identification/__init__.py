@@ -1,0 +1,1 @@
+"""Identifying switched linear models from data, on arrays."""

@@ -1,0 +1,143 @@
+"""From signals to a model: find the modes, then the parameters of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.errors import LogError
+from idaes_estim.identification.auxiliary import AuxiliaryModel
+from idaes_estim.identification.box_jenkins import fit_box_jenkins
+from idaes_estim.identification.detection import RIDGE, Detection, Method, maximise, one_hot, regress
+from idaes_estim.identification.excitation import check_signals, excitation_notes, unexcited_terms
+from idaes_estim.identification.model import Scaling, SwitchedModel
+from idaes_estim.identification.rows import Rows
+from idaes_estim.identification.search import fewest_rows
+from idaes_estim.identification.selection import Candidate, select
+from idaes_estim.identification.structure import Structure
+
+# An output this many times the span of the central 98% beyond it is a code for a fault, not a reading.
+_WILD = 20
+
+
+@dataclass(frozen=True)
+class Settings:
+    methods: list[Method]
+    counts: list[int]
+    criterion: str
+    starts: int
+    innovations: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`probabilities` has a row for each sample, which is NaN where a lag is missing."""
+
+    model: SwitchedModel
+    probabilities: Matrix
+    unexcited: Mask
+    notes: list[str]
+    chosen: Candidate | None
+    tried: list[Candidate]
+
+
+def fit_model(
+    structure: Structure,
+    signals: Matrix,
+    settings: Settings,
+    known_labels: Indices | None = None,
+    progress: Callable[[], None] = lambda: None,
+) -> Fit:
+    """`signals` holds the output and then the inputs, evenly spaced. A known label of -1 is missing."""
+    check_signals(structure, signals)
+    signals, notes = _without_wild_outputs(structure, signals)
+    scaling = Scaling.of(signals, structure.offset)
+    scaled = scaling.apply(signals)
+    y, u = scaled[:, 0], scaled[:, 1:]
+    rows = Rows.of(structure, y, u)
+    chosen: Candidate | None = None
+    tried: list[Candidate] = []
+    if known_labels is None:
+        found, chosen, tried = select(
+            rows,
+            settings.methods,
+            settings.counts,
+            criterion=settings.criterion,
+            starts=settings.starts,
+            random=np.random.default_rng(settings.seed),
+            progress=progress,
+        )
+    else:
+        rows = rows.take(known_labels[rows.times] >= 0)
+        found = _from_labels(settings.methods[0], rows, known_labels[rows.times], known_labels.max() + 1)
+
+    labels = found.probabilities.argmax(axis=0)
+    # Clustering, as published, hands on its labels. The other methods' weights are part of their fit.
+    clustered = chosen is not None and chosen.method.name == "gmm"
+    weights = one_hot(labels, found.n_modes) if clustered else found.probabilities
+    coefficients, covariances, variances = _least_squares(rows, weights)
+    if structure.box_jenkins:
+        by_sample = np.full(len(y), -1)
+        by_sample[rows.times] = labels
+        record = AuxiliaryModel(structure, y, u, by_sample)
+        coefficients, covariances, variances, remarks = fit_box_jenkins(
+            record, coefficients, settings.innovations
+        )
+        notes += remarks
+
+    probabilities = np.full((len(y), found.n_modes), np.nan)
+    probabilities[rows.times] = found.probabilities.T
+    unexcited = unexcited_terms(structure, rows, labels, found.n_modes)
+    notes += excitation_notes(structure, rows, labels, unexcited, u)
+    model = SwitchedModel(
+        structure, scaling, coefficients, covariances, variances, found.switching, rows.centre
+    )
+    return Fit(model, probabilities, unexcited, notes, chosen, tried)
+
+
+def _without_wild_outputs(structure: Structure, signals: Matrix) -> tuple[Matrix, list[str]]:
+    y = signals[:, 0]
+    low, high = np.nanquantile(y, (0.01, 0.99))
+    wild = (np.abs(y - np.clip(y, low, high)) > _WILD * (high - low)) & (high > low)
+    if not wild.any():
+        return signals, []
+    signals = np.column_stack([np.where(wild, np.nan, y), signals[:, 1:]])
+    check_signals(structure, signals)
+    note = f"{structure.output!r} is far outside its range in {wild.sum()} rows (first {y[wild][0]:g})."
+    return signals, [f"{note} They were left out."]
+
+
+def _from_labels(method: Method, rows: Rows, labels: Indices, modes: int) -> Detection:
+    sizes = np.bincount(labels, minlength=modes)
+    if sizes.min() < fewest_rows(rows):
+        raise LogError(
+            f"Mode {sizes.argmin()} has {sizes.min()} rows with all their lags, and needs {fewest_rows(rows)}. "
+            "Merge it with another, or lower the orders."
+        )
+    weights = one_hot(labels, modes)
+    fit = maximise(method, rows, weights)
+    for _ in range(30 if method.name == "regions" else 0):
+        fit = maximise(method, rows, weights, fit)
+    return fit
+
+
+def _least_squares(rows: Rows, weights: Matrix) -> tuple[Matrix, Matrix, Vector]:
+    X = rows.regressors
+    coefficients, mean_squares = regress(rows, weights)
+    totals = weights.sum(axis=1)
+    variances = np.maximum(mean_squares * totals / np.maximum(totals - X.shape[1], 1), rows.least_std**2 / 4)
+    squares = np.square(rows.y - coefficients @ X.T)
+    covariances = []
+    for w, square, variance in zip(weights, squares, variances, strict=True):
+        # A row whose mode is in doubt tells less (Louis's identity). A coefficient that the rows leave
+        # open keeps a spread of one, which is the size of any likely effect.
+        prior = max(variance, RIDGE) * np.eye(X.shape[1])
+        whitening = np.linalg.inv(np.linalg.cholesky((X.T * w) @ X + prior))
+        lost, directions = np.linalg.eigh(
+            whitening @ (X.T * (w * (1 - w) * square / variance)) @ X @ whitening.T
+        )
+        root = whitening.T @ directions / np.sqrt(np.maximum(1 - lost, 0.05))
+        covariances.append(root @ root.T)
+    return coefficients, np.array(covariances) * variances[:, None, None], variances
