@@ -16,6 +16,9 @@ from idaes_estim.errors import (
 if TYPE_CHECKING:
     from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
     from idaes_estim.blocks.identified import IdentifiedModel
+    from idaes_estim.blocks.mhe import MHE
+    from idaes_estim.blocks.nmpc import NMPC
+    from idaes_estim.horizon.builtin import builtin_ipopt
     from idaes_estim.blocks.plant import PlantModel
     from idaes_estim.distributions import Gaussian, GaussianMixture
     from idaes_estim.logs import read_log, screen_log
@@ -33,6 +36,9 @@ _HOMES = {
     "Identification": "results.identified",
     "IdentifiedModel": "blocks.identified",
     "ParticleFilter": "blocks.filters",
+    "MHE": "blocks.mhe",
+    "NMPC": "blocks.nmpc",
+    "builtin_ipopt": "horizon.builtin",
     "PlantModel": "blocks.plant",
     "UKF": "blocks.filters",
     "identify_switched": "studies.identification",
@@ -55,6 +61,9 @@ __all__ = [
     "Identification",
     "IdentifiedModel",
     "LogError",
+    "MHE",
+    "NMPC",
+    "builtin_ipopt",
     "ParticleFilter",
     "PlantModel",
     "StorageError",

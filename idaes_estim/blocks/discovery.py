@@ -10,7 +10,16 @@ from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import listing, suggestion
 
-METHODS = {"ekf": "EKF", "ags-ekf": "AGSEKF"}
+# Each method's block, and the options that make it that method.
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+    "ekf": ("EKF", {}),
+    "ukf": ("UKF", {}),
+    "ags-ekf": ("AGSEKF", {"variant": "closed-form"}),
+    "ags-ekf-published": ("AGSEKF", {"variant": "published"}),
+    "gsf": ("GSF", {}),
+    "particle-filter": ("ParticleFilter", {}),
+}
+_SHORT_NAMES = {"pf": "particlefilter"}
 
 
 def blocks_on(model: Any, kind: type) -> list[Any]:
@@ -39,21 +48,26 @@ def estimator_on(model: Any, method: str | None = None) -> EstimatorBlockData:
         )
     if method is None:
         return found[0]
-    kind = block_class(method)
-    return next((block for block in found if isinstance(block, kind)), None) or sibling(found[0], method)
+    kind, options = block_class(method)
+    for block in found:
+        if isinstance(block, kind) and all(block.config[name] == value for name, value in options.items()):
+            return block
+    return sibling(found[0], method)
 
 
-def block_class(method: str) -> Any:
+def block_class(method: str) -> tuple[Any, dict[str, Any]]:
     by_key = {name.replace("-", ""): block for name, block in METHODS.items()}
     key = method.lower().replace("-", "").replace("_", "")
+    key = _SHORT_NAMES.get(key, key)
     if key not in by_key:
         raise OptionError(f"there is no method {method!r}. {suggestion(method, METHODS)}")
-    return getattr(idaes_estim, by_key[key])
+    return getattr(idaes_estim, by_key[key][0]), by_key[key][1]
 
 
 def sibling(estimator: EstimatorBlockData, method: str, **changes: Any) -> EstimatorBlockData:
     """An estimator of another `method` with the same shared options. It is not attached to the model."""
     shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG}
-    block = block_class(method)(name=method, **shared | changes)
+    kind, options = block_class(method)
+    block = kind(name=method, **shared | options | changes)
     block.construct()
     return block

@@ -1,13 +1,30 @@
 """The filters, as IDAES blocks."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from idaes.core import declare_process_block_class
+from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock
+from idaes_estim.blocks.base import CheckedBlock, OptionError, number, one_of, whole
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
+from idaes_estim.estimators.ags_ekf_published import SampledAbridgedFilter
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.gsf import GaussianSumFilter
+from idaes_estim.estimators.particle_filter import BootstrapFilter
+from idaes_estim.estimators.ukf import UnscentedKalmanFilter
+
+
+def _seed() -> ConfigValue:
+    return ConfigValue(0, whole(0, 2**53), "Runs with one seed are identical. None picks a new one.")
+
+
+def _require(config: ConfigDict, *names: str) -> None:
+    """Pyomo lets None past an option's own check."""
+    for name in names:
+        if config[name] is None:
+            raise OptionError(f"{name} cannot be None. Leave it out to get the default.")
 
 
 @declare_process_block_class(
@@ -15,6 +32,7 @@ from idaes_estim.estimators.ekf import ExtendedKalmanFilter
 )
 class EKFData(EstimatorBlockData):
     METHOD = "EKF"
+    MOMENTS_ONLY = IGNORES_BOUNDS = True  # Stated in comparisons.
 
     def recipe(self) -> Recipe:
         return ExtendedKalmanFilter
@@ -22,10 +40,116 @@ class EKFData(EstimatorBlockData):
 
 @declare_process_block_class("AGSEKF", block_class=CheckedBlock, doc="An EKF with bounds and mixture noise.")
 class AGSEKFData(EstimatorBlockData):
-    METHOD = "AGS-EKF"
+    CONFIG = EstimatorBlockData.CONFIG()
+    CONFIG.declare(
+        "variant",
+        ConfigValue(
+            "closed-form",
+            one_of("closed-form", "published"),
+            "'published' samples the prediction, fits a mixture, and uses only the noise's overall moments.",
+        ),
+    )
+    CONFIG.declare("n_samples", ConfigValue(500, whole(10, 100_000), "For the published variant."))
+    CONFIG.declare("seed", _seed())
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        _require(config, "variant", "n_samples")
+        super().check_options(config)
+
+    @property
+    def METHOD(self) -> str:  # type: ignore[override]
+        return "AGS-EKF (published)" if self.config.variant == "published" else "AGS-EKF"
+
+    @property
+    def MOMENTS_ONLY(self) -> bool:
+        return self.config.variant == "published"
 
     def recipe(self) -> Recipe:
+        if self.config.variant == "published":
+            return partial(SampledAbridgedFilter, n_samples=self.config.n_samples, seed=self.config.seed)
         return AbridgedGaussianSumFilter
+
+
+@declare_process_block_class("GSF", block_class=CheckedBlock, doc="Gaussian sum filter, with bounds.")
+class GSFData(EstimatorBlockData):
+    METHOD = "GSF"
+
+    CONFIG = EstimatorBlockData.CONFIG()
+    CONFIG.declare(
+        "max_components",
+        ConfigValue(8, whole(1, 1000), "More are merged. Each costs about one EKF step per sample."),
+    )
+    CONFIG.declare(
+        "min_weight",
+        ConfigValue(
+            1e-6,
+            number(lambda weight: 0 <= weight < 1, "a weight from 0 up to 1"),
+            "Lighter components are dropped after each update.",
+        ),
+    )
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        _require(config, "max_components", "min_weight")
+        super().check_options(config)
+
+    def recipe(self) -> Recipe:
+        config = self.config
+        return partial(GaussianSumFilter, max_components=config.max_components, min_weight=config.min_weight)
+
+
+@declare_process_block_class(
+    "UKF", block_class=CheckedBlock, doc="Unscented Kalman filter. It ignores bounds."
+)
+class UKFData(EstimatorBlockData):
+    METHOD = "UKF"
+    MOMENTS_ONLY = IGNORES_BOUNDS = True
+
+    CONFIG = EstimatorBlockData.CONFIG()
+    CONFIG.declare(
+        "alpha",
+        ConfigValue(
+            None,
+            number(lambda alpha: 1e-4 <= alpha <= 10, "a number from 1e-4 to 10"),
+            "Scales the sigma points. By default they lie within √3 standard deviations.",
+        ),
+    )
+    CONFIG.declare(
+        "beta",
+        ConfigValue(2.0, number(lambda beta: beta >= 0, "a number from 0 up"), "2 suits a Gaussian belief."),
+    )
+    CONFIG.declare("kappa", ConfigValue(0.0, number(lambda _: True, "a number"), "A second scale."))
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        _require(config, "beta", "kappa")
+        super().check_options(config)
+
+    def recipe(self) -> Recipe:
+        config = self.config
+        return partial(UnscentedKalmanFilter, alpha=config.alpha, beta=config.beta, kappa=config.kappa)
+
+
+@declare_process_block_class(
+    "ParticleFilter", block_class=CheckedBlock, doc="Bootstrap particle filter, with bounds."
+)
+class ParticleFilterData(EstimatorBlockData):
+    METHOD = "Particle filter"
+
+    CONFIG = EstimatorBlockData.CONFIG()
+    CONFIG.declare(
+        "n_particles", ConfigValue(1000, whole(10, 1_000_000), "Each costs one integration per sample.")
+    )
+    CONFIG.declare("seed", _seed())
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        _require(config, "n_particles")
+        super().check_options(config)
+
+    def recipe(self) -> Recipe:
+        return partial(BootstrapFilter, n_particles=self.config.n_particles, seed=self.config.seed)
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.
@@ -34,4 +158,13 @@ if TYPE_CHECKING:  # The decorator creates these names at import, where type che
         def __init__(self, **config: Any) -> None: ...
 
     class AGSEKF(AGSEKFData):
+        def __init__(self, **config: Any) -> None: ...
+
+    class GSF(GSFData):
+        def __init__(self, **config: Any) -> None: ...
+
+    class UKF(UKFData):
+        def __init__(self, **config: Any) -> None: ...
+
+    class ParticleFilter(ParticleFilterData):
         def __init__(self, **config: Any) -> None: ...

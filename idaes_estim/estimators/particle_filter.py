@@ -1,0 +1,214 @@
+"""A regularised bootstrap particle filter, which takes in a sharp likelihood by stages."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.errors import EstimationError, EvaluationError
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.limits import gather_limits, output_limits
+from idaes_estim.estimators.sampling import Fence, Key, square_root, weighted_moments
+from idaes_estim.estimators.setting import Setting, Spread
+from idaes_estim.model.batch import Cloud, step_cloud
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+
+MOST_NUMBERS = 50_000_000
+
+# Effective sample sizes, as shares of the particles: resample below the first, and use stages below the second.
+_RESAMPLE_BELOW, _STAGES_BELOW = 0.5, 0.2
+_MOST_STAGES = 50
+_REDRAWS = 50
+_FEWEST = 3
+# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
+_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-5
+
+
+@dataclass(frozen=True, slots=True)
+class Particles:
+    """`values` has the output tags, and then the bounded quantities. A failed particle has no weight."""
+
+    base: Point
+    x: Matrix
+    z: Matrix
+    step: Vector
+    weights: Vector
+    values: Matrix
+    key: Key
+
+    @classmethod
+    def of(cls, cloud: Cloud, weights: Vector, values: Matrix, key: Key) -> "Particles":
+        return cls(cloud.base, cloud.x, cloud.z, cloud.step, weights, values, key)
+
+    @property
+    def cloud(self) -> Cloud:
+        return Cloud(self.base, self.x, self.z, self.step, self.weights > 0)
+
+
+def systematic(weights: Vector, offset: float) -> Indices:
+    """The parent of each new particle, for an `offset` drawn from [0, 1)."""
+    edges = np.cumsum(weights)
+    marks = (np.arange(len(weights)) + offset) * (edges[-1] / len(weights))
+    return np.minimum(np.searchsorted(edges, marks, side="right"), np.flatnonzero(weights)[-1])
+
+
+def log_likelihood(noise: Spread, residuals: Matrix) -> Vector:
+    """Of each row, up to a constant. A column of NaN is a sensor that was not sampled."""
+    total = np.zeros(len(residuals))
+    for places, distribution in noise.groups:
+        seen = ~np.isnan(residuals[0, places])
+        if seen.any():
+            roots = np.linalg.cholesky(distribution.covs[:, seen][:, :, seen])
+            with np.errstate(all="ignore"):
+                offsets = residuals[:, places[seen]].T - distribution.means[:, seen, None]
+                scores = np.linalg.inv(roots) @ offsets
+                heights = np.log(distribution.weights) - np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
+                total += np.logaddexp.reduce(heights[:, None] - 0.5 * (scores * scores).sum(axis=1), axis=0)
+    return total
+
+
+def _effective(weights: Vector) -> float:
+    return 1 / (len(weights) * weights.dot(weights))
+
+
+def _reweighed(weights: Vector, logs: Vector) -> Vector:
+    with np.errstate(all="ignore"):
+        logs = np.where(weights > 0, np.log(weights) + logs, -np.inf)
+    if not math.isfinite(logs.max()):
+        raise EvaluationError("the readings are impossible for every particle")
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
+class BootstrapFilter(Estimator[Particles]):
+    """It uses the noise as given. Its prior is truncated at the bounds, and process noise is cut short there."""
+
+    def __init__(
+        self, model: CompiledModel, setting: Setting, n_particles: int = 1000, seed: int | None = 0
+    ) -> None:
+        super().__init__(model, setting)
+        limits, n = gather_limits(model, setting.limits), len(model.start.x)
+        width = n + len(model.start.z) + len(model.tags.outputs) + len(limits.lower)
+        if n_particles * width > MOST_NUMBERS:
+            raise EstimationError(f"n_particles: at most {MOST_NUMBERS // width:,} fit a plant of this size.")
+        self._count, self._key, self._fence = n_particles, Key.of(seed), Fence(model.tags.readout, limits)
+        self._lowest, self._highest = output_limits(model, setting.limits)
+        # The width of kernel that is best for a Gaussian density.
+        self._bandwidth = (4 / (n_particles * (n + 2))) ** (1 / (n + 4))
+
+    def start(self) -> Particles:
+        prior = self.prior
+        return self._drawn(
+            prior.point,
+            prior.cov,
+            lambda random, count: (prior.spread.sample(random, count) - prior.spread.mean) @ prior.loading.T,
+        )
+
+    def from_gaussian(self, point: Point, cov: Matrix) -> Particles:
+        root = square_root(cov)
+        return self._drawn(point, cov, lambda random, count: random.normal(size=(count, len(cov))) @ root.T)
+
+    def to_gaussian(self, belief: Particles) -> tuple[Point, Matrix]:
+        mean, cov = weighted_moments(belief.weights, belief.x)
+        return belief.cloud.point(int(belief.weights.argmax())).moved_to(mean), cov
+
+    def outputs(self, belief: Particles) -> tuple[Vector, Vector]:
+        values, weights = belief.values[:, : len(self._lowest)], belief.weights
+        origin = values[weights.argmax()]
+        offsets = values - origin
+        shift = weights.dot(offsets)
+        offsets -= shift
+        # Each particle is within the bounds already, up to rounding.
+        return np.clip(origin + shift, self._lowest, self._highest), np.sqrt(weights.dot(offsets * offsets))
+
+    def predict(self, belief: Particles, u: Vector, dt: float) -> Particles:
+        if _effective(belief.weights) < _RESAMPLE_BELOW:
+            belief = self._resampled(belief)
+        (random, key), weights = belief.key.split(), belief.weights
+        centre, cov = self.to_gaussian(belief)
+        allowed = np.minimum(_ERROR_SHARE * np.sqrt(cov.diagonal()) + _LEAST_ERROR, _MOST_ERROR)
+        cloud = step_cloud(self.model, belief.cloud, u, dt, allowed)
+        if cloud.ok.sum() < _FEWEST:
+            self.model.step(centre, u, dt)  # If it raises, it says why.
+        weights = self._surviving(weights, cloud)
+        cloud = cloud.moved_to(np.where(cloud.ok[:, None], cloud.x, cloud.x[weights.argmax()]))
+        mean, cov = weighted_moments(weights, cloud.x)
+        distances = np.where(cloud.ok, ((cloud.x - mean) ** 2).dot(1 / (cov.diagonal() + 1e-300)), np.inf)
+        G, drift, Q = self.process_noise.at(cloud.point(int(distances.argmin())))
+        samples, noise = dt / self.model.sample_time, self.process_noise.spread
+        pushes = samples * drift + math.sqrt(samples) * (noise.sample(random, len(cloud)) - noise.mean) @ G.T
+        # The cloud's own spread gives a direction where the model, and not the noise, has crossed a bound.
+        cloud, values = self._fence.projected(
+            *self._fence.read(cloud.moved_to(cloud.x + pushes)), samples * Q + 1e-6 * cov
+        )
+        return Particles.of(cloud, self._surviving(weights, cloud), values, key)
+
+    def correct(self, belief: Particles, y: Vector) -> Particles:
+        if np.isnan(y).all():
+            return belief
+        left = 1.0
+        for _ in range(_MOST_STAGES):
+            logs = log_likelihood(self.setting.sensor_noise, y - belief.values[:, : len(y)])
+            weights = _reweighed(belief.weights, left * logs)
+            if _effective(weights) >= _STAGES_BELOW and _effective(weights) * len(weights) >= _FEWEST:
+                return Particles.of(belief.cloud, weights, belief.values, belief.key)
+            power = _bearable_power(belief.weights, logs, left)
+            weights, left = _reweighed(belief.weights, power * logs), left - power
+            belief = self._resampled(Particles.of(belief.cloud, weights, belief.values, belief.key))
+        raise EvaluationError(
+            "the particles collapsed, as the readings are far from all of them; "
+            "check the sensors, or raise `process_noise` or `n_particles`"
+        )
+
+    def _drawn(
+        self, point: Point, cov: Matrix, offsets: Callable[[np.random.Generator, int], Matrix]
+    ) -> Particles:
+        (random, key), fence = self._key.split(), self._fence
+
+        def draw(count: int) -> Matrix:
+            return point.x + offsets(random, count)
+
+        cloud, values = fence.read(Cloud.around(point, draw(self._count)))
+        cloud, values = fence.projected(*fence.redrawn(cloud, values, draw, _REDRAWS), cov)
+        return Particles.of(cloud, self._surviving(np.ones(self._count), cloud), values, key)
+
+    def _surviving(self, weights: Vector, cloud: Cloud) -> Vector:
+        weights = weights * cloud.ok
+        if np.count_nonzero(weights) < _FEWEST:
+            raise EvaluationError(
+                "the particles collapsed: nearly all are outside the bounds or where the model has no value"
+            )
+        return weights / weights.sum()
+
+    def _resampled(self, belief: Particles) -> Particles:
+        """Copies are parted by a kernel, and drawn towards the mean so that the covariance stays."""
+        (random, key), h = belief.key.split(), self._bandwidth
+        mean, cov = weighted_moments(belief.weights, belief.x)
+        parents = systematic(belief.weights, random.random())
+        copies = belief.cloud.take(parents)
+        jitter = h * random.standard_normal(copies.x.shape).dot(square_root(cov).T)
+        cloud, values = self._fence.read(
+            copies.moved_to(mean + math.sqrt(1 - h * h) * (copies.x - mean) + jitter)
+        )
+        outside = ~self._fence.inside(cloud, values)
+        if outside.any():
+            cloud, values[outside] = (
+                cloud.with_rows(outside, copies.take(outside)),
+                belief.values[parents[outside]],
+            )
+        return Particles.of(cloud, np.full(len(cloud), 1 / len(cloud)), values, key)
+
+
+def _bearable_power(weights: Vector, logs: Vector, most: float) -> float:
+    """The power of the likelihood that halves the effective sample size, by bisection on its logarithm."""
+    wanted, low, high = 0.5 * _effective(weights), -50.0, 0.0
+    for _ in range(10):
+        middle = (low + high) / 2
+        if _effective(_reweighed(weights, most * math.exp(middle) * logs)) >= wanted:
+            low = middle
+        else:
+            high = middle
+    return most * math.exp(low)

@@ -1,0 +1,121 @@
+"""Random draws for the filters that use them, kept within the bounds."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.setting import Limits
+from idaes_estim.model.batch import Cloud, read_cloud
+from idaes_estim.model.readout import Readout
+
+# Keeps a filter's draws apart from simulated noise that has the same seed.
+_STREAM = 0x5A17
+_MOST_PROJECTIONS = 4
+_MOST_SWEEPS = 30
+
+
+class Key(NamedTuple):
+    """The random state that a belief carries."""
+
+    seed: int
+    used: int = 0
+
+    @classmethod
+    def of(cls, seed: int | None) -> "Key":
+        return cls(int(np.random.default_rng().integers(2**53)) if seed is None else seed)
+
+    def split(self) -> tuple[np.random.Generator, "Key"]:
+        """A generator for one step, and the key for the next."""
+        return np.random.default_rng([_STREAM, self.used, self.seed]), Key(self.seed, self.used + 1)
+
+
+def square_root(cov: Matrix) -> Matrix:
+    """The symmetric root of the correlations, rescaled: it exists for a singular `cov`, and is unique."""
+    stds = np.sqrt(np.maximum(cov.diagonal(), 0.0))
+    divisors = np.where(stds > 0, stds, 1.0)
+    correlations = cov / divisors / divisors[:, None]
+    if not np.isfinite(correlations).all():
+        raise EvaluationError("the covariance is not finite")
+    values, vectors = np.linalg.eigh(correlations)
+    return stds[:, None] * (vectors * np.sqrt(np.where(values > 1e-14, values, 0.0))).dot(vectors.T)
+
+
+def weighted_moments(weights: Vector, rows: Matrix) -> tuple[Vector, Matrix]:
+    # Measured from one row, so that a column on which all agree gains no variance by rounding.
+    origin = rows[weights.argmax()]
+    mean = origin + weights.dot(rows - origin)
+    offsets = rows - mean
+    return mean, (offsets.T * weights).dot(offsets)
+
+
+class Fence:
+    """Reads a cloud's `outputs`, and after them the bounded quantities, and keeps it within the bounds."""
+
+    def __init__(self, outputs: Readout, limits: Limits) -> None:
+        self._limits, self._first = limits, len(outputs)
+        self._watched = outputs + limits.quantities
+
+    def read(self, cloud: Cloud) -> tuple[Cloud, Matrix]:
+        return read_cloud(self._watched, cloud)
+
+    def inside(self, cloud: Cloud, values: Matrix) -> Mask:
+        return cloud.ok & ~self._gaps(values).any(axis=1)
+
+    def redrawn(
+        self, cloud: Cloud, values: Matrix, draw: Callable[[int], Matrix], rounds: int
+    ) -> tuple[Cloud, Matrix]:
+        """With each point outside replaced by a new draw of x, until it is inside or the `rounds` are spent."""
+        values = values.copy()
+        for _ in range(rounds):
+            rows = np.flatnonzero(~self.inside(cloud, values))
+            if not len(rows):
+                break
+            fresh, found = self.read(Cloud.around(cloud.base, draw(len(rows))))
+            cloud, values[rows[fresh.ok]] = (
+                cloud.with_rows(rows[fresh.ok], fresh.take(fresh.ok)),
+                found[fresh.ok],
+            )
+        return cloud, values
+
+    def projected(self, cloud: Cloud, values: Matrix, metric: Matrix) -> tuple[Cloud, Matrix]:
+        """With each point outside moved to the bounds, along the covariance `metric`, or else marked."""
+        values, metric = values.copy(), metric + (1e-9 * metric.trace() + 1e-30) * np.eye(len(metric))
+        for _ in range(_MOST_PROJECTIONS):
+            rows = np.flatnonzero(cloud.ok & ~self.inside(cloud, values))
+            if not len(rows):
+                return cloud, values
+            try:
+                slopes = self._limits.quantities.linearize(cloud.point(rows[0]))[2]
+            except EvaluationError:
+                break
+            moves = self._moves(values[rows], slopes, metric)
+            moved, values[rows] = self.read(cloud.take(rows).moved_to(cloud.x[rows] + moves))
+            cloud = cloud.with_rows(rows, moved)
+        return replace(cloud, ok=self.inside(cloud, values)), values
+
+    def _gaps(self, values: Matrix) -> Matrix:
+        """What each bounded value lacks to be within its bounds; zero if that is only rounding."""
+        bounded = values[:, self._first :]
+        gaps = np.minimum(np.maximum(bounded, self._limits.lower), self._limits.upper) - bounded
+        return gaps * (np.abs(gaps) > 1e-12 * np.abs(bounded))
+
+    def _moves(self, values: Matrix, slopes: Matrix, metric: Matrix) -> Matrix:
+        """Each point meets its worst linearised bound, again and again."""
+        directions = slopes.dot(metric)
+        couplings = directions.dot(slopes.T)
+        variances = np.where(couplings.diagonal() > 0, couplings.diagonal(), np.inf)
+        moves, rows = np.zeros((len(values), len(metric))), np.arange(len(values))
+        for _ in range(_MOST_SWEEPS):
+            gaps = self._gaps(values)
+            if not gaps.any():
+                break
+            worst = (gaps * gaps / variances).argmax(axis=1)
+            # A little further, so that rounding and curvature do not leave the point just outside.
+            pulls = (1.001 * gaps[rows, worst] / variances[worst])[:, None]
+            moves += pulls * directions[worst]
+            values[:, self._first :] += pulls * couplings[worst]
+        return moves

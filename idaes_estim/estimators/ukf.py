@@ -1,0 +1,126 @@
+"""The unscented Kalman filter, with scaled sigma points."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import EstimationError, EvaluationError
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.sampling import square_root
+from idaes_estim.estimators.setting import Setting
+from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+
+# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
+_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-6
+# Where the model has no value at a sigma point, all are drawn in by these factors in turn.
+_SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
+_CUT_BACKS = 0.5 ** np.arange(14)
+
+
+@dataclass(frozen=True, slots=True)
+class Unscented:
+    """A Gaussian belief, with the moments of the output tags. `cross` is their covariance with x."""
+
+    point: Point
+    cov: Matrix
+    values: Vector
+    value_cov: Matrix
+    cross: Matrix
+
+
+class UnscentedKalmanFilter(Estimator[Unscented]):
+    """Of each noise it uses the overall mean and covariance, and it ignores bounds."""
+
+    def __init__(
+        self,
+        model: CompiledModel,
+        setting: Setting,
+        alpha: float | None = None,
+        beta: float = 2.0,
+        kappa: float = 0.0,
+    ) -> None:
+        super().__init__(model, setting)
+        n = len(model.start.x)
+        if n + kappa <= 0:
+            raise EstimationError(f"kappa must be above {-n}, minus the number of states and parameters.")
+        self._alpha = min(1.0, math.sqrt(3 / (n + kappa))) if alpha is None else alpha
+        self._beta, self._reach = beta, math.sqrt(n + kappa)
+
+    def from_gaussian(self, point: Point, cov: Matrix) -> Unscented:
+        readout = self.model.tags.readout
+        point = readout.values(point)[0]
+        _, *moments = self._transform(point, cov, lambda cloud, _: read_cloud(readout, cloud))
+        return Unscented(point, cov, *moments)
+
+    def to_gaussian(self, belief: Unscented) -> tuple[Point, Matrix]:
+        return belief.point, belief.cov
+
+    def outputs(self, belief: Unscented) -> tuple[Vector, Vector]:
+        return belief.values, np.sqrt(np.abs(belief.value_cov.diagonal()))
+
+    def predict(self, belief: Unscented, u: Vector, dt: float) -> Unscented:
+        allowed = np.minimum(
+            _ERROR_SHARE * np.sqrt(np.abs(belief.cov.diagonal())) + _LEAST_ERROR, _MOST_ERROR
+        )
+
+        def step(cloud: Cloud, alpha: float) -> tuple[Cloud, Matrix]:
+            # The mean magnifies each point's error by 1 / alpha².
+            cloud = step_cloud(self.model, cloud, u, dt, np.maximum(allowed * min(alpha, 1.0) ** 2, 1e-12))
+            if not cloud.ok[0]:
+                self.model.step(belief.point, u, dt)  # It raises, and says why.
+            return cloud, cloud.x
+
+        cloud, mean, cov, _ = self._transform(belief.point, belief.cov, step)
+        centre, samples = cloud.point(0), dt / self.model.sample_time
+        _, drift, Q = self.process_noise.at(centre)
+        cov = cov + samples * Q
+        return self._moved(centre, mean + samples * drift - centre.x, cov, cov)
+
+    def correct(self, belief: Unscented, y: Vector) -> Unscented:
+        seen = np.flatnonzero(~np.isnan(y))
+        if not len(seen):
+            return belief
+        both = np.ix_(seen, seen)
+        S, cross = belief.value_cov[both] + self.sensor_cov[both], belief.cross[seen]
+        try:
+            K = np.linalg.solve(S, cross).T
+        except np.linalg.LinAlgError:
+            raise EvaluationError("the covariance of the sensors is singular") from None
+        cov = belief.cov - K.dot(cross)
+        residual = y[seen] - belief.values[seen] - self.sensor_mean[seen]
+        return self._moved(belief.point, K.dot(residual), 0.5 * (cov + cov.T), belief.cov)
+
+    def _moved(self, point: Point, move: Vector, cov: Matrix, cov_before: Matrix) -> Unscented:
+        """The move is cut back if the model has no value where it would lead."""
+        for share in _CUT_BACKS:
+            try:
+                cut_back = cov + (1 - share) ** 2 * (cov_before - cov)
+                return self.from_gaussian(point.moved_to(point.x + share * move), cut_back)
+            except EvaluationError:
+                continue
+        raise EvaluationError("the model cannot be evaluated where the estimate would move")
+
+    def _transform(
+        self, point: Point, cov: Matrix, function: Callable[[Cloud, float], tuple[Cloud, Matrix]]
+    ) -> tuple[Cloud, Vector, Matrix, Matrix]:
+        """The sigma points after `function`, its mean and covariance, and its covariance with x."""
+        try:
+            root = np.linalg.cholesky(cov)
+        except np.linalg.LinAlgError:
+            root = square_root(cov)
+        directions = self._reach * np.vstack([np.zeros(len(cov)), root.T, -root.T])
+        for shrinkage in _SHRINKAGES:
+            alpha = self._alpha * shrinkage
+            cloud, values = function(Cloud.around(point, point.x + alpha * directions), alpha)
+            if cloud.ok.all():
+                # Measured from the centre, the sums have no negative weight that could cancel the rest.
+                offsets, weight = values - values[0], 0.5 / (alpha * self._reach) ** 2
+                shift = weight * offsets.sum(axis=0)
+                spread = weight * offsets.T.dot(offsets) + (self._beta - alpha**2) * np.outer(shift, shift)
+                return cloud, values[0] + shift, spread, weight * alpha * offsets.T.dot(directions)
+        raise EvaluationError("the model cannot be evaluated at the sigma points, however near the mean")
