@@ -11,11 +11,13 @@ from idaes_estim.errors import (
     LogError,
     StorageError,
     TagError,
+    TrainingError,
 )
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
     from idaes_estim.blocks.identified import IdentifiedModel
+    from idaes_estim.blocks.lox import NeuralLOX
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
     from idaes_estim.horizon.builtin import builtin_ipopt
@@ -23,8 +25,12 @@ if TYPE_CHECKING:
     from idaes_estim.distributions import Gaussian, GaussianMixture
     from idaes_estim.logs import read_log, screen_log
     from idaes_estim.results.identified import Identification
+    from idaes_estim.results.network import LOXNetwork, load_lox
+    from idaes_estim.results.tuning import read_options
     from idaes_estim.studies.identification import identify_switched
+    from idaes_estim.studies.lox.training import train_lox
     from idaes_estim.studies.simulation import simulate
+    from idaes_estim.studies.tuning import tune
 
 # Imported on first use, because IDAES alone takes seconds to load.
 _HOMES = {
@@ -39,12 +45,18 @@ _HOMES = {
     "MHE": "blocks.mhe",
     "NMPC": "blocks.nmpc",
     "builtin_ipopt": "horizon.builtin",
+    "LOXNetwork": "results.network",
+    "NeuralLOX": "blocks.lox",
+    "load_lox": "results.network",
+    "train_lox": "studies.lox.training",
     "PlantModel": "blocks.plant",
     "UKF": "blocks.filters",
     "identify_switched": "studies.identification",
     "read_log": "logs",
+    "read_options": "results.tuning",
     "screen_log": "logs",
     "simulate": "studies.simulation",
+    "tune": "studies.tuning",
 }
 
 __all__ = [
@@ -60,7 +72,9 @@ __all__ = [
     "GaussianMixture",
     "Identification",
     "IdentifiedModel",
+    "LOXNetwork",
     "LogError",
+    "NeuralLOX",
     "MHE",
     "NMPC",
     "builtin_ipopt",
@@ -68,10 +82,15 @@ __all__ = [
     "PlantModel",
     "StorageError",
     "TagError",
+    "TrainingError",
     "identify_switched",
+    "load_lox",
     "read_log",
+    "read_options",
     "screen_log",
     "simulate",
+    "train_lox",
+    "tune",
 ]
 
 

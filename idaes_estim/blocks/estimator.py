@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks import live, saving
+from idaes_estim.blocks import hindsight, live, saving
 from idaes_estim.blocks.base import (
     Cache,
     CheckedBlockData,
@@ -90,6 +90,10 @@ class EstimatorBlockData(CheckedBlockData):
             raise OptionError("give `plant`, the flowsheet's ie.PlantModel.")
         EstimatorOptions(config)
 
+    @classmethod
+    def checked_options(cls, config: ConfigDict) -> EstimatorOptions:
+        return EstimatorOptions(config)
+
     def build(self) -> None:
         super().build()
         self._cache: _Running = _Running()
@@ -128,24 +132,32 @@ class EstimatorBlockData(CheckedBlockData):
         return session.step(u_prev, y, dt, late)
 
     def run(
-        self, log: pd.DataFrame, *, resume: bool = False, progress: Callable[[], Any] | None = None
+        self, log: pd.DataFrame, *, resume: bool = False, ages: Mapping[str, float] | None = None, progress: Callable[[], Any] | None = None
     ) -> Estimates:
         """Estimate along a log, from the prior. `step` then goes on from the last row.
 
         Row k holds y(k) and the input applied from then on; row 0 only corrects the prior.
         With `resume` it goes on from the running state instead, and leaves out the rows already dealt with.
+        A sample is applied `<tag>_age` before its row, if the log has that column, or else `ages[tag]`.
         `progress` is called after each row.
         """
         session = self.session(up_to_date=True)
-        return (self.session() if resume else session).run(log, progress, resume)
+        return (self.session() if resume else session).run(log, progress, resume, ages)
 
-    def follow(self, rows: Iterable[tuple[Any, Mapping[str, float]]]) -> Iterator[Estimate]:
+    def smooth(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
+        """The best estimate in hindsight: row k is x(k|N), from the whole log. The running state is left alone.
+
+        `progress` is called twice for each row.
+        """
+        return hindsight.smooth(self, log, progress)
+
+    def follow(self, rows: Iterable[tuple[Any, Mapping[str, float]]], *, ages: Mapping[str, float] | None = None, units: Mapping[str, str] | None = None) -> Iterator[Estimate]:
         """Yield the present estimate after each `(time, values by tag)`, going on from the running state.
 
         Rows mean what they do in a log. One with an earlier time holds late samples; one that brings
-        nothing new yields nothing.
+        nothing new yields nothing. `units` are those of the rows' values and `time`, if not the plant's.
         """
-        return live.follow(self.session(), rows)
+        return live.follow(self.session(), rows, {} if units is None else units, ages or {})
 
     def save(self, path: PathLike) -> None:
         """Write the running state to a checkpoint. An existing file is replaced only by a complete one."""
@@ -171,11 +183,9 @@ class EstimatorBlockData(CheckedBlockData):
         """The estimator at work. With `up_to_date`, on the flowsheet's present values, for a fresh start."""
         plant, items = self.config.plant, self._cache.items
         compilation, session = plant.compilation(up_to_date), items.get("session")
-        options = [
-            value.copy() if isinstance(value, dict | list) else value for value in self.config.values()
-        ]
-        if session is None or session.compilation is not compilation or not _same(options, items["options"]):
-            checked = EstimatorOptions(self.config)
+        options = snapshot(self.config)
+        if session is None or session.compilation is not compilation or not unchanged(options, items["options"]):
+            checked = self.checked_options(self.config)
             try:
                 estimator = self.recipe()(compilation.model, checked.setting(compilation))
             except EstimationError as error:
@@ -207,10 +217,14 @@ class EstimatorBlockData(CheckedBlockData):
         return self.METHOD + (f" ({', '.join(parts)})" if parts else "")
 
 
-def _same(new: Any, old: Any) -> bool:
+def snapshot(config: ConfigDict) -> list[Any]:
+    return [value.copy() if isinstance(value, dict | list) else value for value in config.values()]
+
+
+def unchanged(new: Any, old: Any) -> bool:
     """By identity, since comparing Pyomo components builds an expression."""
     if isinstance(new, dict) and isinstance(old, dict):
-        return _same(list(new), list(old)) and _same(list(new.values()), list(old.values()))
+        return unchanged(list(new), list(old)) and unchanged(list(new.values()), list(old.values()))
     if isinstance(new, list) and isinstance(old, list):
-        return len(new) == len(old) and all(map(_same, new, old))
+        return len(new) == len(old) and all(map(unchanged, new, old))
     return new is old

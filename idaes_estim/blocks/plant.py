@@ -39,7 +39,7 @@ class PlantModelData(CheckedBlockData):
     CONFIG.declare("measured", _by_tag("What the sensors read."))
     CONFIG.declare("inferred", _by_tag("Not measured, but reported."))
     CONFIG.declare("parameters", _by_tag("Fixed Vars or mutable Params to estimate."))
-    CONFIG.declare("biases", ConfigValue([], tag_list, "Measured tags whose sensors have a bias to estimate."))
+    CONFIG.declare("biases", ConfigValue([], tag_list, "Measured tags that have a bias to estimate."))
     CONFIG.declare("units", _by_tag("A tag's unit, where the data's is not the flowsheet's."))
     CONFIG.declare("aliases", _by_tag("Other names that a tag's column may have in a log."))
     CONFIG.declare("sample_time", ConfigValue(domain=positive, description="In the flowsheet's time unit."))
@@ -203,7 +203,8 @@ class PlantModelData(CheckedBlockData):
 
     def _declaration(self) -> Declaration:
         roles = [{tag: self.address(tag) for tag in self.config[role]} for role in ROLES]
-        return Declaration(*roles, sample_time=self.config.sample_time, units=self.config.units, biases=self.config.biases)  # type: ignore[misc]
+        rest = {name: self.config[name] for name in ("sample_time", "units", "biases")}
+        return Declaration(*roles, **rest)
 
     def _compile(self) -> Compilation:
         try:

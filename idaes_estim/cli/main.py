@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import console, demo, estimate, identify
+from idaes_estim.cli import check, console, demo, estimate, hindsight, screen, identify, lox
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -14,7 +14,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, estimate.estimate, identify.identify):
+for command in (demo.demo, estimate.estimate, screen.screen, identify.identify, lox.train_lox):
+    app.command()(console.results_only(command))
+for command in (check.check, hindsight.tune, hindsight.diagnose, hindsight.smooth):
     app.command()(console.results_only(command))
 
 

@@ -1,4 +1,4 @@
-"""Runs any estimator from sample to sample: screens its data, and keeps its state whole when a step fails."""
+"""Runs any estimator from sample to sample, on screened data, and keeps its state whole on failure."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +23,10 @@ TOO_LATE = "too late, set aside"
 # Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
 _LONGEST_STRIDE = 100
 _MOST_STRIDES = 200
+
+
+def strides(dt: float, sample_time: float) -> int:
+    return min(math.ceil(dt / (_LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Tracker:
         self._rows, self.started = self.history.open(state), True
 
     def begin(self, y: Vector) -> Record:
-        """Correct the prior. The input before is unknown, so sensors that depend on it directly are left out."""
+        """Correct the prior, without the sensors that depend directly on the unknown input before."""
         return self.step_to(self.time, 0.0, self.u, y)
 
     def step(self, u: Vector, y: Vector, dt: float, late: Sequence[Late] = ()) -> Record:
@@ -225,9 +229,8 @@ class Tracker:
             raise EvaluationError(f"the input {listing(names)} is not a usable number")
         if dt <= _LONGEST_STRIDE * self.model.sample_time:
             return self.estimator.predict(belief, u, dt)
-        strides = min(math.ceil(dt / (_LONGEST_STRIDE * self.model.sample_time)), _MOST_STRIDES)
-        for _ in range(strides):
-            belief = self.estimator.predict(belief, u, dt / strides)
+        for _ in range(count := strides(dt, self.model.sample_time)):
+            belief = self.estimator.predict(belief, u, dt / count)
         return belief
 
     def _finish(self, predicted: Any, y: Vector, readings: list[float]) -> Record:
@@ -281,7 +284,7 @@ class Tracker:
         return Record(self.belief, *self.estimator.outputs(self.belief), False, f"failed: {error}")
 
     def _recover(self, error: EvaluationError, y: Vector, dt: float) -> Record:
-        """A bad input leaves the belief as it was. A belief that no step can leave follows the sensors out."""
+        """A bad input leaves the belief as it was. One that no step can leave follows the sensors out."""
         point, cov = self.estimator.to_gaussian(self.belief)
         try:
             self.model.step(point, point.u, min(dt, self.model.sample_time), 1e-6)

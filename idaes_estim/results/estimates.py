@@ -13,10 +13,12 @@ from idaes_estim.results.files import write_csv
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from idaes_estim.results.diagnosis import Diagnosis
+
 
 @dataclass(frozen=True, repr=False)
 class Estimates:
-    """Row k is x(k|k). Every tag is a column; an input has its logged value, and no error."""
+    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; an input has its logged value, and no error."""
 
     mean: pd.DataFrame
     std: pd.DataFrame
@@ -37,6 +39,14 @@ class Estimates:
         last = pd.DataFrame({"mean": self.mean.iloc[-1], "std": self.std.iloc[-1]})
         failed = int((~self.ok).sum())
         return f"{self.method} estimates: {len(self)} rows, {failed} failed. At time {self.mean.index[-1]}:\n{last}"
+
+    def diagnose(self) -> "Diagnosis":
+        """Each sensor's innovations by size, bias and whiteness. Print the result, or call its `plot`."""
+        from idaes_estim.results.diagnosis import diagnose
+
+        return diagnose(
+            self.innovations, self.innovation_std, self.samples, self.status[~self.ok], self.units
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """Each tag beside its `<tag>_std`, and then `status`."""
