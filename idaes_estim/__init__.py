@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from idaes_estim.results.identified import Identification
     from idaes_estim.results.network import LOXNetwork, load_lox
     from idaes_estim.results.tuning import read_options
+    from idaes_estim.studies.comparison import compare
     from idaes_estim.studies.identification import identify_switched
     from idaes_estim.studies.lox.training import train_lox
     from idaes_estim.studies.simulation import simulate
@@ -51,6 +52,7 @@ _HOMES = {
     "train_lox": "studies.lox.training",
     "PlantModel": "blocks.plant",
     "UKF": "blocks.filters",
+    "compare": "studies.comparison",
     "identify_switched": "studies.identification",
     "read_log": "logs",
     "read_options": "results.tuning",
@@ -83,6 +85,7 @@ __all__ = [
     "StorageError",
     "TagError",
     "TrainingError",
+    "compare",
     "identify_switched",
     "load_lox",
     "read_log",

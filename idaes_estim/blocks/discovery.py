@@ -18,6 +18,8 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "ags-ekf-published": ("AGSEKF", {"variant": "published"}),
     "gsf": ("GSF", {}),
     "particle-filter": ("ParticleFilter", {}),
+    "mhe": ("MHE", {}),
+    "neural-lox": ("NeuralLOX", {}),
 }
 _SHORT_NAMES = {"pf": "particlefilter"}
 
@@ -39,7 +41,7 @@ def plant_on(model: Any) -> PlantModelData:
 
 
 def estimator_on(model: Any, method: str | None = None) -> EstimatorBlockData:
-    """The model's first estimator, or its first of that `method`, or else a new one with the first's options."""
+    """The model's first estimator, or its first of that `method`, or a new one with the first's options."""
     found = blocks_on(model, EstimatorBlockData)
     if not found:
         raise OptionError(

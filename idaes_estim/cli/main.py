@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, console, demo, estimate, hindsight, screen, identify, lox
+from idaes_estim.cli import check, compare, console, demo, estimate, hindsight, screen, identify, lox
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
 )
 for command in (demo.demo, estimate.estimate, screen.screen, identify.identify, lox.train_lox):
     app.command()(console.results_only(command))
-for command in (check.check, hindsight.tune, hindsight.diagnose, hindsight.smooth):
+for command in (check.check, compare.compare, hindsight.tune, hindsight.diagnose, hindsight.smooth):
     app.command()(console.results_only(command))
 
 

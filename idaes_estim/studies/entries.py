@@ -1,0 +1,131 @@
+"""The estimators in a comparison: their labels, their recipes, and what each was told."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.discovery import sibling
+from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.distributions import Distribution
+from idaes_estim.estimators.setting import Spread
+from idaes_estim.studies.trials import Entrant
+
+MOST_ESTIMATORS = 50
+
+Noise = dict[tuple[str, ...], Distribution]
+
+
+@dataclass(frozen=True)
+class Entry:
+    block: Any
+    entrant: Entrant
+
+    @property
+    def knows_noise(self) -> bool:
+        return knows_noise(self.block)
+
+    def told(self, sensor_truth: Noise | None, process_truth: Noise | None) -> dict[str, str]:
+        """The truths are None for a real log."""
+        setting, options = self.entrant.setting, self.entrant.options
+        trusted = f", but not {', '.join(options.trusted)}" if options.trusted else ""
+        screened = f"yes{trusted}" if options.screening else "no"
+        if not self.knows_noise:
+            return {
+                "sensor_noise": "nothing",
+                "process_noise": "nothing",
+                "bounds": "-",
+                "screened": screened,
+            }
+        moments_only = getattr(self.block, "MOMENTS_ONLY", False)
+        sensors, process = (
+            by_name(self.entrant.model.tags.measured, setting.sensor_noise),
+            setting.process_noise,
+        )
+        if sensor_truth is not None:
+            sensor_truth = {
+                names: d for names, d in sensor_truth.items() if set(names) & set().union(*sensors)
+            }
+        return {
+            "sensor_noise": _described(sensors, sensor_truth, moments_only),
+            "process_noise": "the default"
+            if process is None
+            else _described(by_name(process.quantities.names, process.spread), process_truth, moments_only),
+            "bounds": "ignored" if getattr(self.block, "IGNORES_BOUNDS", False) else "used",
+            "screened": screened,
+        }
+
+
+def knows_noise(block: Any) -> bool:
+    return "measurement_noise" in block.config
+
+
+def by_name(names: list[str], spread: Spread) -> Noise:
+    return {tuple(names[i] for i in places): distribution for places, distribution in spread.groups}
+
+
+def _described(told: Noise, truth: Noise | None, moments_only: bool) -> str:
+    mixed = any(len(distribution.weights) > 1 for distribution in told.values())
+    kind = "mixture" if mixed else "Gaussian" if told else "none"
+    if truth is not None:
+        kind = (
+            (f"the true {kind}" if told else "none, rightly") if told == truth else f"{kind}, not the truth"
+        )
+    return f"moments of {kind}" if mixed and moments_only else kind
+
+
+def entries(estimators: Any) -> dict[str, Entry]:
+    """From a list or a dict of blocks and method names. A name takes the options of the first block."""
+    if not isinstance(estimators, Mapping | list | tuple):
+        estimators = [estimators]
+    given = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
+    if not 0 < len(given) <= MOST_ESTIMATORS:
+        raise OptionError(f"give from 1 to {MOST_ESTIMATORS} estimators, not {len(given)}.")
+    for item in given:
+        if isinstance(item, str):
+            continue
+        if not isinstance(item, EstimatorBlockData) and not hasattr(item, "recipe"):
+            raise OptionError(
+                "give a list of estimator blocks and method names, such as [m.fs.estimator, 'ekf'], "
+                f"not a {type(item).__name__}."
+            )
+        item.construct()
+    first = next((item for item in given if not isinstance(item, str) and knows_noise(item)), None)
+    if first is None and any(isinstance(item, str) for item in given):
+        raise OptionError(
+            "a method's name takes its prior and noise from a block in the list, and there is none with "
+            "those options. Add one, as in [m.fs.estimator, 'ekf']."
+        )
+    blocks = [sibling(first, item) if isinstance(item, str) else item for item in given]  # type: ignore[arg-type]
+    labels = list(map(str, estimators)) if isinstance(estimators, Mapping) else _labels(blocks)
+    return {label: Entry(block, _entrant(block)) for label, block in zip(labels, blocks, strict=True)}
+
+
+def _labels(blocks: list[Any]) -> list[str]:
+    """The method; for several of one method, the block's own name, or else a number."""
+    methods = Counter(block.METHOD for block in blocks)
+    names = [
+        block.local_name if methods[block.METHOD] > 1 and block.parent_block() is not None else block.METHOD
+        for block in blocks
+    ]
+    return [
+        f"{name} {names[: i + 1].count(name)}" if names.count(name) > 1 else name
+        for i, name in enumerate(names)
+    ]
+
+
+def _entrant(block: Any) -> Entrant:
+    # Making it once here refuses bad options before any run, and leaves the block's running state alone.
+    session = block.session(up_to_date=True)
+    estimator = session.estimator
+    if hasattr(estimator, "parts") and estimator.parts(estimator.model.start.chart).problem.is_extended():
+        raise OptionError(extended(block))
+    return Entrant(block.recipe(), estimator.model, estimator.setting, session.tracker.options)
+
+
+def extended(block: Any) -> str:
+    return (
+        f"{block.name}: each run builds its own horizon problem, which would lack what you added to "
+        "problem(). State it in `bounds`, or use ie.simulate."
+    )
