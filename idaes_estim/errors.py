@@ -32,6 +32,10 @@ class StorageError(EstimationError):
     """A stored file is missing, damaged, of another kind, or does not fit what it is loaded into."""
 
 
+class TrainingError(EstimationError):
+    """No trustworthy network can be trained from this plant or these records."""
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     names = [str(name) for name in names]

@@ -74,11 +74,21 @@ def estimate(
     live = STANDARD_INPUT in logs
     if live and (len(logs) > 1 or plot is not None):
         raise EstimationError("standard input (-) is followed row by row, so give no other log and no --plot.")
-    console.check_outputs([out, plot, checkpoint], [*logs, Path(case), *filter(None, [options])])
+    console.check_outputs([out, plot, checkpoint], [*logs, Path(case), *filter(None, [options, network])])
     if plot is not None:
         image_format(plot)
     log = None if live else read_log(logs, **log_options)
-    estimator = with_tuned_options(estimator_on(load_case(case).model, method), options)
+    if Path(case).suffix.lower() == lox.SUFFIX:
+        if live or screening or any((method, network, checkpoint, delay, options)):
+            raise EstimationError(
+                "a network alone runs on whole files, with --out, --plot and --tag. For the other options, "
+                f"give its flowsheet as CASE, with --network {case}."
+            )
+        lox.estimate_alone(Path(case), log, out, plot, tag)
+        return
+    model = load_case(case).model
+    estimator = lox.block_for(model, network, method) if network else estimator_on(model, method)
+    estimator = with_tuned_options(estimator, options)
     choose_tags(tag, estimator.config.plant.tags)
     ages = _ages(delay or [], list(estimator.config.plant.config.measured))
     if screening is not None:

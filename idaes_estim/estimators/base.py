@@ -5,6 +5,7 @@ dataclasses, tuples, arrays, numbers and `Point`s. So a step can be repeated exa
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -39,6 +40,14 @@ class Estimator(ABC, Generic[Belief]):
         """The mean and standard deviation of what each sensor will read, its noise included."""
         mean, std = (part[: len(self.sensor_mean)] for part in self.outputs(belief))
         return mean + self.sensor_mean, np.sqrt(std * std + self.sensor_cov.diagonal())
+
+    def remark(self, belief: Belief) -> tuple[bool, str] | None:
+        """Whether the step that gave this belief counts as good, and what its status should add, if anything."""
+        return None
+
+    def widened(self, belief: Belief, misses: Mapping[int, float]) -> Belief | None:
+        """The belief opened up to these sensors' misses, if the method has a way of its own to do that."""
+        return None
 
     @abstractmethod
     def from_gaussian(self, point: Point, cov: Matrix) -> Belief:

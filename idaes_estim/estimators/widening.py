@@ -26,6 +26,8 @@ class Widener:
 
     def __call__(self, belief: Any, misses: Mapping[int, float]) -> Any:
         estimator, model = self._estimator, self._estimator.model
+        if (own := estimator.widened(belief, misses)) is not None:
+            return own
         point, cov = estimator.to_gaussian(belief)
         point, _, slopes = model.tags.readout.linearize(point)
         widened = cov.copy()

@@ -1,0 +1,1 @@
+"""Neural LOX: a learned KKL observer. Only `descent` and `rollout` need jax."""

@@ -1,0 +1,1 @@
+"""Training a Neural LOX network, from a plant or from records."""
