@@ -111,7 +111,7 @@ if TYPE_CHECKING:  # The decorator creates this name at import, where type check
 
 
 def add_pi_loops(fs: Any, last_anoxic: Any, last: Any) -> None:
-    """Hold oxygen in the tank `last` by its aeration, and nitrate in `last_anoxic` by the internal recycle."""
+    """Hold oxygen in the tank `last` by its aeration, and nitrate in `last_anoxic` by the recycle."""
     fs.oxygen_loop = PILoop(tuning=OXYGEN, output_units=units.day**-1)
     fs.nitrate_loop = PILoop(tuning=NITRATE, output_units=FLOW)
 

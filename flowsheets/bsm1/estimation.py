@@ -13,6 +13,7 @@ from .flowsheet import TANKS, build_flowsheet
 from .influent import CONSTANT_INFLUENT, SAMPLE_TIME
 from .properties import COMPONENTS, PARTICULATES, SOLUBLES, concentration
 from .sensors import usual_sensor
+from .settler import BOTTOM, TOP
 from .tags import composition_tags, constant_tags, input_tags, output_tags
 
 MEASURED = ("S_O_3", "S_O_4", "S_O_5", "S_NO_2", "S_NO_5", "S_NH_5", "TSS_5")
@@ -28,6 +29,10 @@ _OWN_DRIFT = {"S_S_0": 0.03, "X_S_0": 0.02, "S_NH_0": 0.03, "S_ND_0": 0.01, "X_N
 _SLOW_DRIFT = 0.004
 # Sewage also grows stronger and weaker as a whole: through the day, and when rain dilutes it.
 _SHARED_DRIFT = 0.025
+# Likewise in the tanks and the settler, for errors in the model and in the metered flow.
+_TANK_DRIFT = dict.fromkeys(SOLUBLES, 0.015) | dict.fromkeys(PARTICULATES, 0.002) | {"S_S": 0.1, "X_S": 0.01}
+_LAYER_DRIFT = 0.01
+_SLUDGE_DRIFT = 0.003  # In all of the tanks at once.
 
 
 def build(
@@ -96,11 +101,16 @@ def estimator_options(plant: Any) -> dict[str, Any]:
         tags = tuple(f"{j}_{k}" for k in fs.tanks)
         values = np.array([concentration(tank, j, start).value for tank in fs.tank.values()])
         # The recycles mix the sludge within hours, so an error in it is nearly the same in every tank.
-        shared, own = (0.2, 0.01) if j in PARTICULATES else (0.2, 0.2)
+        shared, own = (0.2 if j == "X_BA" else 0.1, 0.01) if j in PARTICULATES else (0.2, 0.2)
         sizes = np.maximum(values, 1e-4)
         prior[tags] = ie.Gaussian(mean=values, cov=_covariance(shared * sizes, own * sizes))
-        drift = 0.01 if j in SOLUBLES else 0.001
-        process_noise |= dict(zip(tags, (drift * sizes).tolist(), strict=True))
+        shared = _SLUDGE_DRIFT if j in PARTICULATES else 0.0
+        process_noise[tags] = ie.Gaussian(
+            mean=0 * values, cov=_covariance(shared * sizes, _TANK_DRIFT[j] * sizes)
+        )
+    for layer in fs.settler.layers:
+        tag = {TOP: "TSS_e", BOTTOM: "TSS_u"}.get(layer, f"TSS_layer_{layer}")
+        process_noise[tag] = _LAYER_DRIFT * fs.settler.solids[start, layer].value
 
     bounds = {}
     for tag, constant in constant_tags(fs).items():

@@ -110,8 +110,8 @@ def _check(influent: pd.DataFrame, waste_flow: float, names: dict[str, str], row
     waste = np.broadcast_to(influent.get("Q_w", waste_flow), flow.shape)
     for i in np.flatnonzero(waste > flow)[:1]:
         raise ie.LogError(
-            f"{rows[i]}: the waste flow Q_w, {waste[i]:g} m³/d, is above the influent, {flow[i]:g} m³/d, so the "
-            "effluent would run backwards. Lower the waste flow, or check that the flow is in m³/d."
+            f"{rows[i]}: the waste flow Q_w, {waste[i]:g} m³/d, is above the influent, {flow[i]:g} m³/d. "
+            "Lower the waste flow, or check that the influent is in m³/d."
         )
 
 
@@ -164,7 +164,7 @@ def as_inputs(
 
 
 def in_sequence(*influents: pd.DataFrame) -> pd.DataFrame:
-    """One influent after another, as in the benchmark's dry run-in. Each takes over at the last row before."""
+    """One influent after another, as with the dry run-in. Each takes over at the last row before it."""
     joined = influents[0]
     for following in influents[1:]:
         shifted = following.set_axis(following.index - following.index[0] + joined.index[-1])

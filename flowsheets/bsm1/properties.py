@@ -49,7 +49,7 @@ def concentration(holder: Any, j: str, *index: Any) -> Any:
 
 
 def add_contents(vessel: Any, components: Iterable[str], *sets: Any) -> None:
-    """Give a vessel `conc_mass_comp` and `alkalinity` over time and `sets`, and their rates if it is dynamic."""
+    """Give a vessel `conc_mass_comp` and `alkalinity` over time and `sets`, with rates if dynamic."""
     time = vessel.flowsheet().time
     vessel.conc_mass_comp = pyo.Var(
         time,

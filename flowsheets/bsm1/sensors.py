@@ -14,7 +14,7 @@ NOISE_SHARE = 0.025
 
 
 class SensorClass(NamedTuple):
-    """`order` equal lags in series, then a sample every `interval`, shown after `delay`. Times are in days."""
+    """`order` equal lags in series, then a sample every `interval`, shown after `delay` (all in days)."""
 
     order: int
     time_constant: float
@@ -57,7 +57,7 @@ class Sensor:
         return SENSOR_CLASSES[self.kind]
 
     def read(self, truth: pd.Series, random: np.random.Generator | None = None) -> pd.Series:
-        """What it shows at each of the evenly spaced times of `truth`, in days. Without `random`, no noise."""
+        """What it shows at the evenly spaced times of `truth`, in days. Without `random`, no noise."""
         times, values = truth.index.to_numpy(dtype=float), truth.to_numpy(dtype=float)
         times, response = times - times[0], self.response
         if response.order and len(times) > 1:

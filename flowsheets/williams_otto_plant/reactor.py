@@ -14,7 +14,7 @@ from .._units import StreamUnitData
 
 @declare_process_block_class("VariableMassReactor")
 class VariableMassReactorData(StreamUnitData):
-    """Fix `temperature`, the outlet's flow, and `holdup`, the mass of each species, at the first time point."""
+    """Fix `temperature`, the outlet's flow, and each species' mass, `holdup`, at the first time point."""
 
     CONFIG = StreamUnitData.CONFIG()
     CONFIG.declare("reaction_package", ConfigValue(domain=is_reaction_parameter_block))
