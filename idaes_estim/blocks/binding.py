@@ -89,6 +89,15 @@ def no_column(missing: Sequence[str], columns: Sequence[str]) -> LogError:
     )
 
 
+def age_factor(plant: PlantModelData, clock: Clock, column: str, stated: str | None) -> float:
+    """From an age column's own unit, or else that of the log's times, to the flowsheet's."""
+    if not stated:
+        return 1.0 if isinstance(clock.tick, pd.Timedelta) else 1 / clock.tick
+    if (conversion := between(stated, plant.time_unit() or stated)) is None:
+        raise LogError(f"{column} is in {stated!r}, which is not a unit of time. Write 's', 'min' or 'h'.")
+    return conversion.factor
+
+
 def checked_age(age: float, tag: str, stamp: Any) -> float:
     if age < 0 or age == np.inf:
         raise LogError(
@@ -138,36 +147,27 @@ class BoundLog:
         unset = [tag for tag, first in zip(tags, values[0], strict=True) if np.isnan(first)]
         if unset:
             raise LogError(
-                f"the input {listing(unset)} has no value at the start of the log (time {self.frame.index[0]}). "
-                "Fill it in, or start the log at a row that has one."
+                f"the input {listing(unset)} has no value at the start of the log "
+                f"(time {self.frame.index[0]}). Fill it in, or start the log at a row that has one."
             )
         return np.ascontiguousarray(pd.DataFrame(values).ffill().to_numpy())
 
-    def take_late(self, tags: Sequence[str], times: Vector, samples: Matrix) -> dict[int, list[Late]]:
-        """Move the samples that have an age out of `samples`, and list them by the row at which they arrive."""
+    def take_late(
+        self, tags: Sequence[str], times: Vector, samples: Matrix, usual_ages: Vector
+    ) -> dict[int, list[Late]]:
+        """Move the samples that have an age out of `samples`, and list them by their row of arrival."""
         late: dict[int, list[Late]] = {}
+        texts = find_columns(self._plant, list(self.frame.attrs.get("text_columns", {})))
         for i, tag in enumerate(tags):
-            if tag + AGE in self._plant.tags:
-                continue
-            texts = find_columns(self._plant, list(self.frame.attrs.get("text_columns", {})))
-            if tag + AGE in texts:
-                raise LogError(f"{texts[tag + AGE]} holds text. Give each sample's age as a number.")
-            if (column := self.columns.get(tag + AGE)) is None:
-                continue
-            ages = self.frame[column].to_numpy() * self._age_factor(column)
-            for k in np.flatnonzero(~np.isnan(samples[:, i] * ages) & (ages != 0)).tolist():
+            ages = np.full(len(times), usual_ages[i])
+            if tag + AGE not in self._plant.tags:
+                if tag + AGE in texts:
+                    raise LogError(f"{texts[tag + AGE]} holds text. Give each sample's age as a number.")
+                if (column := self.columns.get(tag + AGE)) is not None:
+                    factor = age_factor(self._plant, self.clock, column, self._units.get(column))
+                    ages = (self.frame[column] * factor).fillna(usual_ages[i]).to_numpy()
+            for k in np.flatnonzero(~np.isnan(samples[:, i]) & (ages != 0)).tolist():
                 age = checked_age(ages[k], tag, self.frame.index[k])
                 late.setdefault(k, []).append(Late(i, float(times[k] - age), float(samples[k, i])))
                 samples[k, i] = np.nan
         return late
-
-    def _age_factor(self, column: str) -> float:
-        """From the column's own unit, or else that of the log's times, to the flowsheet's."""
-        stated, own = self._units.get(column), self._plant.time_unit()
-        if not stated:
-            return 1.0 if isinstance(self.clock.tick, pd.Timedelta) else 1 / self.clock.tick
-        if (conversion := between(stated, own) if own else Conversion()) is None:
-            raise LogError(
-                f"{column} is in {stated!r}, which is not a unit of time. Write 's', 'min' or 'h'."
-            )
-        return conversion.factor

@@ -132,7 +132,12 @@ class EstimatorBlockData(CheckedBlockData):
         return session.step(u_prev, y, dt, late)
 
     def run(
-        self, log: pd.DataFrame, *, resume: bool = False, ages: Mapping[str, float] | None = None, progress: Callable[[], Any] | None = None
+        self,
+        log: pd.DataFrame,
+        *,
+        resume: bool = False,
+        ages: Mapping[str, float] | None = None,
+        progress: Callable[[], Any] | None = None,
     ) -> Estimates:
         """Estimate along a log, from the prior. `step` then goes on from the last row.
 
@@ -151,7 +156,13 @@ class EstimatorBlockData(CheckedBlockData):
         """
         return hindsight.smooth(self, log, progress)
 
-    def follow(self, rows: Iterable[tuple[Any, Mapping[str, float]]], *, ages: Mapping[str, float] | None = None, units: Mapping[str, str] | None = None) -> Iterator[Estimate]:
+    def follow(
+        self,
+        rows: Iterable[tuple[Any, Mapping[str, float]]],
+        *,
+        ages: Mapping[str, float] | None = None,
+        units: Mapping[str, str] | None = None,
+    ) -> Iterator[Estimate]:
         """Yield the present estimate after each `(time, values by tag)`, going on from the running state.
 
         Rows mean what they do in a log. One with an earlier time holds late samples; one that brings
@@ -184,7 +195,11 @@ class EstimatorBlockData(CheckedBlockData):
         plant, items = self.config.plant, self._cache.items
         compilation, session = plant.compilation(up_to_date), items.get("session")
         options = snapshot(self.config)
-        if session is None or session.compilation is not compilation or not unchanged(options, items["options"]):
+        if (
+            session is None
+            or session.compilation is not compilation
+            or not unchanged(options, items["options"])
+        ):
             checked = self.checked_options(self.config)
             try:
                 estimator = self.recipe()(compilation.model, checked.setting(compilation))

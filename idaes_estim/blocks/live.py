@@ -6,21 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from idaes_estim.blocks.binding import AGE, checked_age, clock_for, find_columns, no_column
+from idaes_estim.blocks.binding import AGE, age_factor, checked_age, clock_for, find_columns, no_column
 from idaes_estim.blocks.session import Session, to_vector
 from idaes_estim.compiler.units import Conversion, between
 from idaes_estim.errors import LogError, listing
 from idaes_estim.estimators.history import Late
 from idaes_estim.estimators.tracker import Record
-from idaes_estim.logs.columns import split_unit
 from idaes_estim.results.estimate import Estimate
 
 LATE_INPUT = "late input, set aside"
 
 
-def follow(session: Session, rows: Iterable[tuple[Any, Mapping[str, float]]]) -> Iterator[Estimate]:
+def follow(
+    session: Session,
+    rows: Iterable[tuple[Any, Mapping[str, float]]],
+    units: Mapping[str, str],
+    ages: Mapping[str, float],
+) -> Iterator[Estimate]:
     """The present estimate after each row that brings something new."""
-    follower = _Follower(session)
+    follower = _Follower(session, units, ages)
     for time, values in rows:
         record = follower.take(time, values)
         if record is not None:
@@ -28,7 +32,8 @@ def follow(session: Session, rows: Iterable[tuple[Any, Mapping[str, float]]]) ->
 
 
 class _Follower:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, units: Mapping[str, str], ages: Mapping[str, float]) -> None:
+        self._units, self._usual_ages = units, session.usual_ages(ages)
         self._session, self._tracker = session, session.tracker
         self._names = [*session.inputs, *session.sensors, *(tag + AGE for tag in session.sensors)]
         self._places = {name: i for i, name in enumerate(self._names)}
@@ -39,9 +44,14 @@ class _Follower:
 
     def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
         session, tracker = self._session, self._tracker
+        if not self._columns and (not tracker.started or isinstance(session.clock.origin, float)):
+            clock = clock_for(session.plant, stamp, self._units.get("time"))
+            if tracker.started:
+                session.clock.time_of(stamp, "a row's time")
+            session.clock = clock
         u, y, ages = self._split(values)
+        ages = np.where(np.isnan(ages), self._usual_ages, ages)
         if not tracker.started:
-            session.clock = clock_for(session.plant, stamp)
             tracker.reset(session.clock.time_of(stamp, "a row's time"))
         time = session.clock.time_of(stamp, "a row's time")
         slack, late = tracker.history.slack(time), []
@@ -108,9 +118,13 @@ class _Follower:
             raise no_column(missing, columns)
         self._columns = dict.fromkeys(every)
         for name, column in found.items():
-            if name in self._places:
-                stated, own = split_unit(column)[1], units.get(name, units["time"])
-                self._columns[column] = (
-                    name,
-                    (between(stated, own) if stated and own else None) or Conversion(),
-                )
+            stated = self._units.get(column)
+            if name not in self._places:
+                continue
+            if name not in units:
+                conversion = Conversion(factor=age_factor(plant, session.clock, column, stated))
+            else:
+                conversion = (
+                    between(stated, units[name]) if stated and units[name] else None
+                ) or Conversion()
+            self._columns[column] = name, conversion

@@ -95,8 +95,8 @@ def parse_sensor_noise(plant: PlantModelData, given: Mapping[Any, Any], required
             or np.linalg.eigvalsh(distribution.covs / stds[:, None] / stds[:, :, None]).min() < 1e-12
         ):
             raise OptionError(
-                f"measurement_noise: the variance of {listing(label(names[i]) for i in places)} must be positive. "
-                "Give an exact sensor a small one."
+                f"measurement_noise: the variance of {listing(label(names[i]) for i in places)} must be "
+                "positive. Give an exact sensor a small one."
             )
     order = np.array([measured.index(label(name)) for name in names], dtype=int)
     return Spread(len(measured), [(order[places], distribution) for places, distribution in spread.groups])
@@ -123,6 +123,9 @@ def tracker_options(config: Any) -> TrackerOptions:
     """How an estimator block treats its data."""
     plant = config.plant
     logged = [*plant.config.measured, *plant.config.inputs]
+    for option in ("screening", "trusted", "valid_range", "history"):
+        if config[option] is None:  # Pyomo lets None past an option's own check.
+            raise OptionError(f"{option} cannot be None. Leave it out to get the default.")
 
     def tag_of(option: str, key: Any) -> str:
         tag = label(identify(plant, option, key))

@@ -50,7 +50,7 @@ class Session:
         options: TrackerOptions | None = None,
         design: str = "",
     ) -> None:
-        """`design` is the method with the options that shape its beliefs, which checkpoints are marked with."""
+        """`design` marks checkpoints: it is the method, with the options that shape its beliefs."""
         self.design, self.seconds = design or method, plant.seconds_per_time_unit()
         self.plant, self.compilation, self.estimator, self.method = plant, compilation, estimator, method
         tags = estimator.model.tags
@@ -99,11 +99,15 @@ class Session:
     def estimate(self, record: Record) -> Estimate:
         tracker = self.tracker
         time = self.clock(tracker.time)
-        return Estimate(
-            self, record.belief, time, tracker.u, record.mean, record.std, record.ok, record.status
-        )
+        return Estimate(self, record, time, tracker.u)
 
-    def run(self, log: pd.DataFrame, tick: Callable[[], Any] | None, resume: bool = False) -> Estimates:
+    def run(
+        self,
+        log: pd.DataFrame,
+        tick: Callable[[], Any] | None,
+        resume: bool = False,
+        ages: Mapping[str, float] | None = None,
+    ) -> Estimates:
         bound, tracker = BoundLog(self.plant, log), self.tracker
         bound.require([*self.inputs, *self.sensors])
         resume = resume and tracker.started
@@ -113,14 +117,14 @@ class Session:
             if isinstance(clock.tick, pd.Timedelta):
                 clock, times = self.clock, own
         samples = bound.values(list(self.sensors))
-        arriving = bound.take_late(list(self.sensors), times, samples)
+        arriving = bound.take_late(list(self.sensors), times, samples, self.usual_ages(ages or {}))
         seen = (
             int(np.searchsorted(times, tracker.time + tracker.history.slack(tracker.time))) if resume else 0
         )
         if seen == len(times):
             raise LogError(
-                f"the log ends at {bound.frame.index[-1]}, and the estimator is already at {clock(tracker.time)}. "
-                "Give newer rows, or start from the prior instead of resuming."
+                f"the log ends at {bound.frame.index[-1]}, and the estimator is already at "
+                f"{clock(tracker.time)}. Give newer rows, or start from the prior instead of resuming."
             )
         inputs = bound.held_inputs(list(self.inputs), slice(seen, None), tracker.u if resume else None)
         late = {k - seen: some for k, some in arriving.items() if k >= seen}
@@ -131,6 +135,12 @@ class Session:
         self.clock, samples = clock, samples[seen:]
         track = tracker.run(times[seen:], inputs, samples, tick, late, resume)
         return self.estimates(bound.frame.index[seen:], track, inputs, samples)
+
+    def usual_ages(self, given: Mapping[str, float]) -> Vector:
+        ages = to_vector("ages", given, self.sensors, np.zeros(len(self.sensors)))
+        if wrong := [tag for tag, i in self.sensors.items() if not 0 <= ages[i] < np.inf]:
+            raise LogError(f"ages: {wrong[0]} is {given[wrong[0]]}. Give a time from zero up.")
+        return ages
 
     def _added_since(self, times: Vector, samples: Matrix, late: list[Late]) -> list[Late]:
         """The samples in rows already dealt with that were not there then, as a lab's results are not."""

@@ -73,7 +73,9 @@ def estimate(
 
     live = STANDARD_INPUT in logs
     if live and (len(logs) > 1 or plot is not None):
-        raise EstimationError("standard input (-) is followed row by row, so give no other log and no --plot.")
+        raise EstimationError(
+            "standard input (-) is followed row by row, so give no other log and no --plot."
+        )
     console.check_outputs([out, plot, checkpoint], [*logs, Path(case), *filter(None, [options, network])])
     if plot is not None:
         image_format(plot)
@@ -97,7 +99,9 @@ def estimate(
     append = resumed and _can_be_added_to(out, header_of(estimator))
     if log is None:
         if checkpoint is not None and not append and out is not None and out.is_file() and out.stat().st_size:
-            raise EstimationError(f"{out} exists, but {checkpoint} does not. Move {out} away to start afresh.")
+            raise EstimationError(
+                f"{out} exists, but {checkpoint} does not. Move {out} away to start afresh."
+            )
         with live_output(out, append or checkpoint is not None) as stream:
             follow_input(estimator, stream, not append, checkpoint, ages, log_options)
         return

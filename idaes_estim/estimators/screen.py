@@ -43,6 +43,7 @@ class Doubt(NamedTuple):
     wild: int = 0  # Readings in a row beyond the gate.
     wild_since: float = 0.0
     usual_miss: float = 0.0  # The size of recent misses that were believed.
+    followed: bool = False
     settling: int = 0
 
 
@@ -106,7 +107,7 @@ class Screen:
             change = abs(y - last)
             if change < finest:
                 finest = change
-            elif miss * before < flip and change > 2.5 * finest:
+            elif miss * before < flip and abs(miss - before) > 2.5 * finest:
                 lively += 1.0
             updated.append((y, miss, finest, lively, moves + 1, doubt))
         return updated, verdicts
@@ -164,15 +165,20 @@ class Screen:
         self, habit: Habit, doubt: Doubt, y: float, miss: float, std: float, beyond: bool, time: float
     ) -> tuple[str, Doubt | None]:
         """Tell a spike from a drift or a step."""
-        last, before, finest, _, moves, _ = habit
+        last, before, finest, _, moves, known = habit
         size, usual = abs(miss), doubt.usual_miss
         believed = doubt._replace(usual_miss=(usual + size) / 2)
         # No estimate can expect a coarse sensor's reading to better than one of its steps.
-        within_a_step = moves > 1 and size < 1.5 * finest and abs(y - last) < 1.5 * finest
+        rests = moves > 1 and (y == last or (known is not None and known.repeats > 0))
+        within_a_step = rests and size < 1.5 * finest and abs(y - last) < 1.5 * finest
         if not beyond or within_a_step:
             settling = max(doubt.settling - 1, 0)
-            calm = not (settling or doubt.repeats or 4 * believed.usual_miss > GATE * std)
-            return "", None if calm else believed._replace(wild=0, settling=settling)
+            shaken = 4 * believed.usual_miss > GATE * std
+            if not (shaken or settling or doubt.repeats):
+                return "", None
+            # Just after a change was followed, the next one that is like it needs no new proof.
+            wild = _PATIENCE if shaken and doubt.followed else 0
+            return "", believed._replace(wild=wild, followed=bool(wild), settling=settling)
 
         since = doubt.wild_since if doubt.wild else time
         wild = doubt.wild + 1
@@ -182,7 +188,9 @@ class Screen:
         if overdue and (familiar or like_the_last or wild % (3 * _PATIENCE) == 0):
             # A drift has gathered over all the readings that were set aside.
             usual = believed.usual_miss if familiar else size / min(wild, _PATIENCE + 1)
-            return FOLLOWED, doubt._replace(wild=wild, wild_since=since, usual_miss=usual, settling=0)
+            return FOLLOWED, doubt._replace(
+                wild=wild, wild_since=since, usual_miss=usual, followed=True, settling=0
+            )
         if familiar:
             return "", believed._replace(wild=wild, wild_since=since)
         return WILD, doubt._replace(wild=wild, wild_since=since)

@@ -2,7 +2,8 @@
 
 from idaes_estim.logs.columns import match_columns
 from idaes_estim.logs.reader import read_log
+from idaes_estim.logs.screening import screen_log
 from idaes_estim.logs.stream import follow_log
 from idaes_estim.logs.tidy import tidy_log
 
-__all__ = ["follow_log", "match_columns", "read_log", "tidy_log"]
+__all__ = ["follow_log", "match_columns", "read_log", "screen_log", "tidy_log"]

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from idaes_estim.errors import LogError, suggestion
 from idaes_estim.logs.cells import Kind
-from idaes_estim.logs.columns import match_columns
+from idaes_estim.logs.columns import match_columns, split_unit
 from idaes_estim.logs.contents import refuse_no_time
 from idaes_estim.logs.date_order import ambiguous_date, sole_reading
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
@@ -25,13 +25,14 @@ from idaes_estim.logs.zones import instants
 
 
 def follow_log(
-    stream: Iterable[str], **options: Any
+    stream: Iterable[str], units: dict[str, str] | None = None, **options: Any
 ) -> Iterator[tuple[float | pd.Timestamp, dict[str, float]]]:
     """Yield ``(time, values by tag)`` for each row of delimited text, as soon as it arrives.
 
     Takes the options of `read_log`. Rows are neither sorted nor merged; a row of a long log holds one tag.
     A missing sample is NaN. Only earlier rows can settle a doubtful date or number, so a stream needs
-    `dayfirst` and `decimal` more often than a file does.
+    `dayfirst` and `decimal` more often than a file does. The units that the text states, of the tags and of
+    ``time``, are added to `units` before the row that needs them.
     """
     settings = Options(**options)
     name = getattr(stream, "name", None)
@@ -51,6 +52,8 @@ def follow_log(
     rows = data_rows(source, layout, split_rows(source, chain(head, lines), dialect))
     for count, (row, cells) in enumerate(rows):
         time, sample = values.read(row, [cell.strip() for cell in cells])
+        if units is not None and (not count or layout.tag is not None):
+            units |= values.units(cells)
         if layout.serial_dates:
             cells[layout.time[0]] = serial_date(time)
         if layout.dated or layout.serial_dates:
@@ -110,6 +113,18 @@ class _Values:
         numbers = {name: self._settled(name, *value) for name, value in parsed.items()}
         sample = {self.renamed.get(name) or name: value for name, value in numbers.items() if name}
         return numbers.get(None, math.nan), sample
+
+    def units(self, cells: list[str]) -> dict[str, str]:
+        """Those stated for the time, and for the tags in a row that has been read."""
+        layout = self.layout
+        if layout.tag is None:
+            stated = {layout.header[column]: layout.units.get(column) for column in layout.values}
+        else:
+            name = cells[layout.tag].strip()
+            stated = {name: (layout.unit is not None and cells[layout.unit].strip()) or split_unit(name)[1]}
+        found = {self.renamed.get(name, name): unit for name, unit in stated.items()}
+        found["time"] = layout.units.get(layout.time[0]) if layout.time else None
+        return {tag: unit for tag, unit in found.items() if tag and unit}
 
     def _is_good(self, row: int, cells: list[str], column: int) -> bool:
         if (k := self.layout.quality.get(column)) is None:

@@ -1,0 +1,89 @@
+"""Faults that one signal shows without a model. Each function takes its finite samples in order."""
+
+import numpy as np
+from scipy.ndimage import convolve1d, median_filter
+
+from idaes_estim.arrays import Indices, Mask, Vector
+from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
+
+_SHORTEST_FREEZE = 8
+_BEFORE_FREEZE = 12
+
+
+def runs(values: np.ndarray) -> tuple[Indices, Indices]:
+    """Where each run of equal values starts, and one past its end."""
+    edges = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+    return edges[:-1], edges[1:]
+
+
+def _spread_over(chosen: Mask, starts: Indices, ends: Indices) -> Mask:
+    return np.repeat(chosen, ends - starts)
+
+
+def _changes(values: Vector) -> Vector:
+    """The changes between readings other than zero."""
+    changes = np.diff(values[values != 0])
+    return changes[changes != 0]
+
+
+def error_codes(values: Vector) -> Mask:
+    """Codes such as 9999, unless the signal's own readings come that near."""
+    coded = np.isin(values, list(ERROR_CODES))
+    found = np.abs(values) >= OVERFLOW
+    real = values[~coded & ~found]
+    for code in np.unique(values[coded]):
+        if not (np.abs(real - code) <= 0.02 * abs(code)).any():
+            found |= values == code
+    return found
+
+
+def outages(values: Vector) -> Mask:
+    """Runs of zeros that begin or end with a jump, which a signal that sinks to zero does not make."""
+    changes, (starts, ends) = np.abs(_changes(values)), runs(values)
+    if len(changes) < 5:
+        return np.zeros(len(values), dtype=bool)
+    padded = np.abs(np.concatenate([[0.0], values, [0.0]]))
+    jump = np.maximum(padded[starts], padded[ends + 1])
+    return _spread_over((values[starts] == 0) & (jump > 8 * np.median(changes)), starts, ends)
+
+
+def frozen(values: Vector) -> Mask:
+    """Repeats that are too many for chance, of a signal that was noisy just before."""
+    starts, ends = runs(values)
+    lengths, levels = ends - starts, values[starts]
+    chosen = np.zeros(len(starts), dtype=bool)
+    candidates = np.flatnonzero((lengths >= _SHORTEST_FREEZE) & (levels != 0))
+    finest = np.abs(_changes(values)).min(initial=np.inf)
+    for k in candidates[starts[candidates] > _BEFORE_FREEZE]:
+        before = np.diff(values[starts[k] - _BEFORE_FREEZE : starts[k] + 1])
+        turns = (before[1:] * before[:-1] < 0) & (np.abs(before[1:]) > 2.5 * finest)
+        chance = max((before == 0).mean(), (lengths > 1).mean())
+        chosen[k] = turns.sum() >= 3 and len(values) * chance ** (lengths[k] - 1) < 1e-3
+    found = _spread_over(chosen, starts, ends)
+    found[starts] = False
+    return found
+
+
+def clipped(values: Vector) -> Mask:
+    """A noisy signal's highest value, if readings pile up there or it is a converter's full scale."""
+    changes, top = _changes(values), values.max()
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 50 or top <= 0 or (changes[1:] * changes[:-1] < 0).mean() < 0.2:
+        return np.zeros(len(values), dtype=bool)
+    half_decade = 10.0 ** np.floor(np.log10(top)) / 2
+    short = np.ceil(top / half_decade) * half_decade - top
+    # The last count of 12 bits lies 1/4096 below a round figure.
+    full_scale = (
+        (short > 0 or counts[-1] > 1) and short <= 3e-4 * top and 500 * short < top - np.median(values)
+    )
+    return (values == top) & (full_scale or counts[-1] >= 2 * counts[-4:-1].sum())
+
+
+def spikes(values: Vector) -> Mask:
+    """One or two readings far from their neighbours, by the standard of the signal's larger changes."""
+    changes = np.abs(_changes(values))
+    if len(changes) < 20:
+        return np.zeros(len(values), dtype=bool)
+    far = np.abs(values - median_filter(values, 5, mode="nearest")) > 8 * np.quantile(changes, 0.8)
+    # Many together are the plant's own swings.
+    return far & (convolve1d(far.astype(int), np.ones(11), mode="constant") <= 2)
