@@ -2,12 +2,14 @@
 
 On a linear plant this is the Rauch-Tung-Striebel smoother. It inverts neither a covariance nor a transition,
 so it holds for singular covariances and stiff plants, and for the moments of any filter.
+
+Evidence about a point p is a matrix [A b], and stands for the likelihood exp(-|A (x - p) - b|² / 2).
 """
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -21,8 +23,6 @@ from idaes_estim.estimators.limits import gather_limits, output_limits
 from idaes_estim.estimators.tracker import strides
 from idaes_estim.model.chart import Point
 
-# A row is linearised again about its smoothed mean until that moves by less than this many of its stds.
-_SETTLED, _MOST_PASSES = 0.5, 4
 _MOST_PROJECTIONS = 5
 _TOLERANCE = 1e-8
 
@@ -39,14 +39,6 @@ class Filtered:
     fresh: Mask
 
 
-class Evidence(NamedTuple):
-    """The likelihood exp(-|rows @ (x - about.x) - values|² / 2)."""
-
-    about: Point
-    rows: Matrix
-    values: Vector
-
-
 def square_root(cov: Matrix) -> Matrix:
     """L with L Lᵀ = cov, for a covariance that may be singular and badly scaled."""
     stds = np.sqrt(np.abs(cov.diagonal()))
@@ -55,15 +47,11 @@ def square_root(cov: Matrix) -> Matrix:
     return stds[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
 
 
-def combine(offset: Vector, root: Matrix, evidence: Evidence) -> tuple[Vector, Matrix]:
-    """The change of mean, and the new root, of a belief whose mean is `offset` from the evidence's point."""
+def combine(root: Matrix, evidence: Matrix) -> tuple[Vector, Matrix]:
+    """The change in a belief's mean, and the new root of its covariance, given evidence about that mean."""
     size = len(root)
-    stacked = np.zeros((len(evidence.rows) + size, size + 1))
-    stacked[:-size, :size], stacked[:-size, size] = (
-        evidence.rows @ root,
-        evidence.values - evidence.rows @ offset,
-    )
-    stacked[-size:, :size] = np.eye(size)
+    stacked = np.vstack([evidence, np.eye(size, size + 1)])
+    stacked[:-size, :size] = evidence[:, :size] @ root
     factor = np.linalg.qr(stacked, mode="r")
     narrowed = solve_triangular(factor[:size, :size], root.T, trans="T", check_finite=False).T
     return narrowed @ factor[:size, size], narrowed
@@ -80,78 +68,65 @@ class Smoother:
         ]
 
     def __call__(self, run: Filtered, tick: Callable[[], Any] | None = None) -> tuple[Matrix, Matrix, Mask]:
-        """The output tags' means and stds at each row, and the rows that the model failed to smooth."""
+        """The output tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
         count, readout = len(run.times), self._model.tags.readout
         mean, std = np.full((2, count, len(readout)), np.nan)
-        failed, later = np.zeros(count, dtype=bool), None
+        failed, evidence = np.zeros(count, dtype=bool), None
         for k in reversed(range(count)):
-            point, cov = run.beliefs[k]
-            try:
-                evidence = Evidence(point, np.zeros((0, len(cov))), np.zeros(0))
-                if later is not None:
-                    evidence, point, cov = self._smoothed(point, cov, later, run.times[k + 1] - run.times[k])
-                point, values, slopes = readout.linearize(point)
-                if later is not None:
+            later, evidence = evidence, None
+            if k + 1 < count and not run.fresh[k + 1]:
+                point, cov = run.beliefs[k]
+                try:
+                    evidence = self._carried_back(later, run, k)
+                    move, root = combine(square_root(cov), evidence)
+                    cov = root @ root.T
+                    point = self._within_bounds(self._towards(point, point.x + move), cov)
+                    _, values, slopes = readout.linearize(point)
                     mean[k], std[k] = np.clip(values, *self._range), spread_of(slopes, cov)
-                later = None if run.fresh[k] else self._with_samples(evidence, point, values, slopes, run, k)
-            except EvaluationError:
-                failed[k], later = True, None
+                except EvaluationError:
+                    failed[k], evidence = True, None
             if tick is not None:
                 tick()
         return mean, std, failed
 
-    def _smoothed(
-        self, filtered: Point, cov: Matrix, later: Evidence, dt: float
-    ) -> tuple[Evidence, Point, Matrix]:
-        root, point = square_root(cov), filtered
-        for attempt in range(_MOST_PASSES):
-            try:
-                evidence = self._carried_back(later, point, dt)
-            except EvaluationError:
-                if attempt:
-                    break
-                raise
-            move, narrowed = combine(filtered.x - point.x, root, evidence)
-            cov = narrowed @ narrowed.T
-            point = self._within_bounds(self._towards(point, filtered.x + move), cov)
-            if (np.abs(point.x - evidence.about.x) <= _SETTLED * np.sqrt(cov.diagonal()) + _TOLERANCE).all():
-                break
-        return evidence, point, cov
+    def _carried_back(self, later: Matrix | None, run: Filtered, k: int) -> Matrix:
+        """What all samples after row k say of it, from what those after the next row say of that.
 
-    def _carried_back(self, later: Evidence, start: Point, dt: float) -> Evidence:
-        """What evidence on the next row says of this one."""
-        model, point, size = self._model, start, len(start.x)
+        It linearises where a filter does. Anywhere else, a constant parameter would come out wavering.
+        """
+        model, point, following = self._model, run.beliefs[k][0], run.beliefs[k + 1][0]
+        size, dt = len(point.x), run.times[k + 1] - run.times[k]
         transition, noise, count = np.eye(size), np.zeros((size, size)), strides(dt, model.sample_time)
         for _ in range(count):
-            point, F = model.linearize_step(point, later.about.u, dt / count, np.full(size, _TOLERANCE))
+            point, F = model.linearize_step(point, following.u, dt / count, np.full(size, _TOLERANCE))
             _, drift, Q = self._estimator.process_noise.at(point)
             samples = dt / count / model.sample_time
             point = point.moved_to(point.x + samples * drift)
             transition, noise = F @ transition, F @ noise @ F.T + samples * Q
-        if point.chart is not later.about.chart:
-            point, change = model.in_chart(point, later.about.chart)
+        if point.chart is not following.chart:
+            point, change = model.in_chart(point, following.chart)
             transition, noise = change @ transition, change @ noise @ change.T
-        rows = later.rows
-        if not len(rows):
-            return Evidence(start, rows, later.values)
+        evidence = self._read(point, run, k + 1)
+        if later is not None:
+            later[:, -1] -= later[:, :-1] @ (point.x - following.x)
+            evidence = np.vstack([later, evidence])
+        if not len(evidence):
+            return evidence
+        evidence = np.linalg.qr(evidence, mode="r")[:size]
+        rows = evidence[:, :-1]
         blur = np.linalg.qr(np.vstack([np.eye(len(rows)), (rows @ square_root(noise)).T]), mode="r")
-        both = np.column_stack([rows @ transition, later.values - rows @ (point.x - later.about.x)])
-        both = solve_triangular(blur, both, trans="T", check_finite=False)
-        return Evidence(start, both[:, :-1], both[:, -1])
+        evidence[:, :-1] = rows @ transition
+        return solve_triangular(blur, evidence, trans="T", check_finite=False)
 
-    def _with_samples(
-        self, evidence: Evidence, point: Point, values: Vector, slopes: Matrix, run: Filtered, k: int
-    ) -> Evidence:
-        both = np.column_stack(
-            [evidence.rows, evidence.values - evidence.rows @ (point.x - evidence.about.x)]
-        )
+    def _read(self, point: Point, run: Filtered, k: int) -> Matrix:
+        """The evidence of row k's own samples, about `point`."""
         seen = np.flatnonzero(np.isfinite(run.samples[k]))
-        if len(seen):
-            mean, cov = self._sensor_noise(run.innovations[k], run.innovation_std[k])
-            read = np.column_stack([slopes[seen], run.samples[k, seen] - values[seen] - mean[seen]])
-            both = np.vstack([both, np.linalg.solve(np.linalg.cholesky(cov[np.ix_(seen, seen)]), read)])
-            both = np.linalg.qr(both, mode="r")[: len(point.x)]
-        return Evidence(point, both[:, :-1], both[:, -1])
+        if not len(seen):
+            return np.zeros((0, len(point.x) + 1))
+        _, values, slopes = self._model.tags.readout.linearize(point)
+        mean, cov = self._sensor_noise(run.innovations[k], run.innovation_std[k])
+        read = np.column_stack([slopes[seen], run.samples[k, seen] - values[seen] - mean[seen]])
+        return np.linalg.solve(np.linalg.cholesky(cov[np.ix_(seen, seen)]), read)
 
     def _sensor_noise(self, innovation: Vector, std: Vector) -> tuple[Vector, Matrix]:
         """A mixture's components count by how well they explain the sample, so that an outlier counts little."""

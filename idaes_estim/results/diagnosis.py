@@ -218,7 +218,7 @@ class Diagnosis:
         histogram.plot(stats.norm.pdf(levels), levels, color="black", linewidth=1, label="ideal")
         if len(core) >= FEWEST_SAMPLES:
             histogram.hist(
-                core, 31, (-edge, edge), density=True, orientation="horizontal", color=blue, alpha=0.6
+                core, 31, range=(-edge, edge), density=True, orientation="horizontal", color=blue, alpha=0.6
             )
             lagged = autocorrelation(core)
             lags.axhspan(-2 / len(core) ** 0.5, 2 / len(core) ** 0.5, **band)
