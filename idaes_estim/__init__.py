@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     from idaes_estim.blocks.lox import NeuralLOX
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
-    from idaes_estim.horizon.builtin import builtin_ipopt
     from idaes_estim.blocks.plant import PlantModel
     from idaes_estim.distributions import Gaussian, GaussianMixture
+    from idaes_estim.horizon.builtin import builtin_ipopt
     from idaes_estim.logs import read_log, screen_log
     from idaes_estim.results.identified import Identification
     from idaes_estim.results.network import LOXNetwork, load_lox
@@ -65,6 +65,8 @@ __all__ = [
     "AGSEKF",
     "EKF",
     "GSF",
+    "MHE",
+    "NMPC",
     "UKF",
     "DistributionError",
     "EstimationError",
@@ -77,14 +79,12 @@ __all__ = [
     "LOXNetwork",
     "LogError",
     "NeuralLOX",
-    "MHE",
-    "NMPC",
-    "builtin_ipopt",
     "ParticleFilter",
     "PlantModel",
     "StorageError",
     "TagError",
     "TrainingError",
+    "builtin_ipopt",
     "compare",
     "identify_switched",
     "load_lox",

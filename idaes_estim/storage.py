@@ -30,7 +30,8 @@ def read_archive(path: PathLike, kind: str, newest: int) -> tuple[int, dict[str,
     """The version, facts and arrays of an archive of that `kind`, in a version up to `newest`."""
     try:
         with Path(path).expanduser().open("rb") as stream, np.lib.npyio.NpzFile(stream) as archive:
-            if sum(member.file_size for member in archive.zip.infolist()) > MOST_BYTES:
+            members = archive.zip.infolist() if archive.zip else []
+            if sum(member.file_size for member in members) > MOST_BYTES:
                 raise StorageError(
                     f"{path} unpacks to more than {MOST_BYTES // 2**30} GB, which is the limit."
                 )

@@ -84,7 +84,8 @@ class ExternalCall:
 class _Partial(ca.Callback):
     def __init__(self, call: ExternalCall, along: tuple[int, ...]) -> None:
         ca.Callback.__init__(self)
-        self.source, self.along, self.next_order = call, along, []
+        self.source, self.along = call, along
+        self.next_order: list[_Partial] = []
         self.construct("external", {})
 
     def get_sparsity_in(self, _: int) -> ca.Sparsity:

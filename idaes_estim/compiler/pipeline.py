@@ -28,6 +28,7 @@ class Compilation:
     """
 
     def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
+        self.derived: dict[Any, Any] = {}  # What others have worked out from it, and would not do twice.
         self.in_use = True  # Until a newer one takes its place.
         self.reading = Reading(flowsheet, time)
         self.slice = sliced = Slice(self.reading, declared)
@@ -50,7 +51,9 @@ class Compilation:
             if address in start.values:
                 values[place] = sliced.in_own_unit(address, start.values[address])
         system = replace(unstarted, values=values).pinned(pinned)
-        unsettled = sorted({sliced.places.get(address, -1) for address in start.open}.intersection(system.states))
+        unsettled = sorted(
+            {sliced.places.get(address, -1) for address in start.open}.intersection(system.states)
+        )
         maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
         chart = maker.first(sorted(set(system.states) - set(unsettled)), unsettled)
         unvalued = set(problem.unvalued_states()) & {system.names[i] for i in chart.states}

@@ -91,4 +91,5 @@ def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
     idle = [state for state in states if scale[state] < 1e-12 * system.scale[state]]
     scale[idle] = system.scale[idle]
     scale[unknowns] = np.fmax(scale[unknowns], 0.01 * response(slopes[:, unknowns], states + drivers))
-    return 2.0 ** np.round(np.log2(np.where(scale > 1e-9 * system.scale, scale, system.scale)))
+    scale = np.where(scale > 1e-9 * system.scale, scale, system.scale)
+    return np.exp2(np.round(np.log2(scale)))

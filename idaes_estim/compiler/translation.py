@@ -81,7 +81,7 @@ class Graph:
         self._times = set()
         return self._visit(expression), self._times
 
-    def leaves(self, nodes: Sequence[int]) -> list[Hashable]:
+    def leaves(self, nodes: Sequence[int]) -> list[Any]:
         """The keys of the variables and parameters below `nodes`."""
         return [self._nodes[i][1] for i in self._below(nodes) if self._nodes[i][0] == "leaf"]
 
@@ -96,7 +96,7 @@ class Graph:
             elif kind == "number":
                 built[i] = ca.SX(detail)
             elif kind == "power":
-                built[i] = self._power(*arguments, children[0] in self._never_negative)
+                built[i] = self._power(arguments[0], arguments[1], children[0] in self._never_negative)
             else:
                 built[i] = _apply(kind, detail, arguments)
         return [built[i] for i in nodes]

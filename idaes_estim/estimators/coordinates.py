@@ -103,12 +103,23 @@ def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
         spread.mean,
         np.sqrt(spread.cov.diagonal()),
     )
-    point, values, slopes = coordinates.linearize(model.start)
+    found = reach(coordinates, model.start, target, stds)
+    if found is None:
+        raise EstimationError(
+            f"prior: the model has no state at which {listing(given.quantities.names)} take these means. "
+            "Check their units, or move them nearer to the flowsheet's initial condition."
+        )
+    return Prior(*found, spread)
+
+
+def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> tuple[Point, Matrix] | None:
+    """The point at which the coordinates take the `target` values, and its slopes in them."""
+    point, values, slopes = coordinates.linearize(point)
     for _ in range(100):
         loading = _invert(slopes, stds)
         step = loading @ (target - values)
         if np.abs(step).max() < 1e-11 * (1 + np.abs(point.x).max()):
-            return Prior(point, loading, spread)
+            break
         for damping in 0.5 ** np.arange(20):
             try:
                 trial = coordinates.linearize(point.moved_to(point.x + damping * step))
@@ -119,12 +130,7 @@ def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
                 break
         else:
             break
-    if np.abs(step).max() < 1e-6:
-        return Prior(point, loading, spread)
-    raise EstimationError(
-        f"prior: the model has no state at which {listing(given.quantities.names)} take these means. "
-        "Check their units, or move them nearer to the flowsheet's initial condition."
-    )
+    return (point, loading) if np.abs(step).max() < 1e-6 else None
 
 
 class ProcessNoise:
@@ -149,6 +155,11 @@ class ProcessNoise:
             self._charts[point.chart] = self._prepare(point)
         coordinates, stds, constant = self._charts[point.chart]
         return constant or self._moments(coordinates.linearize(point)[2], stds)
+
+    def is_constant(self, chart: Chart) -> bool:
+        """Whether the loading is the same everywhere in the chart."""
+        self.at(chart.anchor)
+        return self._charts[chart][2] is not None
 
     def _moments(self, slopes: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:
         loading = _invert(slopes, stds)[:, : self.spread.size]

@@ -7,9 +7,13 @@ from idaes_estim.estimators.setting import Limits
 from idaes_estim.model.compiled import CompiledModel
 
 
-def gather_limits(model: CompiledModel, given: Limits) -> Limits:
-    """Leaves out what no estimate can change, and merges the copies of a variable in ports and streams."""
+def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: bool = False) -> Limits:
+    """Merges the copies of a variable in ports and streams.
+
+    What the states cannot change is left out, unless the inputs can and `by_inputs` is set.
+    """
     variables = model.variables
+    given = given or Limits(model.readout_of(np.arange(0)), np.empty(0), np.empty(0))
     bounded = np.flatnonzero(np.isfinite(variables.lower) | np.isfinite(variables.upper))
     every = given.quantities + model.readout_of(bounded)
     lower, upper = (
@@ -19,7 +23,8 @@ def gather_limits(model: CompiledModel, given: Limits) -> Limits:
     values = np.array([every.values(point)[1] for point in model.nearby]).T
     first_of: dict[tuple[str, ...], int] = {}
     slopes = every.linearize(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
-    for i in np.flatnonzero(model.responds(every)[0]):
+    on_states, on_inputs = model.responds(every)
+    for i in np.flatnonzero(on_states | (on_inputs & by_inputs)).tolist():
         first = first_of.setdefault(tuple(f"{number:.11g}" for number in (*values[i], slopes[i])), i)
         lower[first], upper[first] = max(lower[first], lower[i]), min(upper[first], upper[i])
     kept = list(first_of.values())

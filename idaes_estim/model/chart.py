@@ -78,9 +78,10 @@ class Chart:
         """A function of the flowsheet's variables, in this chart's symbols."""
         return ca.densify(quantities(self.variables(*self.symbols)))
 
-    def subsystem(self, also: ca.SX | None = None) -> tuple[Dae, Indices]:
+    def subsystem(self, also: ca.SX | None = None, dynamics: bool = True) -> tuple[Dae, Indices]:
         """The system with only those unknowns that f, or `also`, needs, and their places in z."""
         (x, z, u), (f, g) = self.symbols, self._held
+        f = f if dynamics else ca.SX(0, 1)
         kept = self._needed(f if also is None else ca.vertcat(f, also), g)
         return Dae(x, pick(z, kept), u, f, pick(g, kept), self._some_unknowns(kept)), kept
 

@@ -108,7 +108,7 @@ class Radau:
             step = solve(residual).reshape(3, -1)
             changes -= step
             step *= weights
-            size = np.vdot(step, step)
+            size = float(np.vdot(step, step))
             if size < 1e-2:
                 return changes.copy(), solve
             if not size < previous:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 from idaes_estim.arrays import Vector
+from idaes_estim.estimators.tracker import Record
 
 
 class Source(Protocol):
@@ -23,21 +24,15 @@ class Estimate(Mapping[str, float]):
     If `ok` is false the step failed, `status` says why, and the values are the last good ones.
     """
 
-    __slots__ = ("_mean", "_std", "_u", "belief", "ok", "source", "status", "time")
+    __slots__ = ("ok", "record", "source", "status", "time", "u")
 
-    def __init__(
-        self,
-        source: Source,
-        belief: Any,
-        time: Any,
-        u: Vector,
-        mean: Vector,
-        std: Vector,
-        ok: bool,
-        status: str,
-    ) -> None:
-        self.source, self.belief, self._u, self._mean, self._std = source, belief, u, mean, std
-        self.time, self.ok, self.status = time, ok, status
+    def __init__(self, source: Source, record: Record, time: Any, u: Vector) -> None:
+        self.source, self.record, self.time, self.u = source, record, time, u
+        self.ok, self.status = record.ok, record.status
+
+    @property
+    def belief(self) -> Any:
+        return self.record.belief
 
     def __getitem__(self, name: Any) -> float:
         return self._moments(name)[0]
@@ -56,16 +51,18 @@ class Estimate(Mapping[str, float]):
     def _moments(self, name: Any) -> tuple[float, float]:
         if isinstance(name, str):
             if (place := self.source.places.get(name)) is not None:
-                return float(self._mean[place]), float(self._std[place])
+                return float(self.record.mean[place]), float(self.record.std[place])
             if (place := self.source.inputs.get(name)) is not None:
-                return float(self._u[place]), 0.0
+                return float(self.u[place]), 0.0
         return self.source.moments(self.belief, name)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self.source.places or name in self.source.inputs)
 
     def get(self, name: Any, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        if name not in self:
+            return default
+        return self[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self.source.places, *self.source.inputs])

@@ -113,13 +113,17 @@ def zoom_past_start(
 
 def finish(figure: "Figure", path: PathLike | None) -> "Figure":
     """Add one legend for all panels, and save the figure if there is a path."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
         figure.legend(
-            entries.values(), entries, loc="outside upper center", ncols=min(len(entries), 6), frameon=False
+            list(entries.values()),
+            list(entries),
+            loc="outside upper center",
+            ncols=min(len(entries), 6),
+            frameon=False,
         )
     if path is not None:
         kind = image_format(path)

@@ -10,6 +10,7 @@ from idaes_estim.files import PathLike
 from idaes_estim.results import plotting
 from idaes_estim.results.estimates import Estimates, draw_estimates
 from idaes_estim.results.files import write_csv
+from idaes_estim.results.move import Control
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,7 @@ class Simulation:
     inputs: list[str]
     units: Mapping[str, str]
     estimates: Estimates | None = None
+    control: Control | None = None
 
     def __repr__(self) -> str:
         return f"Simulation: {len(self.truth)} rows. The truth:\n{self.truth}"
@@ -44,4 +46,27 @@ class Simulation:
                 (plotting.draw_input if tag in self.inputs else plotting.draw_truth)(panel, self.truth[tag])
                 if tag in self.log and tag not in self.inputs:
                     plotting.draw_samples(panel, self.log[tag])
+        if self.control is not None:
+            for tag, panel in panels.items():
+                self._draw_control(self.control, tag, panel)
         return plotting.finish(figure, path)
+
+    def _draw_control(self, control: Control, tag: str, panel: Any) -> None:
+        low, high = panel.get_ylim()
+        reach, shown = 2 * (high - low), [low, high]
+        if tag in control.setpoints:
+            wanted = control.setpoints[tag]
+            panel.step(
+                wanted.index, wanted.to_numpy(), where="post", color=plotting.COLOURS[2], label="set point"
+            )
+            shown += [wanted.min(), wanted.max()]
+        # A bound far out of reach would squeeze the lines flat.
+        for bound in control.bounds.get(tag, ()):
+            if low - reach < bound < high + reach:
+                panel.axhline(bound, color=plotting.COLOURS[1], linestyle=":", label="bound")
+                shown.append(bound)
+        if tag in self.inputs and not control.ok.all():
+            failed = self.truth[tag][~control.ok]
+            panel.plot(failed.index, failed.to_numpy(), "x", color="red", markersize=4, label="failed step")
+        margin = 0.04 * (max(shown) - min(shown))
+        panel.set_ylim(min(shown) - margin, max(shown) + margin)

@@ -9,7 +9,7 @@ from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.bounds import LinearBounds, project
 from idaes_estim.estimators.coordinates import ProcessNoise
 from idaes_estim.estimators.limits import gather_limits
-from idaes_estim.estimators.setting import Limits, Spread, Uncertain
+from idaes_estim.estimators.setting import Spread, Uncertain
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
@@ -49,9 +49,7 @@ class Process:
         )
         self._noise_mean = process_noise.spread.mean
         if self._noise is not None:
-            self._limits = gather_limits(
-                model, Limits(model.readout_of(np.arange(0)), np.empty(0), np.empty(0))
-            )
+            self._limits = gather_limits(model)
 
     def read(self) -> tuple[Vector, Vector]:
         """The true value of each output tag, and what the sensors read."""

@@ -1,4 +1,4 @@
-"""`simulate`: run a flowsheet forward, alone or with an estimator."""
+"""`simulate`: run a flowsheet forward, alone, with an estimator, or in closed loop."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,14 +8,19 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.base import OptionError, mapping, whole
-from idaes_estim.blocks.binding import BoundLog
-from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
+from idaes_estim.blocks.binding import BoundLog, clock_for
+from idaes_estim.blocks.control_options import ControlOptions
+from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.nmpc import NMPCData
+from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.blocks.session import to_vector
-from idaes_estim.distributions import Gaussian
+from idaes_estim.blocks.start import point_at
 from idaes_estim.errors import EvaluationError, LogError, listing
-from idaes_estim.estimators.coordinates import place_prior
+from idaes_estim.results.estimates import Estimates
+from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation
+from idaes_estim.studies.closed_loop import Loop, PlantFailure, run_loop
 from idaes_estim.studies.process import Process
 
 MOST_STEPS = 10_000_000
@@ -37,7 +42,9 @@ def simulate(
     process_noise: Mapping[Any, Any] | None = None,
     measurement_noise: Mapping[Any, Any] | None = None,
     seed: int | None = None,
-    estimator: Any = None,
+    estimator: EstimatorBlockData | None = None,
+    controller: NMPCData | None = None,
+    preview: bool = False,
 ) -> Simulation:
     """Simulate the plant from the flowsheet's initial condition, and return `steps + 1` rows.
 
@@ -50,17 +57,21 @@ def simulate(
         measurement_noise: As for an estimator. A sensor left out is exact.
         seed: Makes the noise repeatable.
         estimator: A block to run along, from its prior. Its results are in `.estimates`.
+        controller: Closes the loop, through the estimator or else on the true state. It overrides `inputs`
+            where it manipulates them. Both blocks may be on another plant with the same tags.
+        preview: Whether the controller is told the future of the other `inputs`, or only their present.
     """
     plant = checked("plant", plant_option, plant)
     compilation = plant.compilation(up_to_date=True)
     model, tags = compilation.model, compilation.model.tags
     index, times, applied = schedule(plant, inputs, steps)
-    start = model.start
-    if initial:
-        means = {key: Gaussian(value, 0.0) for key, value in checked("initial", mapping, initial).items()}
-        start = place_prior(
-            model, uncertain(compilation, "initial", *parse_spread(plant, "initial", means))
-        ).point
+    start = (
+        point_at(plant, "initial", checked("initial", mapping, initial), model.start.u)
+        if initial
+        else model.start
+    )
+    if start is None:
+        raise OptionError("initial: give finite numbers.")
     disturbances = parse_spread(
         plant, "process_noise", checked("process_noise", mapping, process_noise or {})
     )
@@ -73,6 +84,32 @@ def simulate(
         ),
         None if seed is None else checked("seed", whole(0), seed),
     )
+    if estimator is not None and not isinstance(estimator, EstimatorBlockData):
+        raise OptionError(f"estimator: give a block such as ie.EKF, not a {type(estimator).__name__}.")
+    control, estimates = None, None
+    try:
+        if controller is None:
+            truth, samples = _open_loop(process, times, applied)
+        else:
+            given = BoundLog(plant, inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
+            known = {tag: applied[:, j] for j, tag in enumerate(tags.inputs) if tag in given}
+            loop, control, estimates = _closed_loop(
+                plant, process, estimator, controller, index, times, known, preview
+            )
+            truth, samples, applied = loop.truth, loop.samples, loop.inputs
+    except PlantFailure as failure:
+        raise EvaluationError(
+            f"{plant.name} could not be simulated up to time {index[failure.row]}: {failure}."
+        ) from None
+    log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
+    if estimator is not None and controller is None:
+        estimates = estimator.run(log)
+    truth_table = pd.DataFrame(np.hstack([truth, applied]), index, tags.outputs + tags.inputs)
+    return Simulation(log, truth_table, tags.inputs, plant.units(), estimates, control)
+
+
+def _open_loop(process: Process, times: Vector, applied: Matrix) -> tuple[Matrix, Matrix]:
+    tags = process.model.tags
     truth, samples = np.empty((len(times), len(tags.outputs))), np.empty((len(times), len(tags.measured)))
     for k in range(len(times)):
         try:
@@ -80,17 +117,40 @@ def simulate(
                 process.advance(applied[k - 1], times[k] - times[k - 1])
             truth[k], samples[k] = process.read()
         except EvaluationError as error:
-            raise EvaluationError(
-                f"{plant.name} could not be simulated up to time {index[k]}: {error}."
-            ) from None
-    log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
-    return Simulation(
-        log,
-        pd.DataFrame(np.hstack([truth, applied]), index, tags.outputs + tags.inputs),
-        tags.inputs,
-        plant.units(),
-        None if estimator is None else estimator.run(log),
+            raise PlantFailure(k, str(error)) from None
+    return truth, samples
+
+
+def _closed_loop(
+    plant: PlantModelData,
+    process: Process,
+    estimator: EstimatorBlockData | None,
+    block: NMPCData,
+    index: pd.Index,
+    times: Vector,
+    given: dict[str, Vector],
+    preview: bool,
+) -> tuple[Loop, Control, Estimates | None]:
+    if not isinstance(block, NMPCData):
+        raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
+    clock, tags = clock_for(plant, index[0]), process.model.tags
+    block.reset()
+    controller = block.controller(up_to_date=True, clock=clock)
+    session = None if estimator is None else estimator.session(up_to_date=True)
+    loop = run_loop(process, None if session is None else session.tracker, controller, times, given, preview)
+    estimates = None
+    if session is not None and loop.track is not None:
+        session.clock = clock
+        inputs = loop.inputs[:, [tags.inputs.index(tag) for tag in session.inputs]]
+        samples = loop.samples[:, [tags.measured.index(tag) for tag in session.sensors]]
+        estimates = session.estimates(index, loop.track, inputs, samples)
+    control = Control(
+        pd.DataFrame({name: wanted.at(times) for name, wanted in controller.setpoints.items()}, index),
+        {label(name): bounds for name, bounds in ControlOptions(block.config).bounds.items()},
+        pd.Series(loop.status, index, name="status"),
+        pd.Series(loop.ok, index, name="ok"),
     )
+    return loop, control, estimates
 
 
 def schedule(plant: PlantModelData, inputs: Any, steps: int | None) -> tuple[pd.Index, Vector, Matrix]:

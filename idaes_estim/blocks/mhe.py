@@ -1,0 +1,68 @@
+"""Moving horizon estimation, as an IDAES block."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import pandas as pd
+from idaes.core import declare_process_block_class
+from pyomo.common.config import ConfigDict, ConfigValue
+
+from idaes_estim.blocks.base import CheckedBlock, one_of
+from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
+from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options, horizon_choices
+from idaes_estim.estimators.mhe import MovingHorizonEstimator, WindowOptions
+from idaes_estim.horizon.likelihood import LOSSES
+from idaes_estim.results.window import SmoothedWindow
+
+
+@declare_process_block_class("MHE", block_class=CheckedBlock, doc="Moving horizon estimator.")
+class MHEData(EstimatorBlockData):
+    """The most probable path over the last `horizon` intervals, within the bounds.
+
+    If a solve fails, the estimate is that of the filter which carries the arrival cost, and `ok` is false.
+    """
+
+    METHOD = "MHE"
+
+    CONFIG = EstimatorBlockData.CONFIG()
+    declare_horizon_options(CONFIG, horizon=10)
+    CONFIG.declare(
+        "arrival", ConfigValue("ags-ekf", one_of("ags-ekf", "ekf"), "The filter for the arrival cost.")
+    )
+    CONFIG.declare("loss", ConfigValue("squared", one_of(*LOSSES), "On sensors whose noise is Gaussian."))
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        super().check_options(config)
+        check_solver(config)
+
+    def recipe(self) -> Recipe:
+        config = self.config
+        choices = horizon_choices(config, config.plant.compiled)
+        return partial(
+            MovingHorizonEstimator,
+            options=WindowOptions(config.horizon, config.arrival, config.loss, *choices),
+        )
+
+    def window(self) -> SmoothedWindow:
+        """Every tag at each sample of the present window, given all samples so far."""
+        session = self.session()
+        ages, mean, std = cast(MovingHorizonEstimator, session.estimator).smoothed(session.tracker.belief)
+        index = pd.Index([session.clock(session.tracker.time - age) for age in ages], name="time")
+        return SmoothedWindow(*(pd.DataFrame(part, index, list(session.places)) for part in (mean, std)))
+
+    def problem(self) -> Any:
+        """The Pyomo model that is solved, to inspect or to add constraints to.
+
+        `value[tag, k]` is a tag at sample k of the window; the last sample is the present.
+        """
+        session = self.session()
+        estimator = cast(MovingHorizonEstimator, session.estimator)
+        belief = session.tracker.belief
+        return estimator.parts(belief.estimate.point.chart, belief.stretched).problem.expose()
+
+
+if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.
+
+    class MHE(MHEData):
+        def __init__(self, **config: Any) -> None: ...

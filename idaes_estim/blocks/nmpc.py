@@ -1,0 +1,227 @@
+"""Nonlinear model predictive control, as an IDAES block."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from idaes.core import declare_process_block_class
+from pyomo.common.config import ConfigDict, ConfigValue
+
+from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, flag, mapping, number, whole
+from idaes_estim.blocks.binding import Clock
+from idaes_estim.blocks.control_options import ControlOptions, not_negative, schedule
+from idaes_estim.blocks.estimator import snapshot, unchanged
+from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
+from idaes_estim.blocks.options import identify, label
+from idaes_estim.blocks.plant import plant_option
+from idaes_estim.blocks.start import point_at
+from idaes_estim.control.feedback import Feedback
+from idaes_estim.control.mismatch import Situation
+from idaes_estim.control.nmpc import Controller, Decision, Plan, Schedule
+from idaes_estim.errors import EstimationError, suggestion
+from idaes_estim.model.chart import Point
+from idaes_estim.results.estimate import Estimate
+from idaes_estim.results.move import Move
+
+
+def _names(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple | set | dict) else [value]
+
+
+@declare_process_block_class("NMPC", block_class=CheckedBlock, doc="Nonlinear model predictive controller.")
+class NMPCData(CheckedBlockData):
+    """Minimises, over the horizon's samples, the sum of
+
+    ``weight * (tag - set point)**2 + move_weight * (change of input)**2 + minimize - maximize``.
+
+    Bounds on manipulated inputs are hard. All others are soft: they are kept whenever that is possible.
+    """
+
+    CONFIG = CheckedBlockData.CONFIG()
+    declare_horizon_options(CONFIG, horizon=20)
+    for _name, _default, _domain, _description in (
+        ("plant", None, plant_option, "The PlantModel to control."),
+        ("manipulated", None, _names, "The inputs to move. By default all."),
+        ("setpoints", {}, mapping, "Each a number, or a Series by time that is previewed."),
+        ("weights", {}, mapping, "On the squared distance from each set point. By default one."),
+        ("minimize", None, None, "A tag or time-indexed Expression, for an economic objective."),
+        ("maximize", None, None, "Likewise."),
+        ("move_weights", {}, mapping, "On the squared change of each input. By default very small."),
+        ("rate_limits", {}, mapping, "The largest change of each input from one sample to the next."),
+        ("bounds", {}, mapping, "(lower, upper), in addition to the flowsheet's own."),
+        (
+            "back_off",
+            0.0,
+            not_negative,
+            "Standard deviations of the estimate to keep from the soft `bounds`.",
+        ),
+        ("control_horizon", None, whole(1), "The number of moves, after which the inputs are held."),
+        ("disturbances", {}, mapping, "The known course of inputs that are not manipulated."),
+        ("offset_free", True, flag, "Whether to expect the estimator's corrections to go on."),
+        (
+            "offset_memory",
+            8.0,
+            number(lambda n: n >= 1, "a number from 1 up"),
+            "Samples to average them over.",
+        ),
+        ("settle", True, flag, "Whether an economic objective aims at the best steady state."),
+    ):
+        CONFIG.declare(_name, ConfigValue(_default, _domain, _description))
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        if config.plant is None:
+            raise OptionError("give `plant`, the flowsheet's ie.PlantModel.")
+        ControlOptions(config)
+        check_solver(config)
+
+    def step(
+        self,
+        estimate: Estimate | Mapping[Any, float],
+        *,
+        setpoints: Mapping[Any, Any] | None = None,
+        disturbances: Mapping[Any, Any] | None = None,
+    ) -> Move:
+        """The inputs to hold until the next sample.
+
+        Args:
+            estimate: An estimator's result. Or the state, if it is known, as values by tag; inputs among
+                them are those applied until now, and are by default the last move's.
+            setpoints: New ones, which stay in force. A list gives one for each of the coming samples.
+            disturbances: Likewise, for inputs that are not manipulated. A list starts with the present.
+        """
+        items, dt = self._cache.items, self.config.plant.config.sample_time
+        if isinstance(estimate, Estimate):
+            session: Any = estimate.source
+            clock = session.clock
+            controller, time = (
+                self.controller(clock=clock),
+                clock.time_of(estimate.time, "the estimate's time"),
+            )
+        else:
+            clock, controller = Clock(), self.controller()
+            time = items["last"][0] + dt if "last" in items else float(self.config.plant.time_set().first())
+        others = [
+            tag for j, tag in enumerate(controller.goals.inputs) if j not in controller.goals.manipulated
+        ]
+        # Both are checked before either is changed, so that a refusal leaves the controller as it was.
+        changes = (
+            self._schedules("setpoints", setpoints, list(controller.setpoints), time + dt, clock),
+            self._schedules("disturbances", disturbances, others, time, clock),
+        )
+        situation = None if isinstance(estimate, Estimate) else self._known(controller, estimate, time)
+        controller.setpoints |= changes[0]
+        controller.disturbances |= changes[1]
+        if isinstance(estimate, Estimate):
+            if "feedback" not in items or items["feedback"].source is not session.estimator.model:
+                items["feedback"] = Feedback(session.estimator.model, controller.model)
+            decision = controller.respond(
+                items["feedback"], session.estimator, estimate.record, time, estimate.u
+            )
+        elif situation is None:
+            decision = controller.fall_back(
+                time, self._last_input(controller), "the state is not a usable number"
+            )
+        else:
+            decision = controller.step(situation)
+        items["last"] = time, decision.u
+        return self._move(controller, decision, time, clock)
+
+    def reset(self) -> None:
+        """Forget the last plan, what was learned of the model's error, and set points given to `step`."""
+        self._cache.items.pop("last", None)
+        if "controller" in self._cache.items:
+            self._cache.items["controller"].reset()
+
+    def problem(self) -> Any:
+        """The Pyomo model that is solved, to inspect or to add constraints to.
+
+        `value[tag, k]` is a tag at sample k from 1 on, or an input held from sample k, counted from 0.
+        """
+        controller = self.controller()
+        return controller.planner(controller.model.start.chart).control.problem.expose()
+
+    def controller(self, up_to_date: bool = False, clock: Clock | None = None) -> Controller:
+        """The numeric controller, made anew if the plant has been compiled again or an option has changed."""
+        items, options = self._cache.items, snapshot(self.config)
+        compilation = self.config.plant.compilation(up_to_date)
+        old, same_options = items.get("controller"), unchanged(options, items.get("options"))
+        if old is None or old.model is not compilation.model or not same_options:
+            try:
+                controller = Controller(
+                    compilation.model, ControlOptions(self.config).setting(compilation, clock or Clock())
+                )
+            except EstimationError as error:
+                raise type(error)(f"{self.name}: {error}") from None
+            if old is not None:
+                controller.take_over(old, same_options)
+            items.update(controller=controller, options=options)
+            items.pop("feedback", None)
+        return items["controller"]
+
+    def _schedules(
+        self, option: str, given: Any, allowed: list[str], first: float, clock: Clock
+    ) -> dict[str, Schedule]:
+        found, plant = {}, self.config.plant
+        if given is not None and not hasattr(given, "items"):
+            raise OptionError(f"{option}: give a dict by tag, not a {type(given).__name__}.")
+        for key, value in () if given is None else given.items():
+            name = label(identify(plant, option, key))
+            if name not in allowed:
+                cause = (
+                    "had no set point when the block was built"
+                    if option == "setpoints"
+                    else "is not a disturbance"
+                )
+                raise OptionError(f"{option}: {name} {cause}. {suggestion(name, allowed)}")
+            found[name] = schedule(
+                option, name, value, first + np.array([0.0, plant.config.sample_time]), clock
+            )
+        return found
+
+    def _last_input(self, controller: Controller) -> np.ndarray:
+        return self._cache.items["last"][1] if "last" in self._cache.items else controller.model.start.u
+
+    def _known(self, controller: Controller, given: Any, time: float) -> Situation | None:
+        if not hasattr(given, "items"):
+            raise OptionError(
+                f"step: give an estimate, or the state as a dict by tag, not a {type(given).__name__}."
+            )
+        point = point_at(
+            self.config.plant, "step", dict(given.items()), self._last_input(controller), complete=True
+        )
+        unread = np.full(len(controller.model.tags.measured), np.nan)
+        return None if point is None else Situation(time, point, None, point.u, unread)
+
+    def _move(self, controller: Controller, decision: Decision, time: float, clock: Clock) -> Move:
+        u = dict(zip(controller.goals.inputs, decision.u.tolist(), strict=True))
+        return Move(
+            clock(time),
+            u,
+            decision.ok,
+            decision.status,
+            partial(_prediction, controller, decision.plan, clock),
+        )
+
+
+def _prediction(controller: Controller, plan: Plan | None, clock: Clock) -> pd.DataFrame:
+    tags = controller.model.tags
+    if plan is None:
+        return pd.DataFrame(columns=tags.outputs + tags.inputs, index=pd.Index([], name="time"), dtype=float)
+    point, rows = plan.start, []
+    for x, before, after in zip(
+        plan.states, [plan.start.u, *plan.inputs], [*plan.inputs, plan.inputs[-1]], strict=True
+    ):
+        point, values = tags.readout.values(Point(point.chart, x, point.z, before))
+        rows.append(np.append(values + plan.offset[: len(values)], after))
+    return pd.DataFrame(
+        rows, pd.Index([clock(t) for t in plan.times], name="time"), tags.outputs + tags.inputs
+    )
+
+
+if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.
+
+    class NMPC(NMPCData):
+        def __init__(self, **config: Any) -> None: ...

@@ -1,0 +1,275 @@
+"""Moving horizon estimation, with a filter to carry the arrival cost.
+
+The window's first state has the filter's prediction for that sample as its prior. That holds every earlier
+sample and none of the window's, so no sample is counted twice.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
+from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
+from idaes_estim.estimators.limits import gather_limits, output_limits
+from idaes_estim.estimators.sampling import square_root
+from idaes_estim.estimators.setting import Setting, Spread
+from idaes_estim.horizon.estimation_problem import estimation_problem
+from idaes_estim.horizon.interval import Discretisation, choose_interval
+from idaes_estim.horizon.likelihood import Group, Likelihood
+from idaes_estim.horizon.program import Iterate
+from idaes_estim.horizon.solving import SolverChoice
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.compiled import CompiledModel
+
+# The scheme is made for one sample, and once a longer step has come, for the longest. After a step longer
+# still, or one that the scheme misses by this much in a scaled state, the window starts again.
+_USUAL_STEP, _LONGEST_STEP = 1.3, 4.0
+_LARGEST_DEFECT = 0.02
+# A component with no spread has no density. It gets this share of its mixture's variance.
+_LEAST_VARIANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class WindowOptions:
+    horizon: int = 10
+    arrival: str = "ags-ekf"
+    loss: str = "squared"
+    discretisation: Discretisation = field(default_factory=Discretisation)
+    solver: SolverChoice = field(default_factory=SolverChoice)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The filter's prediction for a sample, its readings, and the interval that led to it.
+
+    `defect` is the noise's mean, plus what the accurate integrator finds beyond the scheme.
+    """
+
+    point: Point
+    cov: Matrix
+    y: Vector
+    span: float
+    defect: Vector
+    loading: Vector
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """`solution` is the last one, moved along to fit `samples`; `estimate` is the present state."""
+
+    filtered: Linearised
+    samples: tuple[Sample, ...]
+    solution: Iterate | None
+    estimate: Linearised
+    stretched: bool = False
+    failure: str = ""
+
+
+class MovingHorizonEstimator(Estimator[Window]):
+    def __init__(self, model: CompiledModel, setting: Setting, options: WindowOptions) -> None:
+        super().__init__(model, setting)
+        self.options = options
+        kind = AbridgedGaussianSumFilter if options.arrival == "ags-ekf" else ExtendedKalmanFilter
+        self.filter = kind(model, setting)
+        # Left to itself, a plain EKF may go astray, and any filter would believe what a robust loss rejects.
+        self._steers_filter = kind is ExtendedKalmanFilter or options.loss != "squared"
+        self._lowest, self._highest = output_limits(model, setting.limits)
+        sensors = setting.sensor_noise
+        self.sensors = Likelihood(
+            sensors.size, [(p, d.weights, d.means, d.covs) for p, d in sensors.groups], options.loss
+        )
+        self.noise_root, groups = _standardised(self.process_noise.spread)
+        self.process = Likelihood(self.noise_root.shape[1], groups)
+        self._unsampled = np.full(sensors.size, np.nan)
+        self._parts: dict[tuple[Chart, bool], _Parts] = {}
+
+    def parts(self, chart: Chart, stretched: bool) -> "_Parts":
+        """A problem that the user has got hold of must stay the one that is solved."""
+        for (its_chart, _), parts in self._parts.items():
+            if parts.problem.is_extended():
+                if its_chart is not chart:
+                    raise EvaluationError("the plant has left the states in which the problem is written")
+                return parts
+        if (chart, stretched) not in self._parts:
+            self._parts[chart, stretched] = _Parts(self, chart, _LONGEST_STEP if stretched else 1.0)
+        return self._parts[chart, stretched]
+
+    def from_gaussian(self, point: Point, cov: Matrix) -> Window:
+        filtered = self.filter.from_gaussian(point, cov)
+        return Window(filtered, (self._opening(filtered),), None, filtered)
+
+    def to_gaussian(self, belief: Window) -> tuple[Point, Matrix]:
+        return belief.estimate.point, belief.estimate.cov
+
+    def outputs(self, belief: Window) -> tuple[Vector, Vector]:
+        estimate, count = belief.estimate, len(self._lowest)
+        mean = np.minimum(np.maximum(estimate.values[:count], self._lowest), self._highest)
+        return mean, spread_of(estimate.slopes[:count], estimate.cov)
+
+    def remark(self, belief: Window) -> tuple[bool, str] | None:
+        return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
+
+    def predict(self, belief: Window, u: Vector, dt: float) -> Window:
+        filtered, span = self.filter.predict(belief.filtered, u, dt), dt / self.model.sample_time
+        start = belief.estimate.point
+        stretched = belief.stretched or _USUAL_STEP < span <= _LONGEST_STEP
+        if span <= _LONGEST_STEP and stretched == belief.stretched and filtered.point.chart is start.chart:
+            try:
+                parts = self.parts(start.chart, stretched)
+                values, end = parts.interval.solve(start, u, span)
+                exact = self.model.step(start, u, dt, 1e-7)
+                loading, drift, _ = self.process_noise.at(exact)
+            except EvaluationError:
+                pass
+            else:
+                loads = math.sqrt(span) * loading.dot(self.noise_root)[parts.pattern]
+                defect = exact.x - end + span * drift
+                sample = Sample(filtered.point, filtered.cov, self._unsampled, span, defect, loads)
+                samples = (*belief.samples[-self.options.horizon :], sample)
+                if exact.chart is start.chart and np.abs(exact.x - end).max() < _LARGEST_DEFECT:
+                    guess = parts.moved_on(belief.solution, values)
+                    return Window(filtered, samples, guess, filtered, stretched)
+        return Window(filtered, (self._opening(filtered),), None, filtered, stretched)
+
+    def correct(self, belief: Window, y: Vector) -> Window:
+        filtered = self.filter.correct(belief.filtered, y)
+        samples = (*belief.samples[:-1], replace(belief.samples[-1], y=y))
+        try:
+            parts = self.parts(filtered.point.chart, belief.stretched)
+            solution = parts.solve(samples, belief.solution, filtered.point)
+            x = solution.x[parts.problem.places("state")[-1]]
+            at_estimate = self.filter.linearised(filtered.point.moved_to(x), filtered.cov)
+        except EvaluationError as error:
+            return Window(filtered, samples, None, filtered, belief.stretched, str(error))
+        if self._steers_filter:
+            filtered = replace(at_estimate, extra=filtered.extra)
+        # The error bar is the filter's, widened by as much as the two disagree.
+        apart = x - filtered.point.x
+        estimate = replace(at_estimate, cov=filtered.cov + np.outer(apart, apart))
+        return Window(filtered, samples, solution, estimate, belief.stretched)
+
+    def smoothed(self, belief: Window) -> tuple[Vector, Matrix, Matrix]:
+        """For each sample in the window: its time before the present, and the tags' means and error bars."""
+        samples, count = belief.samples, len(self._lowest)
+        ages = self.model.sample_time * np.cumsum([0.0, *(sample.span for sample in samples[:0:-1])])[::-1]
+        states = np.array([sample.point.x for sample in samples[:-1]] + [belief.estimate.point.x])
+        if belief.solution is not None:
+            problem = self.parts(samples[0].point.chart, belief.stretched).problem
+            states = belief.solution.x[problem.places("state")[-len(samples) :]]
+        # A Kalman filter along the window's path, on all its states at once, gives their covariances.
+        n, slopes, means = states.shape[1], [], []
+        joint = samples[0].cov
+        for k, (sample, x) in enumerate(zip(samples, states, strict=True)):
+            if k:
+                before, dt = (
+                    samples[k - 1].point.moved_to(states[k - 1]),
+                    sample.span * self.model.sample_time,
+                )
+                F = self.model.linearize_step(before, sample.point.u, dt, np.full(n, 1e-7))[1]
+                cross, Q = F @ joint[-n:], sample.span * self.process_noise.at(sample.point)[2]
+                joint = np.block([[joint, cross.T], [cross, cross[:, -n:] @ F.T + Q]])
+            here = self.filter.linearised(sample.point.moved_to(x), sample.cov)
+            _, H, R, _ = self.filter.residual(here, sample.y)
+            reach = H @ joint[-n:]
+            joint = joint - reach.T @ np.linalg.solve(reach[:, -n:] @ H.T + R, reach)
+            means.append(np.clip(here.values[:count], self._lowest, self._highest))
+            slopes.append(here.slopes[:count])
+        return ages, np.array(means), spread_of(block_diag(*slopes), joint).reshape(len(samples), count)
+
+    def _opening(self, filtered: Linearised) -> Sample:
+        return Sample(filtered.point, filtered.cov, self._unsampled, 0.0, np.empty(0), np.empty(0))
+
+
+class _Parts:
+    """The window's problem in one chart, and how its numbers are filled in."""
+
+    def __init__(self, owner: MovingHorizonEstimator, chart: Chart, span: float) -> None:
+        model, options, noise = owner.model, owner.options, owner.process_noise
+        self._sensors, self._length = owner.sensors, options.horizon
+        self.interval = choose_interval(model, chart, options.discretisation, span)
+        self.pattern = (noise.at(chart.anchor)[0] @ owner.noise_root != 0) | (not noise.is_constant(chart))
+        limits = gather_limits(model, owner.setting.limits)
+        self.problem = estimation_problem(
+            chart,
+            self.interval.scheme,
+            options.solver,
+            options.horizon,
+            model.tags,
+            owner.sensors,
+            owner.process,
+            self.pattern,
+            (limits.quantities, limits.lower, limits.upper),
+        )
+        self._places = self.interval.places_in(self.problem, self._length)
+
+    def moved_on(self, solution: Iterate | None, newest: Vector) -> Iterate | None:
+        problem = self.problem
+        if solution is None or not problem.fits(solution):
+            return None
+        guess = problem.shifted(solution)
+        guess.x[self._places[-1]], guess.x[problem.places("noise")[-1]] = newest, 0.0
+        return guess
+
+    def solve(self, samples: tuple[Sample, ...], guess: Iterate | None, present: Point) -> Iterate:
+        problem, first = self.problem, samples[0]
+        problem.take_up_changes()
+        idle = self._length + 1 - len(samples)
+        span, defect = np.zeros(self._length), np.zeros((self._length, len(first.point.x)))
+        loading = np.zeros(problem.places("loading").shape)
+        for k, sample in enumerate(samples[1:], idle):
+            span[k], defect[k], loading[k] = sample.span, sample.defect, sample.loading
+        padded = [replace(first, y=np.full(len(first.y), np.nan))] * idle + list(samples) if idle else samples
+        problem.set(
+            arrival_mean=first.point.x,
+            arrival_root=square_root(first.cov),
+            span=span,
+            defect=defect,
+            loading=loading,
+            given_input=np.array([sample.point.u for sample in padded]),
+            observation=np.array([self._sensors.numbers_for(sample.y) for sample in padded]),
+        )
+        if guess is not None and problem.fits(guess):
+            outcome = problem.solve(guess, warm=True)
+            if not outcome.failure:
+                return outcome.iterate
+            if problem.choice.time_limit is not None:
+                raise EvaluationError(outcome.failure)
+        outcome = problem.solve(
+            self._along_filter([sample.point for sample in padded[:-1]] + [present], span), warm=False
+        )
+        if outcome.failure:
+            raise EvaluationError(outcome.failure)
+        return outcome.iterate
+
+    def _along_filter(self, points: list[Point], spans: Vector) -> Iterate:
+        guess = self.problem.program.stored()
+        for name in ("noise", "surprise"):
+            guess.x[self.problem.places(name)] = 0.0
+        for places, start, end, span in zip(self._places, points, points[1:], spans, strict=False):
+            guess.x[places] = self.interval.solve(start, end.u, span)[0]
+        guess.x[self.problem.places("state")[-1]] = points[-1].x
+        return guess
+
+
+def _standardised(spread: Spread) -> tuple[Matrix, list[Group]]:
+    """A root of the noise's covariance, and the distribution of the unit noise that it multiplies."""
+    columns, groups, count = [np.zeros((spread.size, 0))], [], 0
+    for places, distribution in spread.groups:
+        root = square_root(distribution.cov)
+        root = root[:, np.abs(root / (distribution.std[:, None] + 1e-300)).max(axis=0) > 1e-7]
+        if size := root.shape[1]:
+            columns.append(np.zeros((spread.size, size)))
+            columns[-1][places] = root
+            scale = np.where(distribution.std > 0, distribution.std, 1.0)
+            inverse = np.linalg.pinv(root / scale[:, None]) / scale
+            covs = inverse @ distribution.covs @ inverse.T
+            covs += np.maximum(_LEAST_VARIANCE - np.linalg.eigvalsh(covs)[:, :1, None], 0) * np.eye(size)
+            means = (distribution.means - distribution.mean) @ inverse.T
+            groups.append((count + np.arange(size), distribution.weights, means, covs))
+            count += size
+    return np.hstack(columns), groups

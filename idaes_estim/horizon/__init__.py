@@ -1,0 +1,1 @@
+"""The pyomo.dae problem that MHE and NMPC share, and its solvers."""

@@ -1,0 +1,181 @@
+"""Newton's method on the optimality conditions, with the active set guessed from the last solution.
+
+From a shifted solution it needs one or two factorisations, where an interior-point method needs four or
+more. It has no line search: whatever it cannot do quickly and surely, it leaves to Ipopt.
+"""
+
+from collections.abc import Callable
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+from scipy.linalg.lapack import dgbtrf, dgbtrs
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.sparse.linalg import splu
+
+from idaes_estim.arrays import Indices, Mask, Vector
+from idaes_estim.horizon.program import Iterate, Program
+from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
+
+# Keeps the matrix regular when active constraints repeat each other. It does not move the solution.
+_REGULARISATION = 1e-11
+_CONVERGED = 1e-6
+_SLACK = 1e-9
+_MOST_STEPS = 40
+_MOST_BAND_WORK = 3e8
+
+Factors = tuple[Callable[[Vector], Vector], float]
+
+
+class _Symmetric:
+    """LU factors, and the determinant's sign, of a symmetric matrix given by its diagonal and the rest."""
+
+    def __init__(self, rows: Indices, columns: Indices, size: int) -> None:
+        everything = np.arange(size)
+        rows, columns = (
+            np.concatenate([rows, columns, everything]),
+            np.concatenate([columns, rows, everything]),
+        )
+        numbered = sparse.csc_array((np.arange(1.0, len(rows) + 1), (rows, columns)), (size, size))
+        self._order = reverse_cuthill_mckee(sparse.csr_matrix(numbered), symmetric_mode=True).astype(int)
+        self._rank = np.argsort(self._order)
+        rows, columns = self._rank[rows], self._rank[columns]
+        self._size, self._width = size, int(np.abs(rows - columns).max())
+        self._banded = size * self._width**2 < _MOST_BAND_WORK
+        self._places = columns * (3 * self._width + 1) + 2 * self._width + rows - columns
+        self._sparse, self._source = numbered, numbered.data.astype(int) - 1
+
+    def __call__(self, off_diagonal: Vector, diagonal: Vector) -> Factors | None:
+        values, width = np.concatenate([off_diagonal, off_diagonal, diagonal]), self._width
+        if not self._banded:
+            self._sparse.data[:] = values[self._source]
+            try:
+                lu = splu(self._sparse, diag_pivot_thresh=0.01)
+            except RuntimeError:
+                return None
+            return lu.solve, np.prod(np.sign(lu.U.diagonal())) * _parity(lu.perm_r) * _parity(lu.perm_c)
+        band = np.zeros(self._size * (3 * width + 1))
+        band[self._places] = values
+        factors, pivots, singular = dgbtrf(band.reshape(self._size, -1).T, width, width, overwrite_ab=True)
+        if singular:
+            return None
+        flips = np.count_nonzero(factors[2 * width] < 0) + np.count_nonzero(pivots != np.arange(self._size))
+        return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], (
+            -1
+        ) ** flips
+
+
+def _parity(permutation: Indices) -> int:
+    size = len(permutation)
+    links = sparse.csr_matrix((np.ones(size), (np.arange(size), permutation)), (size, size))
+    return (-1) ** (size - sparse.csgraph.connected_components(links, return_labels=False))
+
+
+class Newton:
+    """Returns None where it does not converge, or converges to what cannot be a minimum."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, (x, p, g) = program, (program.x, program.p, program.g)
+        self._n, multipliers, weight = x.numel(), ca.SX.sym("multipliers", g.numel()), ca.SX.sym("weight")
+        gradient = ca.gradient(weight * program.f + ca.dot(multipliers, g), x)
+        hessian, slopes = ca.triu(ca.jacobian(gradient, x, {"symmetric": True})), jacobian(g, x)
+        # Ipopt would otherwise work these out again, which is most of the time that it takes to build.
+        self.derivatives = {
+            "hess_lag": ca.Function("hessian", [x, p, weight, multipliers], [hessian], {"cse": True}),
+            "jac_g": ca.Function("slopes", [x, p], [g, slopes], {"cse": True}),
+        }
+        both = ca.vertcat(x, multipliers)
+        self._residual = Kernel([both, p, weight], [ca.vertcat(gradient, g)])
+        entries = ca.vertcat(nonzeros(hessian), nonzeros(slopes))
+        self._entries = Kernel([both, p, weight], [entries])
+        h_rows, h_columns, g_rows, g_columns = (
+            np.array(part, dtype=int)
+            for matrix in (hessian, slopes)
+            for part in matrix.sparsity().get_triplet()
+        )
+        rows, columns = np.append(h_rows, self._n + g_rows), np.append(h_columns, g_columns)
+        self._on_diagonal, self._off_diagonal = (
+            np.flatnonzero(rows == columns),
+            np.flatnonzero(rows != columns),
+        )
+        self._diagonal_places = rows[self._on_diagonal]
+        self._rows, self._columns = rows[self._off_diagonal], columns[self._off_diagonal]
+        self._size = both.numel()
+        self._factorise = _Symmetric(self._rows, self._columns, self._size)
+        self._shift = _REGULARISATION * np.where(np.arange(self._size) < self._n, 1.0, -1.0)
+        # A multiplier is a variable too: that of an inequality has the lower bound zero.
+        self._least_multipliers = np.where(program.equalities, -np.inf, 0.0)
+        self._sign = np.sign(self._shift)
+
+    def matrix(self, iterate: Iterate) -> sparse.csr_array:
+        """[[H, J'], [J, 0]], with H the Hessian of the Lagrangian and J the constraints' Jacobian."""
+        off_diagonal, diagonal = self._linearise(np.append(iterate.x, iterate.on_rows))
+        half = sparse.csr_array((off_diagonal, (self._rows, self._columns)), (self._size, self._size))
+        return half + half.T + sparse.diags_array(diagonal)
+
+    def __call__(self, guess: Iterate, once: bool = False) -> Iterate | None:
+        """With `once`, solve only the quadratic programme at the guess: a real-time iteration."""
+        program, n = self._program, self._n
+        lower, upper = (
+            np.append(program.lower, self._least_multipliers),
+            np.append(program.upper, np.full(self._size - n, np.inf)),
+        )
+        w = np.clip(np.append(guess.x, guess.on_rows), lower, upper)
+        force = np.append(guess.on_bounds, -1.0 * (guess.on_rows < 1e-7))
+        low, high = (w <= lower + 1e-7) & (force < 0) | (lower == upper), (w >= upper - 1e-7) & (force > 0)
+        self._residual.inputs[1][:], self._residual.inputs[2][0] = program.data, 1.0
+        residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
+        for _ in range(_MOST_STEPS):
+            if factors is None:
+                if fresh:
+                    off_diagonal, diagonal = self._linearise(w)
+                held = low | high
+                free = ~held
+                factors = self._factorise(
+                    off_diagonal * (free[self._rows] & free[self._columns]),
+                    np.where(held, 1.0, diagonal + self._shift),
+                )
+                if factors is None:
+                    return None
+            forced = np.where(low, lower - w, np.where(high, upper - w, 0.0))
+            rhs = residual + self._times(off_diagonal, diagonal, forced) if forced.any() else residual
+            step = factors[0](np.where(held, forced, -rhs))
+            size = np.abs(step[:n]).max()
+            # Old factors serve for as long as the steps shrink fast.
+            if not size < 0.15 * previous and previous < np.inf:
+                factors, fresh, previous = None, True, np.inf
+                continue
+            if not size < 1e3:
+                return None
+            reached = w + step
+            push = self._sign * (residual + self._times(off_diagonal, diagonal, step))
+            new_low = (low & (push > -_SLACK)) | (reached < lower - _SLACK) | (lower == upper)
+            new_high = (high & (push < _SLACK)) | (reached > upper + _SLACK)
+            if (new_low != low).any() or (new_high != high).any():
+                low, high, factors, fresh, previous = new_low, new_high, None, False, np.inf
+                continue
+            w = np.clip(reached, lower, upper)
+            if once or size < _CONVERGED:
+                if not self._is_minimum(factors[1], free) or np.abs(push[n:][free[n:]]).max(initial=0) > 1e-6:
+                    return None
+                return Iterate(w[:n], w[n:], np.where(held[:n], -push[:n], 0.0))
+            residual = self._residual(w)[0]
+            previous = size
+        return None
+
+    def _is_minimum(self, determinant_sign: float, free: Mask) -> bool:
+        """At a minimum the matrix has one negative eigenvalue for each active constraint."""
+        return determinant_sign == (-1) ** np.count_nonzero(free[self._n :])
+
+    def _linearise(self, w: Vector) -> tuple[Vector, Vector]:
+        (entries,), diagonal = self._entries(w, self._program.data, 1.0), np.zeros(self._size)
+        diagonal[self._diagonal_places] = entries[self._on_diagonal]
+        return entries[self._off_diagonal], diagonal
+
+    def _times(self, off_diagonal: Vector, diagonal: Vector, v: Vector) -> Vector:
+        rows, columns, size = self._rows, self._columns, self._size
+        return (
+            np.bincount(rows, off_diagonal * v[columns], size)
+            + np.bincount(columns, off_diagonal * v[rows], size)
+            + diagonal * v
+        )

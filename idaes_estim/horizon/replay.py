@@ -1,0 +1,124 @@
+"""A CasADi function written out again on Pyomo variables, so that no equation is typed twice."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import casadi as ca
+import pyomo.environ as pyo
+from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.expr import InequalityExpression
+
+
+def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    if condition.__class__ in native_numeric_types or condition.__class__ is bool:
+        return if_true if condition else if_false
+    return pyo.Expr_if(IF=condition, THEN=if_true, ELSE=if_false)
+
+
+def _at_most(a: Any, b: Any) -> Any:
+    numbers = a.__class__ in native_numeric_types and b.__class__ in native_numeric_types
+    return a <= b if numbers else InequalityExpression((a, b), False)
+
+
+_RULES: dict[int, Callable[..., Any]] = {
+    ca.OP_ADD: operator.add,
+    ca.OP_SUB: operator.sub,
+    ca.OP_MUL: operator.mul,
+    ca.OP_DIV: operator.truediv,
+    ca.OP_NEG: operator.neg,
+    ca.OP_POW: operator.pow,
+    ca.OP_CONSTPOW: operator.pow,
+    ca.OP_SQ: lambda a: a**2,
+    ca.OP_TWICE: lambda a: 2 * a,
+    ca.OP_INV: lambda a: 1 / a,
+    ca.OP_FABS: abs,
+    ca.OP_LOG1P: lambda a: pyo.log(1 + a),
+    # CasADi's truth values are the numbers 0 and 1.
+    ca.OP_LE: lambda a, b: _choose(_at_most(a, b), 1, 0),
+    ca.OP_LT: lambda a, b: _choose(_at_most(b, a), 0, 1),
+    ca.OP_EQ: lambda a, b: _choose(_at_most(abs(a - b), 0), 1, 0),
+    ca.OP_NE: lambda a, b: _choose(_at_most(abs(a - b), 0), 0, 1),
+    ca.OP_NOT: lambda a: 1 - a,
+    ca.OP_AND: operator.mul,
+    ca.OP_OR: lambda a, b: a + b - a * b,
+    ca.OP_IF_ELSE_ZERO: lambda condition, a: _choose(_at_most(0.5, condition), a, 0),
+    ca.OP_SIGN: lambda a: _choose(_at_most(0, a), 1, -1),
+    ca.OP_FMAX: lambda a, b: _choose(_at_most(a, b), b, a),
+    ca.OP_FMIN: lambda a, b: _choose(_at_most(a, b), a, b),
+} | {
+    getattr(ca, f"OP_{name.upper()}"): getattr(pyo, name)
+    for name in (
+        *("exp", "log", "sqrt", "ceil", "floor", "sin", "cos", "tan", "asin", "acos", "atan"),
+        *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    )
+}
+
+
+class Replay:
+    """Terms that are used more than once become members of the model's `term` Expression.
+
+    Pyomo would otherwise write each out wherever it is used, which can grow exponentially.
+    """
+
+    def __init__(self, model: Any, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
+        function = ca.Function("replayed", list(inputs), [ca.densify(o) for o in outputs], {"cse": True})
+        if model.component("term") is None:
+            model.term = pyo.Expression(pyo.NonNegativeIntegers)
+        self._term, self._sizes = model.term, [output.numel() for output in outputs]
+        self._steps: list[tuple[int, Any, list[int]]] = []
+        latest: dict[int, int] = {}  # CasADi reuses its work registers.
+        for k in range(function.n_instructions()):
+            operation, sources = function.instruction_id(k), function.instruction_input(k)
+            targets = function.instruction_output(k)
+            if operation == ca.OP_CONST:
+                self._steps.append((operation, function.instruction_constant(k), []))
+            elif operation == ca.OP_INPUT:
+                self._steps.append((operation, sources, []))
+            elif operation == ca.OP_OUTPUT:
+                self._steps.append((operation, targets, [latest[sources[0]]]))
+                continue
+            else:
+                rule = _external(model, function, k) if operation == ca.OP_CALL else _RULES[operation]
+                self._steps.append((operation, rule, [latest[source] for source in sources]))
+            latest[targets[0]] = k
+        self._uses = Counter(source for _, _, sources in self._steps for source in sources)
+
+    def __call__(self, *arguments: Sequence[Any]) -> list[list[Any]]:
+        outputs: list[list[Any]] = [[0.0] * size for size in self._sizes]
+        values: list[Any] = []
+        for k, (operation, detail, sources) in enumerate(self._steps):
+            if operation == ca.OP_CONST:
+                value = detail
+            elif operation == ca.OP_INPUT:
+                value = arguments[detail[0]][detail[1]]
+            elif operation == ca.OP_OUTPUT:
+                value = outputs[detail[0]][detail[1]] = values[sources[0]]
+            else:
+                value = detail(*[values[source] for source in sources])
+                if self._uses[k] > 1 and value.__class__ not in native_numeric_types:
+                    value = self._term.add(len(self._term), value)
+            values.append(value)
+        return outputs
+
+
+def _external(model: Any, function: ca.Function, k: int) -> Any:
+    """The call at instruction k, as a Pyomo ExternalFunction on the model."""
+    called = function.instructions_sx()[k].which_function()
+    x = ca.SX.sym("x", called.size1_in(0))
+    orders = [called(x), ca.gradient(called(x), x), ca.densify(ca.hessian(called(x), x)[0])]
+    evaluate = [ca.Function("external", [x], orders[: order + 1]) for order in range(3)]
+    upper = [(i, j) for j in range(x.numel()) for i in range(j + 1)]
+
+    def fgh(arguments: list[float], order: int, fixed: Any) -> tuple[float, Any, Any]:
+        f, g, h = [*(part.full() for part in evaluate[order].call([arguments])), None, None][:3]
+        return (
+            f.item(),
+            None if g is None else g.ravel().tolist(),
+            None if h is None else [h[i] for i in upper],
+        )
+
+    name = f"external_{len(list(model.component_objects(pyo.ExternalFunction)))}"
+    model.add_component(name, pyo.ExternalFunction(fgh=fgh))
+    return model.component(name)

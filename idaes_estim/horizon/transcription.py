@@ -1,0 +1,149 @@
+"""The compiled model over a horizon, as a pyomo.dae model. MHE and NMPC add their own parts to it.
+
+Each interval between samples has a time of its own that runs from 0 to 1, so that intervals can differ in
+length and the state can be disturbed between them. States and unknowns are scaled as in the compiled model.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyomo.environ as pyo
+from pyomo.dae import ContinuousSet, DerivativeVar
+
+from idaes_estim.horizon.replay import Replay
+from idaes_estim.model.chart import Chart
+from idaes_estim.model.dae import Dae, Unknowns
+from idaes_estim.model.readout import Readout
+
+# A bound on an unknown is there to choose a root, and must not make the problem infeasible.
+_BOUND_MARGIN = 0.02
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Radau collocation with `points` in each element, or backward differences if `points` is 0."""
+
+    points: int
+    elements: int
+
+    def apply(self, model: Any, time: Any) -> None:
+        if self.points:
+            options = {"ncp": self.points, "scheme": "LAGRANGE-RADAU"}
+            pyo.TransformationFactory("dae.collocation").apply_to(
+                model, wrt=time, nfe=self.elements, **options
+            )
+        else:
+            pyo.TransformationFactory("dae.finite_difference").apply_to(model, wrt=time, nfe=self.elements)
+
+
+def numbers(*sets: Any, value: float = 0.0) -> Any:
+    """A Param that is set anew for each solve."""
+    return pyo.Param(*sets, initialize=value, mutable=True, within=pyo.Reals)
+
+
+class Transcription:
+    """`model.state[k, i]` is the state at sample k, and `ends[k]` where interval k leads from it.
+
+    Add the inputs and call `collocate`. Then tie each end to the next state.
+    """
+
+    def __init__(self, name: str, chart: Chart, length: int, scheme: Scheme) -> None:
+        self.chart, self.model = chart, pyo.ConcreteModel(name=name)
+        self.definitions: list[tuple[Any, Any]] = []
+        self.ends: list[list[Any]] = []
+        m = self.model
+        m.samples, m.intervals = pyo.RangeSet(0, length), pyo.RangeSet(0, length - 1)
+        m.entries = pyo.Set(initialize=range(len(chart.states)))
+        m.tau = ContinuousSet(bounds=(0, 1))
+        self._systems = {"path": chart.dynamics[0]}
+        if chart.jumps.any():
+            self._systems = {"jump": chart.jump[0]} | self._systems
+        for part, dae in self._systems.items():
+            # Parameters do not move within an interval, so they need no variables there.
+            moving = pyo.Set(initialize=[i for i in range(dae.x.numel()) if not dae.f[i].is_zero()])
+            anchor = dae.unknowns.anchor[0]
+            m.add_component(f"{part}_entries", moving)
+            path = pyo.Var(m.intervals, m.tau, moving, initialize=lambda m, k, t, i, *, x=anchor: float(x[i]))
+            m.add_component(part, path)
+            m.add_component(f"{part}_rate", DerivativeVar(path, wrt=m.tau, initialize=0.0))
+        scheme.apply(m, m.tau)
+        m.nodes = pyo.Set(initialize=list(m.tau)[1:])
+        m.state = pyo.Var(m.samples, m.entries, initialize=lambda m, k, i: float(chart.anchor.x[i]))
+
+    def state(self, k: int) -> list[Any]:
+        return [self.model.state[k, i] for i in self.model.entries]
+
+    def collocate(self, held: Callable[[int], list[Any]], span: Callable[[int], Any]) -> None:
+        """`held(k)` is the input over interval k, or before the first if k is -1. `span(k)` is in samples."""
+        self._held, intervals = held, list(self.model.intervals)
+        starts = [self.state(k) for k in intervals]
+        if "jump" in self._systems:
+            changes = [held(k - 1) + held(k) for k in intervals]
+            starts = [
+                end[:-1] for end in self._add("jump", [[*s, 0.0] for s in starts], changes, lambda k: 1.0)
+            ]
+        self.ends = self._add("path", starts, [held(k) for k in intervals], span)
+
+    def _add(
+        self, part: str, starts: list[list[Any]], inputs: list[list[Any]], span: Callable[[int], Any]
+    ) -> list[list[Any]]:
+        m, dae = self.model, self._systems[part]
+        path, rate, moving = (m.component(part + suffix) for suffix in ("", "_rate", "_entries"))
+        unknown, unknowns = self._unknowns(f"{part}_unknown", dae.unknowns, m.intervals, m.nodes)
+        begins, balance, algebra = (
+            self._add_constraint(f"{part}_{name}", *sets)
+            for name, sets in (
+                ("start", (m.intervals, moving)),
+                ("balance", (m.intervals, m.nodes, moving)),
+                ("algebra", (m.intervals, m.nodes, unknowns)),
+            )
+        )
+        equations, discretisation = (
+            Replay(m, [dae.x, dae.z, dae.u], [dae.f, dae.g]),
+            m.component(f"{part}_rate_disc_eq"),
+        )
+        ends = []
+        for k, start in enumerate(starts):
+            for i in moving:
+                begins[k, i] = path[k, 0, i] - start[i] == 0
+                self.definitions.append((path[k, 0, i], begins[k, i]))
+            for t in m.nodes:
+                x = [path[k, t, i] if i in moving else value for i, value in enumerate(start)]
+                f, g = equations(x, [unknown[k, t, j] for j in unknowns], inputs[k])
+                for i in moving:
+                    balance[k, t, i] = rate[k, t, i] == span(k) * f[i]
+                    self.definitions.append((rate[k, t, i], discretisation[k, t, i]))
+                for j in unknowns:
+                    algebra[k, t, j] = g[j] == 0
+            ends.append(x)
+        return ends
+
+    def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Any]]:
+        """The quantities at those samples, each read just before the input changes."""
+        m, y = self.model, self.chart.express(readout.quantities)
+        dae: Dae = self.chart.subsystem(y, dynamics=False)[0]
+        unknown, unknowns = self._unknowns(f"{name}_unknown", dae.unknowns, samples)
+        algebra = self._add_constraint(f"{name}_algebra", samples, unknowns)
+        replay, values = Replay(m, [dae.x, dae.z, dae.u], [y, dae.g]), {}
+        for k in samples:
+            values[k], g = replay(self.state(k), [unknown[k, j] for j in unknowns], self._held(k - 1))
+            for j in unknowns:
+                algebra[k, j] = g[j] == 0
+        return values
+
+    def _unknowns(self, name: str, unknowns: Unknowns, *sets: Any) -> tuple[Any, range]:
+        start, places = unknowns.anchor[1], range(len(unknowns.names))
+        lower, upper = unknowns.lower - _BOUND_MARGIN, unknowns.upper + _BOUND_MARGIN
+        variable = pyo.Var(
+            *sets,
+            places,
+            initialize=lambda m, *index: float(start[index[-1]]),
+            bounds=lambda m, *index: (float(lower[index[-1]]), float(upper[index[-1]])),
+        )
+        self.model.add_component(name, variable)
+        return variable, places
+
+    def _add_constraint(self, name: str, *sets: Any) -> Any:
+        self.model.add_component(name, pyo.Constraint(*sets))
+        return self.model.component(name)

@@ -1,0 +1,116 @@
+"""The closed loop on arrays: a process, perhaps an estimator, and a controller."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.control.feedback import Feedback, places_of
+from idaes_estim.control.nmpc import Controller, Schedule
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.tracker import Record, Track, Tracker
+from idaes_estim.studies.process import Process
+
+
+class PlantFailure(EvaluationError):
+    """The simulated plant itself could not reach that row."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row, self.cause = row, cause
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A row for each sample. `truth`, `samples` and `inputs` are in the order of the process's tags."""
+
+    truth: Matrix
+    samples: Matrix
+    inputs: Matrix
+    ok: Mask
+    status: list[str]
+    track: Track | None
+    estimator_seconds: float
+    controller_seconds: float
+
+
+def run_loop(
+    process: Process,
+    tracker: Tracker | None,
+    controller: Controller,
+    times: Vector,
+    given: Mapping[str, Vector],
+    preview: bool = False,
+    watch: Callable[[int, Record | None], Any] | None = None,
+) -> Loop:
+    """With no tracker the controller gets the true state. Both start afresh.
+
+    `given` has a value for each row of some inputs that the controller does not move. It is told their
+    present values, or with `preview` their future too. `watch(row, record)` is called after each row.
+    """
+    tags, own = process.model.tags, controller.model.tags
+    absent = "is not among the simulated plant's {}. Give both plants the same tags."
+    moved = places_of(own.inputs, tags.inputs, absent.format("inputs"))
+    manipulated = {own.inputs[j] for j in controller.goals.manipulated}
+    given = {tag: values for tag, values in given.items() if tag not in manipulated}
+    if tracker is None:
+        feedback = Feedback(process.model, controller.model, with_parameters=False)
+    else:
+        feedback, seen = Feedback(tracker.model, controller.model), tracker.model.tags
+        known = places_of(seen.inputs, tags.inputs, absent.format("inputs"))
+        read = places_of(seen.measured, tags.measured, absent.format("measured tags"))
+        tracker.reset(float(times[0]))
+    controller.reset()
+    told = [tag for tag in given if tag in own.inputs and tag not in controller.disturbances]
+    truth, samples, inputs = (
+        np.empty((len(times), len(n))) for n in (tags.outputs, tags.measured, tags.inputs)
+    )
+    records, verdicts, seconds, u = [], [], np.zeros(2), process.point.u
+    for k, time in enumerate(times.tolist()):
+        dt, record = time - times[k - 1] if k else 0.0, None
+        try:
+            if k:
+                process.advance(u, dt)
+            truth[k], samples[k] = process.read()
+        except EvaluationError as error:
+            raise PlantFailure(k, str(error)) from None
+        started = perf_counter()
+        if tracker is not None:
+            record = tracker.step_to(time, dt, u[known], samples[k, read])
+            records.append(
+                (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
+            )
+        estimated = perf_counter()
+        for tag in told:
+            rows = slice(None) if preview else slice(k, k + 1)
+            controller.disturbances[tag] = Schedule(times[rows], given[tag][rows])
+        if tracker is None or record is None:
+            decision = controller.step(
+                feedback.situation(time, process.point, None, u, np.full(len(tags.measured), np.nan))
+            )
+        else:
+            decision = controller.respond(feedback, tracker.estimator, record, time, u[known])
+        seconds += estimated - started, perf_counter() - estimated
+        u = u.copy()
+        u[moved] = decision.u
+        for tag, values in given.items():
+            u[tags.inputs.index(tag)] = values[k]
+        inputs[k] = u
+        verdicts.append((decision.ok, decision.status))
+        if watch is not None:
+            watch(k, record)
+    track = None
+    if tracker is not None:
+        tracker.u = u[known]
+        mean, std, ok, status, *innovations = zip(*records, strict=True)
+        misses, spreads = (np.array([np.full(len(read), row) for row in part]) for part in innovations)
+        track = Track(np.array(mean), np.array(std), np.array(ok), list(status), misses, spreads)
+    return Loop(
+        truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track, *seconds
+    )
