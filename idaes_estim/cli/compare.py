@@ -38,6 +38,9 @@ def compare(
         float,
         _option(f"Make this share of readings {_OUTLIER_SIZE:g} times as noisy; all are told.", min=0, max=1),
     ] = 0.0,
+    from_prior: Annotated[
+        bool, typer.Option("--from-prior", help="Start each run from a draw of the prior.")
+    ] = False,
     closed_loop: Annotated[
         bool, typer.Option("--closed-loop", help="Use the flowsheet's NMPC block.")
     ] = False,
@@ -64,15 +67,14 @@ def compare(
         image_format(plot)
     if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
         raise EstimationError(f"{out}: --out takes a name that ends in .html or .csv.")
-    if log and (outliers or closed_loop):
-        raise EstimationError(
-            "--outliers and --closed-loop are for simulated runs, and do not go with --log."
-        )
+    if log and (outliers or closed_loop or from_prior):
+        raise EstimationError("--outliers, --from-prior and --closed-loop do not go with --log.")
     if not log and (hide or log_options):
         raise EstimationError("--hide and the options for reading a log need --log FILE.")
     if scheduler and workers > 1:
         raise EstimationError("give either --workers or --scheduler.")
     options: dict[str, Any] = {"log": read_log(log, **log_options), "hide": hide} if log else {}
+    options["initial"] = "prior" if from_prior else None
     loaded = load_case(case)
     estimators = _estimators(loaded, method, outliers)
     if closed_loop:
@@ -84,7 +86,7 @@ def compare(
         result = comparison.compare(
             estimators, runs=runs, steps=steps, seed=seed, tags=tag, skip=skip, executor=executor, **options
         )
-    print(result, file=console.results())
+    print(result, file=console.results(), flush=True)
     if out is not None:
         (result.to_csv if out.suffix.lower() == ".csv" else result.to_html)(out)
     if plot is not None:

@@ -1,4 +1,4 @@
-"""AGS-EKF as the abstract of Valipour and Ricardez-Sandoval describes it: sampling, EM and overall moments."""
+"""AGS-EKF after the abstract of Valipour and Ricardez-Sandoval: sampling, EM and overall moments."""
 
 from dataclasses import replace
 

@@ -137,8 +137,9 @@ class GaussianSumFilter(Estimator[Mixture]):
         return self._capped(belief, terms, bound)
 
     def _stepped(self, belief: Mixture, u: Vector, dt: float) -> tuple[Indices, list[Point], list[Matrix]]:
-        """The components that can take the step, where they arrive in the heaviest's chart, and the Jacobians."""
-        order, points, transitions, errors = [], [], [], []  # type: ignore[var-annotated]
+        """The components that can take the step, their ends in the heaviest's chart, and the Jacobians."""
+        points: list[Point] = []
+        order, transitions, errors = [], [], []
         for i in np.argsort(-belief.weights, kind="stable").tolist():
             stds = np.sqrt(np.abs(belief.components[i].bounded.cov.diagonal()))
             allowed = np.minimum(_ERROR_SHARE * stds + _LEAST_ERROR, _MOST_ERROR)

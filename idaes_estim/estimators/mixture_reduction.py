@@ -25,7 +25,7 @@ class Terms(NamedTuple):
 
 
 def reduce(terms: Terms, most: int, least_weight: float) -> Terms:
-    """Drop what is lighter than `least_weight`, and merge down to `most`. Merging keeps the overall moments."""
+    """Drop what is lighter than `least_weight`, and merge down to `most`, which keeps the moments."""
     terms = terms.take((terms.weights > least_weight) | (terms.weights == terms.weights.max()))
     terms = terms._replace(weights=terms.weights / terms.weights.sum())
     if len(terms.weights) <= most:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,13 +18,16 @@ from idaes_estim.model.compiled import CompiledModel
 
 MOST_NUMBERS = 50_000_000
 
-# Effective sample sizes, as shares of the particles: resample below the first, and use stages below the second.
+# Effective sample sizes, as shares of all: resample below the first, and use stages below the second.
 _RESAMPLE_BELOW, _STAGES_BELOW = 0.5, 0.2
 _MOST_STAGES = 50
+# A cloud that has moved this many standard deviations in one update has run out of tail, and would shrink
+# to a point on the way. From then on its copies are parted by this wide a kernel.
+_FAR, _WIDE = 1.5, 0.95
 _REDRAWS = 50
 _FEWEST = 3
 # The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-5
+_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-2, 1e-9, 1e-4
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +87,7 @@ def _reweighed(weights: Vector, logs: Vector) -> Vector:
 
 
 class BootstrapFilter(Estimator[Particles]):
-    """It uses the noise as given. Its prior is truncated at the bounds, and process noise is cut short there."""
+    """It uses the noise as given. Its prior is truncated at bounds, and process noise is cut short there."""
 
     def __init__(
         self, model: CompiledModel, setting: Setting, n_particles: int = 1000, seed: int | None = 0
@@ -126,7 +129,7 @@ class BootstrapFilter(Estimator[Particles]):
 
     def predict(self, belief: Particles, u: Vector, dt: float) -> Particles:
         if _effective(belief.weights) < _RESAMPLE_BELOW:
-            belief = self._resampled(belief)
+            belief = self._resampled(belief, self._bandwidth)
         (random, key), weights = belief.key.split(), belief.weights
         centre, cov = self.to_gaussian(belief)
         allowed = np.minimum(_ERROR_SHARE * np.sqrt(cov.diagonal()) + _LEAST_ERROR, _MOST_ERROR)
@@ -149,15 +152,20 @@ class BootstrapFilter(Estimator[Particles]):
     def correct(self, belief: Particles, y: Vector) -> Particles:
         if np.isnan(y).all():
             return belief
-        left = 1.0
+        left, travelled = 1.0, 0.0
         for _ in range(_MOST_STAGES):
             logs = log_likelihood(self.setting.sensor_noise, y - belief.values[:, : len(y)])
             weights = _reweighed(belief.weights, left * logs)
             if _effective(weights) >= _STAGES_BELOW and _effective(weights) * len(weights) >= _FEWEST:
-                return Particles.of(belief.cloud, weights, belief.values, belief.key)
+                return replace(belief, weights=weights)
             power = _bearable_power(belief.weights, logs, left)
             weights, left = _reweighed(belief.weights, power * logs), left - power
-            belief = self._resampled(Particles.of(belief.cloud, weights, belief.values, belief.key))
+            mean, std = self.outputs(belief)
+            belief = replace(belief, weights=weights)
+            travelled += (
+                np.abs(self.outputs(belief)[0] - mean) / (std + 1e-12 * np.abs(mean) + 1e-300)
+            ).max()
+            belief = self._resampled(belief, _WIDE if travelled > _FAR else self._bandwidth)
         raise EvaluationError(
             "the particles collapsed, as the readings are far from all of them; "
             "check the sensors, or raise `process_noise` or `n_particles`"
@@ -183,16 +191,15 @@ class BootstrapFilter(Estimator[Particles]):
             )
         return weights / weights.sum()
 
-    def _resampled(self, belief: Particles) -> Particles:
-        """Copies are parted by a kernel, and drawn towards the mean so that the covariance stays."""
-        (random, key), h = belief.key.split(), self._bandwidth
+    def _resampled(self, belief: Particles, h: float) -> Particles:
+        """Copies are parted by a kernel of width `h`, and drawn in so that the mean and covariance stay."""
+        random, key = belief.key.split()
         mean, cov = weighted_moments(belief.weights, belief.x)
         parents = systematic(belief.weights, random.random())
         copies = belief.cloud.take(parents)
         jitter = h * random.standard_normal(copies.x.shape).dot(square_root(cov).T)
-        cloud, values = self._fence.read(
-            copies.moved_to(mean + math.sqrt(1 - h * h) * (copies.x - mean) + jitter)
-        )
+        offsets = math.sqrt(1 - h * h) * (copies.x - mean) + jitter
+        cloud, values = self._fence.read(copies.moved_to(mean + (offsets - offsets.mean(axis=0))))
         outside = ~self._fence.inside(cloud, values)
         if outside.any():
             cloud, values[outside] = (

@@ -68,7 +68,7 @@ class Fence:
     def redrawn(
         self, cloud: Cloud, values: Matrix, draw: Callable[[int], Matrix], rounds: int
     ) -> tuple[Cloud, Matrix]:
-        """With each point outside replaced by a new draw of x, until it is inside or the `rounds` are spent."""
+        """With each point outside replaced by a new draw of x, for up to so many `rounds`."""
         values = values.copy()
         for _ in range(rounds):
             rows = np.flatnonzero(~self.inside(cloud, values))

@@ -58,7 +58,8 @@ class Entry:
 
 
 def knows_noise(block: Any) -> bool:
-    return "measurement_noise" in block.config
+    """Any other estimator must be given the noise of each sensor, but a trained network takes none."""
+    return bool(block.config.measurement_noise) or not block.config.plant.config.measured
 
 
 def by_name(names: list[str], spread: Spread) -> Noise:
@@ -85,7 +86,7 @@ def entries(estimators: Any) -> dict[str, Entry]:
     for item in given:
         if isinstance(item, str):
             continue
-        if not isinstance(item, EstimatorBlockData) and not hasattr(item, "recipe"):
+        if not isinstance(item, EstimatorBlockData):
             raise OptionError(
                 "give a list of estimator blocks and method names, such as [m.fs.estimator, 'ekf'], "
                 f"not a {type(item).__name__}."

@@ -246,6 +246,13 @@ def test_particles_reach_a_reading_far_sharper_than_the_prior():
     assert estimates.std["x"].iloc[0] == pytest.approx(0.001, rel=0.15)
 
 
+def test_particles_travel_to_a_reading_far_out_in_the_priors_tail():
+    options = {"prior": {"x": ie.Gaussian(0, 1)}, "measurement_noise": {"x": 0.01}}
+    estimates = make("particle-filter", random_walk().plant, options).run(walk_log([8.0]))
+    assert estimates.mean["x"].iloc[0] == pytest.approx(8 / 1.0001, abs=0.003)
+    assert estimates.std["x"].iloc[0] == pytest.approx(0.01, rel=0.15)
+
+
 @pytest.mark.parametrize(
     ("method", "reading", "status"),
     [
