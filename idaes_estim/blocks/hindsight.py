@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.rehearsal import rehearse
 from idaes_estim.errors import LogError
 from idaes_estim.estimators.screen import FOLLOWED
@@ -23,10 +22,6 @@ _IGNORE_BOUNDS = ("EKF", "UKF")
 
 
 def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
-    if "measurement_noise" not in block.config:
-        raise OptionError(
-            f"{block.name} has no noise model to weigh later samples by. Smooth with an ie.AGSEKF."
-        )
     start = block.config.plant.compilation(up_to_date=True).model.start
     most = MOST_BYTES // (8 * (len(start.x) ** 2 + len(start.z)) + _BYTES_A_ROW)
     if isinstance(log, pd.DataFrame) and len(log) > most:

@@ -78,7 +78,7 @@ class SensorStudy:
             (
                 block
                 for block in blocks_on(plant.model(), EstimatorBlockData)
-                if block.config.plant is plant and "measurement_noise" in block.config
+                if block.config.plant is plant and block.config.measurement_noise
             ),
             None,
         )
@@ -165,8 +165,8 @@ class SensorStudy:
         )
         self.notes.insert(
             0,
-            f"Each std is a Kalman filter's over the second half of a trial run of {len(visits) - 1} samples, "
-            f"with {source}.",
+            f"Each std is a Kalman filter's over the second half of a trial run of {len(visits) - 1} "
+            f"samples, with {source}.",
         )
         if len(visits) <= precision.SAMPLES:
             self.notes.append("The trial run ended early, as the model could not be followed further.")

@@ -17,13 +17,9 @@ def with_tuned_options(estimator: Any, path: Path | None) -> Any:
 
     if path is not None:
         for name, value in read_options(path).items():
-            if name not in estimator.config:
-                raise EstimationError(
-                    f"--options: {estimator.name} takes no `{name}`. Choose another method."
-                )
             estimator.config[name] = value
         try:
             estimator.check_options(estimator.config)
         except EstimationError as error:
-            raise EstimationError(f"{path} does not fit this plant: {error}") from None
+            raise EstimationError(f"{path} does not fit {estimator.name}: {error}") from None
     return estimator

@@ -1,7 +1,7 @@
 """The likelihood of a log under the extended Kalman filter, and its slopes in noise levels and parameters.
 
 The slopes ride along in the filter's own pass, on the kernels that the estimator has already built.
-They leave out how the model's Jacobians change with the estimate, so for noise on a linear plant they are exact.
+They leave out how the model's Jacobians change with the estimate. A linear plant's do not.
 """
 
 from collections.abc import Sequence
@@ -57,7 +57,7 @@ class Unknowns:
 
 @dataclass(frozen=True)
 class Misses:
-    """Each sample's miss in stds, given all before it, and the logarithm of that std; and their slopes in θ."""
+    """Each sample's miss in stds, given all before it, the logarithm of that std, and their slopes."""
 
     z: Vector
     log_std: Vector

@@ -1,6 +1,6 @@
 """What exact sensors could determine, from the rank of their sensitivity to the start along a trial run.
 
-A change of the start that no sensor ever feels is hidden. A quantity that no hidden change moves is determined.
+A change of the start that no sensor feels is hidden. A quantity that no hidden change moves is determined.
 Otherwise either the plant washes the change out, or the quantity stays unknown for good.
 """
 

@@ -24,7 +24,7 @@ class Visit:
 
 
 def input_ranges(model: CompiledModel, given: Mapping[str, tuple[float, float]]) -> Matrix:
-    """A row of lows and a row of highs: those given, or else a little either side of the flowsheet's values."""
+    """A row of lows and a row of highs: those given, or else either side of the flowsheet's values."""
     ranges = np.empty((2, len(model.tags.inputs)))
     for i, (tag, value) in enumerate(zip(model.tags.inputs, model.start.u.tolist(), strict=True)):
         lower, upper = model.tags.bounds[tag]

@@ -1,6 +1,6 @@
 """Maximum likelihood by damped Fisher scoring, and how well the result is determined.
 
-A step d in a noise level multiplies its variance by 1 + 2d, since a filter's misses are nearly linear in variances.
+A step d in a noise level multiplies its variance by 1 + 2d, since a filter is nearly linear in variances.
 A faint pull towards the first guess holds whatever the data leave open.
 """
 
@@ -15,7 +15,7 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.likelihood import Likelihood, Misses
 
-# The reach of that pull: in the logarithm of a noise level, in that of the prior's, and in a parameter's spreads.
+# The reach of that pull: in the logarithms of a noise level and the prior's, and in a parameter's spreads.
 _LEVEL_REACH, _WIDENING_REACH, _PARAMETER_REACH = 4.0, 1.0, 30.0
 _LEAST_STEP, _MOST_STEP = -0.48, 50.0
 # In log-likelihood. One standard error is worth 0.5.
@@ -81,7 +81,7 @@ class Search:
         return root @ root.T
 
     def confounded(self, theta: Vector) -> Mask:
-        """Pairs of parameters that some change moves together, to no effect. One of no effect is its own pair."""
+        """The pairs of parameters that take part in one change of no effect. The diagonal marks each."""
         slopes = self.likelihood(theta).z_slopes[:, self.likelihood.unknowns.n_levels :]
         norms = np.linalg.norm(slopes, axis=0)
         _, strengths, directions = np.linalg.svd(np.linalg.qr(slopes / np.maximum(norms, 1e-6), mode="r"))
@@ -114,7 +114,7 @@ class Search:
         return np.inf
 
     def _pull(self, theta: Vector) -> tuple[float, Vector, Vector]:
-        """Its cost, gradient and curvature. On a free parameter it fades with distance, so it biases nothing."""
+        """Its cost, gradient and curvature. On a free parameter it fades with distance."""
         unknowns = self.likelihood.unknowns
         reach = np.full(len(theta), _LEVEL_REACH)
         reach[unknowns.widening], reach[unknowns.n_levels :] = _WIDENING_REACH, _PARAMETER_REACH

@@ -68,7 +68,7 @@ class Smoother:
         ]
 
     def __call__(self, run: Filtered, tick: Callable[[], Any] | None = None) -> tuple[Matrix, Matrix, Mask]:
-        """The output tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
+        """The tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
         count, readout = len(run.times), self._model.tags.readout
         mean, std = np.full((2, count, len(readout)), np.nan)
         failed, evidence = np.zeros(count, dtype=bool), None
@@ -129,7 +129,7 @@ class Smoother:
         return np.linalg.solve(np.linalg.cholesky(cov[np.ix_(seen, seen)]), read)
 
     def _sensor_noise(self, innovation: Vector, std: Vector) -> tuple[Vector, Matrix]:
-        """A mixture's components count by how well they explain the sample, so that an outlier counts little."""
+        """A mixture's components count by how well they explain the sample, so an outlier is muted."""
         mean, cov = self._estimator.sensor_mean.copy(), self._estimator.sensor_cov.copy()
         for places, noise in self._mixtures:
             seen = np.flatnonzero(np.isfinite(innovation[places]))

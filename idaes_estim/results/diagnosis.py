@@ -1,4 +1,4 @@
-"""Can the estimates be trusted? If the model and noise are right, the innovations in stds are white N(0, 1)."""
+"""Can the estimates be trusted? With the right model and noise, innovations in stds are white N(0, 1)."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -69,8 +69,8 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
     faults, count = {}, found["samples"] - found["outliers"]
     if found["set_aside"] > max(2, _SET_ASIDE_SHARE * (found["samples"] + found["set_aside"])):
         faults[SET_ASIDE] = (
-            f"{found['set_aside']} readings were set aside; `status` says why. Check the sensor, or raise its "
-            "measurement_noise if they were good."
+            f"{found['set_aside']} readings were set aside; `status` says why. Check the sensor, or raise "
+            "its measurement_noise if they were good."
         )
     if count < FEWEST_SAMPLES:
         return faults or {TOO_FEW: f"Only {count} samples were used. It takes {FEWEST_SAMPLES} to judge."}
@@ -84,8 +84,8 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
     if abs(bias) > max(_BIAS, stats.norm.isf(_CHANCE / 2) * standard_error):
         offset = f"{abs(found['offset']):.2g} {unit}".strip()
         faults["biased"] = (
-            f"It reads {offset} {'above' if bias > 0 else 'below'} the predictions. Check its calibration and "
-            "unit, or list the model's doubtful constant in `parameters`."
+            f"It reads {offset} {'above' if bias > 0 else 'below'} the predictions. Check its calibration "
+            "and unit, or list the model's doubtful constant in `parameters`."
         )
     if chasing:
         faults["chases noise"] = (
@@ -93,8 +93,8 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
         )
     elif coloured:
         faults["lags"] = (
-            "Its misses follow a pattern, so the filter trusts the model too much. Raise the process_noise of "
-            f"what drives it, lower measurement_noise[{tag!r}], or correct the model's parameters."
+            "Its misses follow a pattern, so the filter trusts the model too much. Raise the process_noise "
+            f"of what drives it, lower measurement_noise[{tag!r}], or correct the model's parameters."
         )
     least, most = np.sqrt(stats.chi2.ppf([_CHANCE / 2, 1 - _CHANCE / 2], count - 1) / count)
     if scatter > max(_SIZE, most):
@@ -115,8 +115,8 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
         )
     if found["outliers"] > max(2, _OUTLIER_SHARE * count):
         faults["outliers"] = (
-            f"{found['outliers']} misses lie far outside the rest. If the plot shows them scattered, give AGSEKF "
-            "a GaussianMixture as its noise; if together, look at the prior or the model there."
+            f"{found['outliers']} misses lie far outside the rest. If the plot shows them scattered, give "
+            "AGSEKF a GaussianMixture as its noise; if together, look at the prior or the model there."
         )
     return faults
 
@@ -180,7 +180,7 @@ class Diagnosis:
         return "\n".join(lines)
 
     def plot(self, path: PathLike | None = None, *, tags: Sequence[str] | None = None) -> "Figure":
-        """For each sensor (by default the first 16): its innovations in time, their histogram and correlation."""
+        """For each sensor (by default the first 16): its innovations, their histogram and correlation."""
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
         tags = plotting.choose_tags(plotting.choose_tags(tags, list(self.normalised)), list(self.normalised))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Estimates:
-    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; an input has its logged value, and no error."""
+    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; inputs are as logged, and exact."""
 
     mean: pd.DataFrame
     std: pd.DataFrame
@@ -38,7 +38,8 @@ class Estimates:
     def __repr__(self) -> str:
         last = pd.DataFrame({"mean": self.mean.iloc[-1], "std": self.std.iloc[-1]})
         failed = int((~self.ok).sum())
-        return f"{self.method} estimates: {len(self)} rows, {failed} failed. At time {self.mean.index[-1]}:\n{last}"
+        head = f"{self.method} estimates: {len(self)} rows, {failed} failed."
+        return f"{head} At time {self.mean.index[-1]}:\n{last}"
 
     def diagnose(self) -> "Diagnosis":
         """Each sensor's innovations by size, bias and whiteness. Print the result, or call its `plot`."""

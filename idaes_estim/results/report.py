@@ -84,7 +84,7 @@ class PlantReport:
         sections = {
             f"States of {self.name}: {self.n_states}": self._states(),
             f"Degrees of freedom: {self.degrees_of_freedom}, once the inputs are given": self._freedom(),
-            f"Time scales at the start, against a sample time of {self._time(self.sample_time)}": self._modes(),
+            f"Time scales at the start, with samples every {self._time(self.sample_time)}": self._modes(),
             "What the sensors determine": self._sensors(),
             f"One more sensor, to narrow {self.narrow}": self._ranking(),
             "Notes": [paragraph(note) for note in self.notes],
@@ -121,8 +121,8 @@ class PlantReport:
         )
         return [
             paragraph(
-                f"At each time point: variables {self.n_variables}, less equations {self.n_equations}, derivatives "
-                f"{self.n_derivatives}, inputs {len(self.inputs)}{inputs} and parameters "
+                f"At each time point: variables {self.n_variables}, less equations {self.n_equations}, "
+                f"derivatives {self.n_derivatives}, inputs {len(self.inputs)}{inputs} and parameters "
                 f"{len(self.parameters)}{parameters}."
             )
         ]

@@ -80,8 +80,8 @@ class Tuning:
             interval = "any" if np.isinf([row["low"], row["high"]]).all() else f"{low} to {high}"
             rows.append([kind, name, start, value, interval, row["unit"], row["note"]])
         head = (
-            f"Fitted to {self.n_samples} samples, with {self.n_set_aside} set aside. The log-likelihood went from "
-            f"{self.start_log_likelihood:.1f} to {self.log_likelihood:.1f}."
+            f"Fitted to {self.n_samples} samples, with {self.n_set_aside} set aside. The log-likelihood "
+            f"went from {self.start_log_likelihood:.1f} to {self.log_likelihood:.1f}."
         )
         body = table(["", "name", "start", "fitted", "95% interval", "unit", ""], rows)
         return "\n\n".join([paragraph(head), body, *map(paragraph, self.notes)])

@@ -69,7 +69,7 @@ class Tunables:
         )
         if not 0 < len(self.unknowns) - 1 <= MOST_UNKNOWNS:
             raise OptionError(
-                f"tune fits from 1 to {MOST_UNKNOWNS} values, not {len(self.unknowns) - 1}. List those to fit in "
+                f"tune fits from 1 to {MOST_UNKNOWNS} values, not {len(self.unknowns) - 1}. List them in "
                 "`parameters`, `measurement_noise` and `process_noise`; a tuple of names shares one factor."
             )
 
@@ -137,7 +137,7 @@ class Tunables:
                 cure = {
                     "parameters": "is not in the plant's `parameters`. List it there first.",
                     "measurement_noise": "is not measured.",
-                    "process_noise": f"has none to start from. Give a guess, as in process_noise={{{name!r}: 0.01}}.",
+                    "process_noise": f"has none to start from. Give a guess, as in {{{name!r}: 0.01}}.",
                 }[option]
                 raise OptionError(
                     f"{option}: {name} {cure} {suggestion(name, known) if known else ''}".strip()

@@ -49,7 +49,7 @@ def tune(
         estimator: A block whose options are the first guess, or a plant.
         log: One log, or a list of runs that each start from the prior.
         parameters: The plant's parameters to fit, by default all. `[]` fits none.
-        measurement_noise: The sensors whose noise to fit, by default all; or a dict of them with first guesses.
+        measurement_noise: The sensors whose noise to fit, by default all; or a dict of first guesses.
         process_noise: Likewise. In either list, a tuple of names is scaled by one factor.
         progress: Called after each iteration.
     """
@@ -103,15 +103,15 @@ def tune(
 
 
 def _estimator_for(given: Any, logs: list[Any]) -> EstimatorBlockData:
-    if isinstance(given, EstimatorBlockData) and "measurement_noise" in given.config:
+    if isinstance(given, EstimatorBlockData) and given.config.measurement_noise:
         return given
     if not isinstance(given, PlantModelData):
         raise OptionError(
-            f"tune takes an estimator with noise options, such as m.fs.estimator, or a plant, not a "
+            f"tune takes an estimator with sensor noise, such as m.fs.estimator, or a plant, not a "
             f"{type(given).__name__.removeprefix('_Scalar')}."
         )
     for block in blocks_on(given.model(), EstimatorBlockData):
-        if block.config.plant is given and "measurement_noise" in block.config:
+        if block.config.plant is given and block.config.measurement_noise:
             return block
     noise = dict(zip(given.config.measured, _roughness(given, logs), strict=True))
     block = EKF(name="tune", plant=given, measurement_noise={tag: std or 1.0 for tag, std in noise.items()})
@@ -169,8 +169,8 @@ def _limits(tunables: Tunables, samples: Matrix) -> tuple[Vector, Vector]:
     needed = max(FEWEST_SAMPLES, 3 * (len(unknowns) - 1))
     if counts.sum() < needed:
         raise LogError(
-            f"tune: the log has {counts.sum()} usable samples, and {len(unknowns) - 1} unknowns take at least "
-            f"{needed}. Give a longer log, or fit fewer values."
+            f"tune: the log has {counts.sum()} usable samples, and {len(unknowns) - 1} unknowns take "
+            f"at least {needed}. Give a longer log, or fit fewer values."
         )
     lower, upper = np.full(len(unknowns), -_WIDEST), np.full(len(unknowns), _WIDEST)
     tags, noise = tunables.sensors
@@ -180,8 +180,8 @@ def _limits(tunables: Tunables, samples: Matrix) -> tuple[Vector, Vector]:
             continue
         if still := [tags[j] for j in group if len(np.unique(samples[np.isfinite(samples[:, j]), j])) == 1]:
             raise LogError(
-                f"tune: {listing(still)} never changes in the log, so its noise cannot be fitted. List only the "
-                "other sensors in `measurement_noise`."
+                f"tune: {listing(still)} never changes in the log, so its noise cannot be fitted. List "
+                "only the other sensors in `measurement_noise`."
             )
         # A coarse sensor rests on one reading, which would pass for having no noise at all.
         floor = max(resolution(samples[:, j]) / np.sqrt(12 * noise.cov[j, j]) for j in group)
@@ -198,8 +198,8 @@ def _maximise(search: Search, theta: Vector) -> Fit:
         return search.maximise(theta, refine=False)
     except EvaluationError as error:
         raise EvaluationError(
-            f"tune: the filter cannot follow the log from the first guess, as {error}. Check the log's units, "
-            "or start from more process noise and better parameters."
+            f"tune: the filter cannot follow the log from the first guess, as {error}. Check the log's "
+            "units, or start from more process noise and better parameters."
         ) from None
 
 
@@ -223,7 +223,7 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
         )
     if (widening := np.exp(fit.theta[search.likelihood.unknowns.widening])) > 2:
         notes.append(
-            f"The log starts far from the prior, which was widened {widening:.0f} times for the fit. Correct `prior`."
+            f"The log starts far from the prior, which the fit widened {widening:.0f} times. Correct `prior`."
         )
     faults = {
         f"{tag} ({verdict})": None
@@ -233,8 +233,8 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
     }
     if faults:
         notes.append(
-            f"The tuned filter still does not fit {listing(faults)}, so the model or the form of the noise is "
-            "not right, and the intervals may be too narrow. `diagnose` tells more."
+            f"The tuned filter still does not fit {listing(faults)}, so the model or the form of the noise "
+            "is not right, and the intervals may be too narrow. `diagnose` tells more."
         )
     if failed := sum(len(diagnosis.failed) for diagnosis in diagnoses):
         notes.append(f"Steps that failed, and whose samples were set aside: {failed}.")
