@@ -95,6 +95,8 @@ class NMPCData(CheckedBlockData):
         items, dt = self._cache.items, self.config.plant.config.sample_time
         if isinstance(estimate, Estimate):
             session: Any = estimate.source
+            if not hasattr(session, "estimator"):
+                raise OptionError("step: this estimate has no flowsheet. Run the network in an ie.NeuralLOX block.")
             clock = session.clock
             controller, time = (
                 self.controller(clock=clock),

@@ -1,10 +1,12 @@
 """The estimate at one sample."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from idaes_estim.arrays import Vector
-from idaes_estim.estimators.tracker import Record
+
+if TYPE_CHECKING:  # A network alone gives estimates too, and must not need CasADi.
+    from idaes_estim.estimators.tracker import Record
 
 
 class Source(Protocol):
@@ -26,7 +28,7 @@ class Estimate(Mapping[str, float]):
 
     __slots__ = ("ok", "record", "source", "status", "time", "u")
 
-    def __init__(self, source: Source, record: Record, time: Any, u: Vector) -> None:
+    def __init__(self, source: Source, record: "Record", time: Any, u: Vector) -> None:
         self.source, self.record, self.time, self.u = source, record, time, u
         self.ok, self.status = record.ok, record.status
 

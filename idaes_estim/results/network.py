@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,10 @@ class LOXNetwork:
         state, status, _, _ = self._advance(running.state, u, readings, dt / self.sample_time)
         self._running = _Running(state, u, running.time + dt * running.tick, running.tick)
         mean, std = self.observer.outputs(state)
-        return Estimate(self, state, self._running.time, u, mean, std, status.startswith("ok"), status)
+        record: Any = SimpleNamespace(
+            belief=state, mean=mean, std=std, ok=status.startswith("ok"), status=status
+        )
+        return Estimate(self, record, self._running.time, u)
 
     def run(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
         """Estimate along a log, from a cold start. `step` then goes on from the last row."""

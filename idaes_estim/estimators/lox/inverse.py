@@ -18,6 +18,9 @@ from idaes_estim.estimators.lox.records import Records
 MOST_TERMS = 250
 _MOST_ROWS = 8000
 _MOST_COORDINATES = 60
+_MOST_MOVE = 0.3
+# A closer fit, one step at a time, tends to be unstable in the rollout.
+_RIDGE = 0.1
 
 
 @dataclass(frozen=True)
@@ -193,11 +196,14 @@ class Filtering:
         weights = weights._replace(**dict(zip(("first", "block"), layers(size, width, random), strict=True)))
         z = self.before + random.standard_normal(self.before.shape) @ scatter
         features = maps.step_features(np, weights, maps.whiten(np, weights, z)[1], self.v)
-        # The term may move z as far as the inputs do, and in any direction by a part of z's own spread.
-        leak = np.linalg.inv(weights.whitening) * (1 - self.decay)
-        scale = root(self.term.T @ self.term / len(z) + 0.1 * leak.T @ leak)
+        # A step of descent moves w in proportion to what the inputs do, but within limits: too little leaves
+        # a direction unused, and too much makes the rollout chaotic.
+        unwhitening, term = np.linalg.inv(weights.whitening), self.term @ weights.whitening
+        leak = unwhitening * (1 - self.decay) @ weights.whitening
+        sizes, axes = linalg.eigh(term.T @ term / len(z) + 0.1 * leak.T @ leak)
+        scale = (axes * np.sqrt(np.clip(sizes, 1e-6, _MOST_MOVE**2))).T @ unwhitening
         return weights._replace(
-            input_term=regress(maps.outer(self.v, features), self.term @ np.linalg.inv(scale), 1e-3),
+            input_term=regress(maps.outer(self.v, features), self.term @ np.linalg.inv(scale), _RIDGE),
             input_scale=scale,
             forecast=regress(features, self.y, 1e-5),
         )
