@@ -40,7 +40,8 @@ def input_tags(fs: Any) -> dict[str, Any]:
 
 
 def output_tags(fs: Any) -> dict[str, Any]:
-    tags, settler = {}, fs.settler
+    tags: dict[str, Any] = {}
+    settler = fs.settler
     for k, tank in fs.tank.items():
         tags |= {f"{j}_{k}": concentration(tank, j, _ALWAYS) for j in COMPONENTS}
         tags[f"TSS_{k}"] = tank.outlet_state[:].TSS
