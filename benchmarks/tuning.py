@@ -1,6 +1,6 @@
 """How well `tune` does: on measured TCLab runs that it has not seen, and on simulated logs with known noise.
 
-python benchmarks/tuning.py tclab FOLDER
+python benchmarks/tuning.py tclab FOLDER [fixed] [defaults] [ready-made]
 python benchmarks/tuning.py recovery [LOGS]
 """
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import idaes_estim as ie
 from idaes_estim.flowsheets import tclab, williams_otto
@@ -34,24 +35,30 @@ def predictions(estimator: Any, log: pd.DataFrame) -> dict[str, float]:
     sparse = estimator.run(log.assign(**{tag: log[tag].mask(hidden) for tag in SENSORS}))
     misses = (sparse.mean[SENSORS] - log[SENSORS])[hidden].to_numpy()
     noise = np.array([estimator.config.measurement_noise[tag] for tag in SENSORS])
+    stds = np.hypot(sparse.std[SENSORS][hidden].to_numpy(), noise)
     return {
         "next sample": np.sqrt(np.nanmean(estimator.run(log).innovations.iloc[1:] ** 2)),
         "hidden": np.sqrt(np.mean(misses**2)),
-        "covered": np.mean(np.abs(misses) < 2 * np.hypot(sparse.std[SENSORS][hidden], noise)),
+        "covered": np.mean(np.abs(misses) < 2 * stds),
+        "log score": np.mean(stats.norm.logpdf(misses, scale=stds)),
     }
 
 
-def on_tclab(folder: Path) -> None:
+def on_tclab(folder: Path, wanted: list[str]) -> None:
     m, training = tclab.build(), ie.read_log(folder / f"{TRAINING}.csv")
-    blocks = {"untuned": m.fs.estimator}
-    # The room differs from run to run, so a user would leave it to the filter.
-    board = [tag for tag in tclab.PARAMETERS if tag != "T_amb"]
-    for name, chosen in {"all": {}, "board": {"parameters": board}}.items():
-        started = time.process_time()
-        tuning = ie.tune(m.fs.estimator, training, **chosen)
-        print(f"Tuned on {TRAINING} ({name}) in {time.process_time() - started:.0f} s of CPU:\n{tuning}\n")
-        blocks[name] = ie.AGSEKF(plant=m.fs.plant, **tuning.options)
-        m.fs.add_component(f"tuned_{name}", blocks[name])
+    m.fs.defaults = ie.AGSEKF(plant=m.fs.plant, measurement_noise=m.fs.estimator.config.measurement_noise)
+    published = {tag: ie.Gaussian(m.fs.estimator.config.prior[tag].mean, 0) for tag in tclab.PARAMETERS}
+    m.fs.fixed = ie.AGSEKF(
+        plant=m.fs.plant, prior=published, measurement_noise=m.fs.estimator.config.measurement_noise
+    )
+    blocks, starts = {}, {"fixed": m.fs.fixed, "defaults": m.fs.defaults, "ready-made": m.fs.estimator}
+    for name in wanted or starts:
+        block, started = starts[name], time.process_time()
+        tuning = ie.tune(block, training)
+        print(f"{name}, tuned on {TRAINING} in {time.process_time() - started:.0f} s of CPU:\n{tuning}\n")
+        tuned = ie.AGSEKF(plant=m.fs.plant, **tuning.options)
+        m.fs.add_component(f"tuned_{len(blocks)}", tuned)
+        blocks |= {name: block, f"{name}, tuned": tuned}
     logs = {run: ie.read_log(folder / f"{run}.csv") for run in UNSEEN}
     rows = {
         (run, name): predictions(block, log) for run, log in logs.items() for name, block in blocks.items()
@@ -95,8 +102,8 @@ def on_known_noise(count: int) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["tclab", folder]:
-            on_tclab(Path(folder))
+        case ["tclab", folder, *wanted]:
+            on_tclab(Path(folder), wanted)
         case ["recovery", *count]:
             on_known_noise(int(count[0]) if count else 20)
         case _:

@@ -69,11 +69,10 @@ class Search:
                     break
         return Fit(theta, misses, promised < _NEARLY)
 
-    def covariance(self, fit: Fit, with_prior: bool = False) -> Matrix:
-        """From the data alone; or `with_prior`, also from the priors of the parameters that are held."""
-        levels = self.likelihood.unknowns.n_levels
+    def covariance(self, fit: Fit) -> Matrix:
+        """That of θ. For the parameters it comes from the data alone."""
         precision = self._pull(fit.theta)[2]
-        precision[levels:] = np.where(self.held[levels:] & with_prior, 1.0, 1e-6 * precision[levels:])
+        precision[self.likelihood.unknowns.n_levels :] *= 1e-6
         information = fit.misses.information + np.diag(precision)
         scale = np.sqrt(information.diagonal())
         values, vectors = np.linalg.eigh(information / np.outer(scale, scale))

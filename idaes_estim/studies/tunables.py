@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.blocks.base import OptionError
@@ -20,7 +19,6 @@ from idaes_estim.estimators.setting import Spread
 MOST_UNKNOWNS = 100
 # Past this many variables, the process noise is by default scaled by one factor.
 MOST_SEPARATE_LEVELS = 16
-_CORRELATED = 0.3
 
 
 class Tunables:
@@ -83,15 +81,18 @@ class Tunables:
         """Those of the parameters."""
         return self.start + theta[self.unknowns.n_levels :] * self.unknowns.spreads
 
-    def options(self, theta: Vector, cov: Matrix) -> dict[str, Any]:
-        """The prior and noise at θ, which has the covariance `cov`."""
-        unknowns, first = self.unknowns, self.unknowns.n_levels
-        cov = cov[first:, first:] * np.outer(unknowns.spreads, unknowns.spreads)
-        stds, means = np.sqrt(cov.diagonal()), self.values(theta)
-        count, cluster = connected_components(np.abs(cov) > _CORRELATED * np.outer(stds, stds))
-        prior = _entries(*self.prior, without=self.parameters)
-        for places in (np.flatnonzero(cluster == i) for i in range(count)):
-            prior[_key(self.parameters, places)] = Gaussian(means[places], cov=cov[np.ix_(places, places)])
+    def options(self, theta: Vector) -> dict[str, Any]:
+        """The prior and noise at θ.
+
+        A parameter keeps its prior's spread, since one log cannot show how much it differs between runs.
+        """
+        unknowns, (names, spread) = self.unknowns, self.prior
+        shift = np.zeros(len(names))
+        shift[unknowns.parameters] = self.values(theta) - self.start
+        prior = {
+            _key(names, places): _like(given, given.means + shift[places], given.covs)
+            for places, given in spread.groups
+        }
         return {
             "prior": prior,
             "process_noise": _rescaled(

@@ -65,10 +65,7 @@ def tune(
         search = Search(Likelihood(ekf, series, unknowns), lower, upper, np.zeros(len(theta), bool), progress)
         fit = _maximise(search, theta)
         theta, used = fit.theta, series
-        guarded = replace(search, held=np.arange(len(theta)) >= unknowns.n_levels)
-        trial = sibling(
-            tunables.block, "ekf", **tunables.options(theta, guarded.covariance(fit, with_prior=True))
-        )
+        trial = sibling(tunables.block, "ekf", **tunables.options(theta))
         runs = [_run(trial, one) for one in logs]
         series = [_series(run, trust_model=True) for run in runs]
         changed = sum(
@@ -85,10 +82,10 @@ def tune(
         fit = search.maximise(search.maximise(fit.theta, refine=False).theta, refine=True)
 
     shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG if name != "plant"}
-    tuned = tunables.options(fit.theta, search.covariance(fit, with_prior=True))
+    table = tabulate(tunables, search, fit, confounded)
+    tuned = tunables.options(_cautious(tunables, fit.theta, table))
     final = sibling(tunables.block, "ekf", **tuned)
     diagnoses = [_run(final, one).estimates.diagnose() for one in logs]
-    table = tabulate(tunables, search, fit, confounded)
     return Tuning(
         options=shared | tuned,
         table=table,
@@ -203,6 +200,16 @@ def _maximise(search: Search, theta: Vector) -> Fit:
         ) from None
 
 
+def _cautious(tunables: Tunables, theta: Vector, table: pd.DataFrame) -> Vector:
+    """θ, with no process noise cut further than the data demand. A filter with none stops listening."""
+    theta, unknowns = theta.copy(), tunables.unknowns
+    for i, group in enumerate(unknowns.disturbances, len(unknowns.sensors)):
+        row = table.loc["process_noise", tunables.disturbances[0][group[0]]]
+        if not row["determined"]:
+            theta[i] = max(theta[i], min(0.0, np.log(row["high"] / row["start"])))
+    return theta
+
+
 def _start_likelihood(search: Search) -> float:
     try:
         return -search.likelihood(np.zeros(len(search.held)), with_slopes=False).cost
@@ -215,6 +222,10 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
     if not fit.converged:
         notes.append(
             "The search stopped short of a maximum. Tune again from these options, or fit fewer values."
+        )
+    if any(kind == "process_noise" for kind, _ in table.index[~table["determined"]]):
+        notes.append(
+            "In the options, a process noise that is not determined is cut no lower than its upper limit."
         )
     if search.held.any():
         notes.append(

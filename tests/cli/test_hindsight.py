@@ -50,10 +50,13 @@ def test_diagnose_tune_and_use_the_result(run):
     assert "too cautious" in run("diagnose case.py log.csv --plot before.png")
     assert Path("before.png").exists()
     assert "95% interval" in run("tune case.py log.csv --process-noise none --out tuned.json")
-    assert ie.read_options("tuned.json")["measurement_noise"] == pytest.approx({"y1": 0.05, "y2": 0.1}, rel=0.2)
+    assert ie.read_options("tuned.json")["measurement_noise"] == pytest.approx(
+        {"y1": 0.05, "y2": 0.1}, rel=0.2
+    )
     assert "is consistent" in run("diagnose case.py log.csv --options tuned.json")
     filtered, smoothed = (
-        pd.read_csv(io.StringIO(run(f"{name} case.py log.csv --options tuned.json"))) for name in ("estimate", "smooth")
+        pd.read_csv(io.StringIO(run(f"{name} case.py log.csv --options tuned.json")))
+        for name in ("estimate", "smooth")
     )
     assert list(smoothed) == list(filtered)
     assert (smoothed["b_std"] <= filtered["b_std"]).all()

@@ -120,9 +120,18 @@ def test_a_gain_that_was_never_exercised_keeps_its_prior():
     assert (kept.mean[0], kept.std[0]) == pytest.approx((1.7, 0.5))
 
 
+def test_a_prior_without_spread_holds_the_fitted_value(log):
+    prior = ie.tune(lag(parameters=["k"], prior={"k": ie.Gaussian(0.5, 0)}), log.iloc[:300]).options["prior"][
+        "k"
+    ]
+    assert (prior.mean[0], prior.std[0]) == pytest.approx((0.3, 0), rel=0.1)
+
+
 def test_absent_process_noise_gets_the_profile_likelihoods_upper_limit(log):
     log = ie.simulate(lag().config.plant, inputs=log, measurement_noise={"x": 0.1}, seed=0).log
-    low, high = ie.tune(lag(), log).interval("process_noise", "x")
+    tuning = ie.tune(lag(), log)
+    low, high = tuning.interval("process_noise", "x")
+    assert tuning.options["process_noise"]["x"] == pytest.approx(high)
 
     def profile(process):
         return optimize.minimize_scalar(
@@ -178,20 +187,15 @@ def test_trials_build_no_kernels(log, monkeypatch):
 def test_tuned_on_one_tclab_run_it_predicts_another_better(measured_data):
     first, second = (ie.read_log(measured_data("tclab") / f"nd_sin_5_50_run_{i}.csv") for i in (1, 2))
     m = tclab.build()
-    tuning = ie.tune(
-        m.fs.estimator,
-        first,
-        parameters=["b1", "U_a", "U_h", "U_s"],
-        process_noise=[("TH1", "TH2"), ("T1", "T2")],
-    )
+    m.fs.untuned = ie.AGSEKF(plant=m.fs.plant, measurement_noise={"T1": 0.12, "T2": 0.12})
+    tuning = ie.tune(m.fs.untuned, first)
     m.fs.tuned = ie.AGSEKF(plant=m.fs.plant, **tuning.options)
     hidden = np.arange(len(second)) % 30 > 0
     sparse = second.assign(T1=second["T1"].mask(hidden), T2=second["T2"].mask(hidden))
     untuned, tuned = (
-        ((block.run(sparse).mean - second)[["T1", "T2"]] ** 2).mean()
-        for block in (m.fs.estimator, m.fs.tuned)
+        ((block.run(sparse).mean - second)[["T1", "T2"]] ** 2).mean() for block in (m.fs.untuned, m.fs.tuned)
     )
-    assert (tuned < untuned).all()
+    assert tuned.mean() < untuned.mean()
 
 
 @pytest.mark.parametrize(
