@@ -1,4 +1,4 @@
-"""Time and memory of `idaes-estim estimate` on logs of 100 000 and 1 000 000 rows, and screening's error rate.
+"""Time and memory of `idaes-estim estimate` on 100 000 and 1 000 000 rows, and screening's false alarms.
 
 Run `python benchmarks/long_log.py`. It takes a few minutes, and needs Linux or macOS.
 """

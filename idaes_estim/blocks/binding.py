@@ -12,7 +12,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.plant import PlantModelData
-from idaes_estim.compiler.units import Conversion, between
+from idaes_estim.compiler.units import between
 from idaes_estim.errors import LogError, listing
 from idaes_estim.estimators.history import Late
 from idaes_estim.logs import match_columns, tidy_log

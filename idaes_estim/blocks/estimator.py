@@ -142,7 +142,7 @@ class EstimatorBlockData(CheckedBlockData):
         """Estimate along a log, from the prior. `step` then goes on from the last row.
 
         Row k holds y(k) and the input applied from then on; row 0 only corrects the prior.
-        With `resume` it goes on from the running state instead, and leaves out the rows already dealt with.
+        With `resume` it goes on from the running state, and leaves out the rows already dealt with.
         A sample is applied `<tag>_age` before its row, if the log has that column, or else `ages[tag]`.
         `progress` is called after each row.
         """
@@ -150,7 +150,7 @@ class EstimatorBlockData(CheckedBlockData):
         return (self.session() if resume else session).run(log, progress, resume, ages)
 
     def smooth(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
-        """The best estimate in hindsight: row k is x(k|N), from the whole log. The running state is left alone.
+        """The best estimate in hindsight: row k is x(k|N), from the whole log. The running state is kept.
 
         `progress` is called twice for each row.
         """

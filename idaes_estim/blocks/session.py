@@ -1,7 +1,7 @@
 """An estimator at work on one compilation of a plant: tags in, labelled results out."""
 
 from collections.abc import Callable, Mapping
-from math import isnan, nan
+from math import hypot, isnan, nan
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class Session:
     def step(self, u_prev: Mapping[str, Any], y: Mapping[str, Any], dt: float, late: Any = None) -> Estimate:
         u = to_vector("u_prev", u_prev, self.inputs, self.tracker.u)
         samples = to_vector("y", y, self.sensors, self._unsampled)
-        if (total := u.dot(u)) != total:
+        if isnan(hypot(*u.tolist())):
             unset = [tag for tag, i in self.inputs.items() if np.isnan(u[i])]
             raise LogError(f"u_prev: the input {listing(unset)} has no value yet. Give it at the first step.")
         tracker = self.tracker

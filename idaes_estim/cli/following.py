@@ -34,7 +34,8 @@ def follow_input(
 ) -> None:
     from idaes_estim.logs import follow_log
 
-    sys.stdin.reconfigure(encoding=log_options.get("encoding") or "utf-8", errors="strict")  # type: ignore[union-attr]
+    encoding = log_options.get("encoding") or "utf-8"
+    sys.stdin.reconfigure(encoding=encoding, errors="strict", newline=None)  # type: ignore[union-attr]
     units: dict[str, str] = {}
     rows = follow_log(sys.stdin, units=units, **log_options)
     writer, stop = csv.writer(stream, lineterminator="\n"), _Stop()

@@ -108,7 +108,7 @@ class Compilation:
         inside = [true.get(n, n) if isinstance(n, str) else n for n in names if n not in self._biases]
         found, w = self._flowsheet_readout(inside), ca.SX.sym("w", self._size)
         parts = iter(zip(found.names, ca.vertsplit(found.quantities(w)), strict=False))
-        pairs = [(n, w[self._biases[n]]) if n in self._biases else next(parts) for n in names]  # type: ignore[index]
+        pairs = [(n, w[self._biases[n]]) if n in self._biases else next(parts) for n in names]
         labels = [f"{name}{UNBIASED}" if name in true.values() else str(name) for name, _ in pairs]
         return Readout(labels, ca.Function("quantities", [w], [column([value for _, value in pairs])]))
 

@@ -14,7 +14,7 @@ from idaes_estim.estimators.history import History, Late, Row, State, Stretch
 from idaes_estim.estimators.screen import FOLLOWED, NEW_SENSOR, WILD, Screen
 from idaes_estim.estimators.widening import Widener
 from idaes_estim.logs.codes import ERROR_CODES
-from idaes_estim.model.dae import usable
+from idaes_estim.model.dae import HUGE, usable
 
 OK = "ok"
 LATE = "late sample applied"
@@ -122,7 +122,7 @@ class Tracker:
             given = u.tolist()
         self.u, self._applied = u, given
         try:
-            predicted = self._predict(self.belief, u, dt)
+            predicted = self._predict(self.belief, u, given, dt)
         except EvaluationError as error:
             record = self._recover(error, y, dt)
         else:
@@ -223,8 +223,8 @@ class Tracker:
             notes += f"; {self.model.tags.inputs[i]}: {verdict}"
         return u, notes
 
-    def _predict(self, belief: Any, u: Vector, dt: float) -> Any:
-        if not usable(u):
+    def _predict(self, belief: Any, u: Vector, given: list[float], dt: float) -> Any:
+        if not math.hypot(*given) < HUGE:
             names = [tag for tag, value in zip(self.model.tags.inputs, u, strict=True) if not usable(value)]
             raise EvaluationError(f"the input {listing(names)} is not a usable number")
         if dt <= _LONGEST_STRIDE * self.model.sample_time:
