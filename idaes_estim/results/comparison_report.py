@@ -42,8 +42,8 @@ class Table(NamedTuple):
 
 
 def _number(value: float, digits: int = 3) -> str:
-    if math.isnan(value):
-        return "-"
+    if math.isnan(value) or value == 0:
+        return "0" if value == 0 else "-"
     return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value:#.{digits}g}".rstrip(".")
 
 
@@ -91,14 +91,15 @@ def tables(comparison: "Comparison", most_tags: int | None) -> list[Table]:
                 "diverged": lambda row: f"{row['diverged']} of {count}",
                 "ms/step": lambda row: _number(1e3 * row["seconds_per_step"], 2),
             },
-            f"MSE ratio is the mean squared error over that of {comparison.baseline}, as a geometric mean over "
-            "the tags. Brackets hold 95% intervals. Honest error bars have a NEES of 1 and a coverage of 95%; "
-            "a larger NEES means that they are too small. Diverged runs are in every figure.",
+            f"MSE ratio is the mean squared error over that of {comparison.baseline}, as a geometric mean "
+            "over the tags. Brackets hold 95% intervals. Honest error bars have a NEES of 1 and a coverage "
+            "of 95%; a larger NEES means that they are too small. Runs that diverged are included.",
         )
     ]
     if "control_cost" in summary:
         cells = {
             "cost per sample": lambda row: _interval(row, "control_cost", 4),
+            f"less that of {comparison.baseline}": lambda row: _interval(row, "extra_cost", 2),
             "soft bounds broken": lambda row: _share(row["limits_broken"]),
             "failed moves": lambda row: row["failed_moves"],
         }
@@ -150,7 +151,7 @@ def as_plain_text(comparison: "Comparison") -> str:
 def _cell(content: str) -> str:
     value, bracket, interval = escape(content).partition(" (")
     if bracket and value[-1:].isdigit() and interval.endswith(")"):
-        return f'<td>{value} <small style="white-space: nowrap">({interval}</small></td>'
+        return f'<td style="white-space: nowrap">{value}<br><small>({interval}</small></td>'
     return f"<td>{escape(content)}</td>"
 
 
@@ -159,11 +160,9 @@ def _html(table: Table) -> str:
     body = "\n".join(
         f"<tr><th>{escape(row[0])}</th>{''.join(map(_cell, row[1:]))}</tr>" for row in table.rows
     )
+    table_tag = f"<table><thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table>"
     note = f"<p><small>{escape(table.note)}</small></p>" if table.note else ""
-    return (
-        f'<h3>{escape(table.title)}</h3>\n<div style="overflow-x: auto"><table><thead><tr>{head}</tr></thead>\n'
-        f"<tbody>{body}</tbody></table></div>{note}"
-    )
+    return f'<h3>{escape(table.title)}</h3>\n<div style="overflow-x: auto">{table_tag}</div>{note}'
 
 
 def as_fragment(comparison: "Comparison") -> str:

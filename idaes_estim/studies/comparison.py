@@ -122,8 +122,9 @@ def compare(
     start = (
         "a draw from the prior" if world.prior else "the values given" if initial else "its initial condition"
     )
+    loop = "open" if control is None else "closed"
     setup = (
-        f"{runs} simulated run{'s' * (runs > 1)} of {len(times) - 1} steps in {'closed' if control else 'open'} "
+        f"{runs} simulated run{'s' * (runs > 1)} of {len(times) - 1} steps in {loop} "
         f"loop, with seed {seed} and the same noise for all. The plant starts from {start}, with "
         f"{_kind(disturbances)} process noise and {_kind(sensors)} sensor noise."
     )
@@ -160,6 +161,7 @@ def _world(
 ) -> World:
     compilation, model, first = plant.compilation(), plant.compiled, _first(field)
     for label, entry in field.items():
+        entry.check_times(times)
         for role in ("inputs", "measured"):
             if absent := [
                 t for t in getattr(entry.entrant.model.tags, role) if t not in getattr(model.tags, role)
@@ -297,8 +299,8 @@ def _on_log(
     study = Logged(entrants, data, readings[scored].to_numpy(), yardstick)
     results = run_jobs(logged_trial, study, range(len(field)), executor, progress)
     setup = (
-        f"A log of {len(readings)} rows. Errors are taken against the readings of {listing(scored)}, which no "
-        f"estimator saw, and so include their noise. Intervals come from {stretches} stretches of the log."
+        f"A log of {len(readings)} rows. Errors are taken against the readings of {listing(scored)}, which "
+        f"no estimator saw, and so include their noise. Intervals come from {stretches} stretches of the log."
     )
     outcomes = {label: [outcome] for label, outcome in zip(field, results, strict=True)}
     return _result(field, outcomes, yardstick, bound.frame.index, setup, (None, None), False)
@@ -325,6 +327,7 @@ def _reference(bound: BoundLog, tags: list[str], first: Entry) -> Matrix:
 def _data(entry: Entry, log: pd.DataFrame, hidden: list[str]) -> Data:
     bound, tags = BoundLog(entry.block.config.plant, log), entry.entrant.model.tags
     bound.require([*tags.inputs, *tags.measured])
+    entry.check_times(bound.times)
     samples = bound.values(tags.measured)
     samples[:, [tag in hidden for tag in tags.measured]] = np.nan
     late = bound.take_late(tags.measured, bound.times, samples, np.zeros(len(tags.measured)))

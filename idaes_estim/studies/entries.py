@@ -5,11 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.discovery import sibling
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.distributions import Distribution
 from idaes_estim.estimators.setting import Spread
+from idaes_estim.results.network_logs import check_spacing
 from idaes_estim.studies.trials import Entrant
 
 MOST_ESTIMATORS = 50
@@ -25,6 +29,12 @@ class Entry:
     @property
     def knows_noise(self) -> bool:
         return knows_noise(self.block)
+
+    def check_times(self, times: Vector) -> None:
+        """A trained network works at one sample time only."""
+        if "network" in self.block.config:
+            sample_time = self.entrant.model.sample_time
+            check_spacing(np.diff(times) / sample_time, sample_time)
 
     def told(self, sensor_truth: Noise | None, process_truth: Noise | None) -> dict[str, str]:
         """The truths are None for a real log."""
@@ -120,7 +130,7 @@ def _entrant(block: Any) -> Entrant:
     # Making it once here refuses bad options before any run, and leaves the block's running state alone.
     session = block.session(up_to_date=True)
     estimator = session.estimator
-    if hasattr(estimator, "parts") and estimator.parts(estimator.model.start.chart).problem.is_extended():
+    if any(parts.problem.is_extended() for parts in getattr(estimator, "_parts", {}).values()):
         raise OptionError(extended(block))
     return Entrant(block.recipe(), estimator.model, estimator.setting, session.tracker.options)
 

@@ -83,8 +83,11 @@ def summary_table(outcomes: Outcomes, errors: pd.DataFrame, runs: pd.DataFrame) 
         # The median, since a worker's first run also loads libraries.
         row["seconds_per_step"] = own["seconds_per_step"].dropna().median()
         if "control_cost" in own:
-            cost = jackknife(np.divide, own["control_cost"].to_numpy(), np.ones(len(own)))
-            row |= zip(("control_cost", "control_cost_low", "control_cost_high"), cost, strict=True)
+            costs = own["control_cost"]
+            extra = costs - runs.loc[baseline, "control_cost"]
+            for name, values in (("control_cost", costs), ("extra_cost", extra)):
+                found = jackknife(np.divide, values.to_numpy(), np.ones(len(own)))
+                row |= zip((name, f"{name}_low", f"{name}_high"), found, strict=True)
             row |= {"limits_broken": own["limits_broken"].mean(), "failed_moves": own["failed_moves"].sum()}
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="estimator"))
     table.attrs["baseline"] = baseline

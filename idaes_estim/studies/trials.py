@@ -81,7 +81,7 @@ class World:
 
 @dataclass(frozen=True)
 class Control:
-    """`aims` are those of the controller's quantities that count, on the true plant, and `rows` their places."""
+    """`aims` reads the controller's quantities that count on the true plant. `rows` are their places."""
 
     model: CompiledModel
     setting: "ControlSetting"
@@ -218,7 +218,7 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
 def _control_scores(
     control: Control, world: World, loop: "Loop", aims: Matrix, before: Vector
 ) -> tuple[Vector, np.ndarray]:
-    """For each interval, the controller's objective on the true plant, and whether a soft bound was broken."""
+    """For each interval, the controller's objective on the true plant, and whether a soft bound broke."""
     goals, rows, setpoints = control.setting.goals, control.rows, control.setting.setpoints
 
     def targets(names: list[str], times: Vector) -> Matrix:

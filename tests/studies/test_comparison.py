@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -122,6 +123,18 @@ def test_control_cost_is_the_controllers_objective_on_the_true_plant():
     # The input goes to its bound at once and stays there, so x is 1, 2, 3 and 4.
     assert summary.loc["EKF", "control_cost"] == pytest.approx((81 + 64 + 49 + 36 + 0.5) / 4, rel=1e-4)
     assert summary.loc["EKF", "failed_moves"] == 0
+
+
+def test_what_was_added_to_a_horizon_problem_is_not_silently_lost():
+    m = random_walk()
+    m.mhe = ie.MHE(plant=m.plant, horizon=2, measurement_noise={"x": 0.1})
+    m.nmpc = ie.NMPC(plant=m.plant, horizon=2, setpoints={"x": 1})
+    assert not ie.compare([m.mhe], controller=m.nmpc, runs=1, steps=3).summary["failed_steps"].any()
+    for block in (m.nmpc, m.mhe):
+        problem = block.problem()
+        problem.mine = pyo.Constraint(expr=problem.value["x", 1] <= 0.5)
+        with pytest.raises(ie.EstimationError, match=f"{block.name}: each run builds its own"):
+            ie.compare([m.mhe], controller=m.nmpc, runs=1, steps=3)
 
 
 def test_the_true_plant_and_each_estimator_may_differ():
