@@ -1,5 +1,6 @@
 """`IdentifiedModel`: a model from `identify_switched` as differential equations on a flowsheet."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from idaes_estim.blocks.base import (
 )
 from idaes_estim.compiler.units import seconds_in
 from idaes_estim.errors import suggestion
-from idaes_estim.identification.realisation import Realisation, mismatch, realise, settle
+from idaes_estim.identification.realisation import Realisation, mismatch, realise, settle, with_late_gate
 from idaes_estim.results.identified import Identification
 
 MOST_LAG = 40
@@ -36,6 +37,8 @@ def _identification(value: Any) -> Identification:
 def _continuous_set(value: Any) -> ContinuousSet:
     if not isinstance(value, ContinuousSet):
         raise ValueError(f"give a ContinuousSet, such as m.fs.time, not a {type(value).__name__}.")
+    if value.get_discretization_info():
+        raise ValueError(f"add the block before discretising {value.name}, as any dynamic unit.")
     return value
 
 
@@ -43,19 +46,23 @@ def _values(value: Any) -> dict[str, float]:
     return {tag: _finite(item) for tag, item in mapping(value).items()}
 
 
-def _plan(config: ConfigDict) -> tuple[Realisation, Vector | None, float]:
+@lru_cache(maxsize=1)  # Checking the options and building ask for the same one.
+def _plan(
+    identified: Identification, mode: int | None, smoothing: float
+) -> tuple[Realisation, Vector | None, float]:
     """The equations, the modes' weights unless a gate sets them, and the mismatch at the samples."""
-    identified, model = config.model, config.model.model
-    mode = 0 if identified.n_modes == 1 else config.mode
-    weights = None
-    if mode is not None or model.switching.gate is None:
-        weights = np.eye(identified.n_modes)[identified.labels.dropna().iloc[-1] if mode is None else mode]
-    realisation = realise(model, mode)
+    model, mode = identified.model, 0 if identified.n_modes == 1 else mode
     inputs = model.scaling.apply(identified.log.dropna().to_numpy())[:, 1:]
-    inputs = inputs[_liveliest(inputs) :]
-    cases = [weights] if weights is None or mode is not None else list(np.eye(identified.n_modes))
-    error = max(mismatch(model, realisation, inputs, case, config.smoothing) for case in cases)
-    return realisation, weights, error
+    inputs, alone = inputs[_liveliest(inputs) :], np.eye(identified.n_modes)
+    if mode is None and model.switching.gate is not None:
+        trials = [plain := realise(model, None), with_late_gate(model, plain)]
+        errors = [mismatch(model, trial, inputs, None, smoothing) for trial in trials]
+        return trials[np.argmin(errors)], None, min(errors)
+    realisation = realise(model, mode)
+    error = max(
+        mismatch(model, realisation, inputs, row) for row in (alone if mode is None else alone[[mode]])
+    )
+    return realisation, alone[identified.labels.dropna().iloc[-1] if mode is None else mode], error
 
 
 def _liveliest(inputs: Matrix, length: int = 150) -> int:
@@ -87,7 +94,7 @@ class IdentifiedModelData(CheckedBlockData):
     CONFIG.declare(
         "smoothing", ConfigValue(default=1.0, domain=positive, description="Widens the gate's boundaries.")
     )
-    CONFIG.declare("tolerance", ConfigValue(default=0.1, domain=positive, description="The most mismatch."))
+    CONFIG.declare("tolerance", ConfigValue(default=0.2, domain=positive, description="The most mismatch."))
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:
@@ -110,7 +117,7 @@ class IdentifiedModelData(CheckedBlockData):
                 f"the model looks {structure.memory} samples back, and the limit is {MOST_LAG}. "
                 "Identify it from a log with a longer sample time."
             )
-        if (error := _plan(config)[2]) > config.tolerance:
+        if (error := _plan(identified, config.mode, config.smoothing)[2]) > config.tolerance:
             blended = config.mode is None and identified.n_modes > 1
             advice = "Choose one `mode`, sample faster" if blended else "Lower the orders, sample more slowly"
             raise OptionError(
@@ -122,7 +129,7 @@ class IdentifiedModelData(CheckedBlockData):
         super().build()
         identified, time = self.config.model, self._time()
         model, tags = identified.model, identified.inputs
-        realisation, weights, self.mismatch = _plan(self.config)
+        realisation, weights, self.mismatch = _plan(identified, self.config.mode, self.config.smoothing)
         self.sample_time = self.config.sample_time or self._logged_sample_time(time)
         start = identified.log[tags].ffill().iloc[-1].to_dict() | self.config.start
         state = self._first_state(realisation, weights, start)
@@ -153,7 +160,6 @@ class IdentifiedModelData(CheckedBlockData):
                 time,
                 modes,
                 mutable=True,
-                initialize=lambda _, t, k: first[k],
                 default=lambda _, t, k: first[k],
             )
 
@@ -186,9 +192,10 @@ class IdentifiedModelData(CheckedBlockData):
             time = flowsheet.time
         if not isinstance(time, ContinuousSet):
             raise OptionError(f"{self.name}: add it to a FlowsheetBlock(dynamic=True), or give `time`.")
-        if time.get_discretization_info():
-            raise OptionError(f"{self.name}: add it before discretising {time.name}, as any dynamic unit.")
-        return time
+        try:
+            return _continuous_set(time)
+        except ValueError as error:
+            raise OptionError(f"{self.name}: {error}") from None
 
     def _logged_sample_time(self, time: ContinuousSet) -> float:
         """In the flowsheet's time unit, where both that and the log's are known."""
@@ -209,7 +216,9 @@ class IdentifiedModelData(CheckedBlockData):
             weights = np.ones(1)
         elif weights is None:
             weights = settle(model, realisation, u, y, self.config.smoothing, hold=given)
-        return realisation.at_rest(weights, u, y if given else None).tolist()
+        state = realisation.at_rest(weights, u)
+        # A plant that nearly integrates comes to rest far from anything logged.
+        return (realisation.at_rest(weights, u, y) if given or abs(state[0] - y) > 10 else state).tolist()
 
     def _add_gate(self, time: ContinuousSet, realisation: Realisation, combination: Any) -> None:
         model, smoothing = self.config.model.model, self.config.smoothing

@@ -8,7 +8,7 @@ import typer
 
 from idaes_estim.cli import console
 from idaes_estim.cli.log_options import LogArgument, with_log_options
-from idaes_estim.errors import EstimationError
+from idaes_estim.errors import EstimationError, LogError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,14 +59,13 @@ def identify(
     log_options: dict[str, Any],
 ) -> None:
     """Find a log's regimes and a model for each. Prints the parameters, dwell times and candidates."""
-    from idaes_estim.logs import read_log
     from idaes_estim.results.plotting import image_format
     from idaes_estim.studies.identification import identify_switched
 
     console.check_outputs([out, forecast, save, plot], logs)
     if plot is not None:
         image_format(plot)
-    log = read_log(logs, **log_options)
+    log = _read(logs, log_options)
     if not 0 <= test_rows < len(log):
         raise EstimationError(
             f"--test-rows must be from 0 to {len(log) - 1}, as the log has {len(log)} rows."
@@ -98,6 +97,20 @@ def identify(
     print("\n\n".join(filter(None, report)), file=console.results())
     for message in dict.fromkeys(str(warning.message) for warning in caught):
         console.say(f"warning: {message}")
+
+
+def _read(logs: list[Path], options: dict[str, Any]) -> "pd.DataFrame":
+    """Identification counts in samples, so one file needs no times."""
+    from idaes_estim.logs import read_log
+
+    try:
+        return read_log(logs, **options)
+    except LogError as error:
+        if len(logs) > 1 or "time" in options or "has no time column" not in str(error):
+            raise
+    log = read_log(logs, interval=1, **options)
+    console.say(f"{logs[0]} has no time column, so its rows are numbered. See --time and --interval.")
+    return log
 
 
 def _candidates(found: "Identification") -> str:

@@ -30,7 +30,10 @@ def is_admissible(structure: Structure, coefficients: Vector) -> bool:
 class AuxiliaryModel:
     """A row may have a label only if its output and lags were all measured. The others have -1."""
 
-    def __init__(self, structure: Structure, y: Vector, u: Matrix, labels: Indices) -> None:
+    def __init__(
+        self, structure: Structure, y: Vector, u: Matrix, labels: Indices, least_std: float = 1e-10
+    ) -> None:
+        self._least_variance = least_std**2
         self.structure, self.modes, self._y, self._labels = structure, int(labels.max()) + 1, y, labels
         self._given = np.nan_to_num(structure.regressors(y, u)[:, structure.na :])
         self.active = labels[:, None] == np.arange(self.modes)
@@ -58,7 +61,9 @@ class AuxiliaryModel:
         return regressors, innovations
 
     def variances(self, innovations: Vector) -> Vector:
-        return np.maximum(np.square(innovations) @ self.active / self.active.sum(axis=0), 1e-20)
+        return np.maximum(
+            np.square(innovations) @ self.active / self.active.sum(axis=0), self._least_variance
+        )
 
     def by_mode(self, regressors: Matrix) -> Matrix:
         """Each row's regressor in its own mode's columns."""

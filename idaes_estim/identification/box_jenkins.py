@@ -3,23 +3,28 @@
 The recursion can settle far from the best fit, above all on plants that are slow beside their sampling.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import LogError
 from idaes_estim.identification import gels
 from idaes_estim.identification.auxiliary import AuxiliaryModel, is_admissible
+from idaes_estim.identification.forecaster import DIVERGED, Forecaster
+from idaes_estim.identification.model import SwitchedModel
 
 # The search replaces the recursion's result only if it lowers the log of the error variance by this much.
 _CLEAR_GAIN = 0.05
-_MOST_STEPS = 40
+_MOST_STEPS, _CHECK_ROWS = 40, 1500
 
 
 def fit_box_jenkins(
-    record: AuxiliaryModel, arx: Matrix, innovations: int
-) -> tuple[Matrix, Matrix, Vector, list[str]]:
-    """Each mode's coefficients, their covariance and its noise variance, and any note for the user."""
+    record: AuxiliaryModel, arx: SwitchedModel, innovations: int, scaled: Matrix
+) -> tuple[SwitchedModel, list[str]]:
+    """The model with `arx`'s modes, and any note for the user. `scaled` holds the record's signals."""
     coefficients, notes = gels.estimate(record, innovations), []
-    searches = [_descend(record, start) for start in (coefficients, _from_arx(record, arx))]
+    searches = [_descend(record, start) for start in (coefficients, _from_arx(record, arx.coefficients))]
     least, best = min(searches, key=lambda search: search[0])
     gain = min(_evaluate(record, coefficients)[0] - least, 100)
     if gain > _CLEAR_GAIN:
@@ -38,7 +43,31 @@ def fit_box_jenkins(
     bread = np.linalg.inv(instruments.T @ slopes + ridge)
     whole = bread @ ((instruments.T * by_row) @ instruments + ridge @ ridge) @ bread.T
     blocks = np.einsum("kikj->kij", whole.reshape(*coefficients.shape, *coefficients.shape))
-    return coefficients, blocks.copy(), variances, notes
+    model = replace(
+        arx,
+        structure=record.structure,
+        coefficients=coefficients,
+        covariances=blocks.copy(),
+        variances=variances,
+    )
+    _check_forecasts(model, arx, scaled[: np.flatnonzero(record.active.any(axis=1))[:_CHECK_ROWS][-1] + 1])
+    return model, notes
+
+
+def _check_forecasts(model: SwitchedModel, arx: SwitchedModel, scaled: Matrix) -> None:
+    """The fit knew each row's mode. A forecast does not, and a wrong guess lingers in x and w."""
+
+    def error(model: SwitchedModel) -> float:
+        statuses, (weights, means, _, _) = Forecaster(model).sweep(scaled, np.full(len(scaled), -1))
+        squares = np.square(scaled[:, 0] - (weights * means).sum(axis=1))
+        return np.inf if (statuses == DIVERGED).any() else float(np.sqrt(np.nanmean(squares)))
+
+    # Without C the model does not follow the measured output, so it need only stay within its range.
+    if not error(model) < (max(2 * error(arx), 0.01) if model.structure.nc else 2.0):
+        raise LogError(
+            f"A Box-Jenkins model of these orders forecasts {model.structure.output!r} far worse than ARX. "
+            "Raise nc to na, ask for fewer modes, or leave out nc and nd to get ARX."
+        )
 
 
 def _from_arx(record: AuxiliaryModel, arx: Matrix) -> Matrix:

@@ -1,7 +1,7 @@
 """From signals to a model: find the modes, then the parameters of each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -78,22 +78,19 @@ def fit_model(
     clustered = chosen is not None and chosen.method.name == "gmm"
     weights = one_hot(labels, found.n_modes) if clustered else found.probabilities
     coefficients, covariances, variances = _least_squares(rows, weights)
+    arx = replace(structure, box_jenkins=False, nc=0, nd=0)
+    model = SwitchedModel(arx, scaling, coefficients, covariances, variances, found.switching, rows.centre)
     if structure.box_jenkins:
         by_sample = np.full(len(y), -1)
         by_sample[rows.times] = labels
-        record = AuxiliaryModel(structure, y, u, by_sample)
-        coefficients, covariances, variances, remarks = fit_box_jenkins(
-            record, coefficients, settings.innovations
-        )
+        record = AuxiliaryModel(structure, y, u, by_sample, rows.least_std / 2)
+        model, remarks = fit_box_jenkins(record, model, settings.innovations, scaled)
         notes += remarks
 
     probabilities = np.full((len(y), found.n_modes), np.nan)
     probabilities[rows.times] = found.probabilities.T
     unexcited = unexcited_terms(structure, rows, labels, found.n_modes)
     notes += excitation_notes(structure, rows, labels, unexcited, u)
-    model = SwitchedModel(
-        structure, scaling, coefficients, covariances, variances, found.switching, rows.centre
-    )
     return Fit(model, probabilities, unexcited, notes, chosen, tried)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.identification.gels import Recursion
 from idaes_estim.identification.model import SwitchedModel
 
@@ -116,6 +116,25 @@ class Forecaster:
             self._weights = weights
         self._measured = self._measured + 1 if seen else 0
         return weights
+
+    def sweep(self, scaled: Matrix, known: Indices, free: bool = False) -> tuple[np.ndarray, Matrix]:
+        """Each sample's status, and its weights, means, variances and hindsight weights.
+
+        `scaled` holds the output and the inputs. A `free` run takes outputs only where it has no forecast.
+        """
+        structure = self._structure
+        terms = structure.regressors(scaled[:, 0], scaled[:, 1:])[:, structure.na : structure.n_lagged]
+        statuses = np.full(len(scaled), DIVERGED, dtype=object)
+        kept = np.full((len(scaled), 4, self._model.n_modes), np.nan)
+        for t, (y, mode) in enumerate(zip(scaled[:, 0].tolist(), known.tolist(), strict=True)):
+            outlook = self.outlook(terms[t], mode)
+            if free and outlook.status == DIVERGED:
+                break
+            statuses[t], usable = outlook.status, outlook.status == OK
+            current = self.absorb(outlook, np.nan if free and usable else y)
+            if usable:
+                kept[t] = outlook.weights, outlook.means, outlook.variances, current
+        return statuses, kept.transpose(1, 0, 2)
 
     def _restart(self) -> None:
         na = self._structure.na

@@ -123,6 +123,23 @@ def realise(model: SwitchedModel, mode: int | None) -> Realisation:
     return Realisation(dynamics, line_dynamics[size:], reads)
 
 
+def with_late_gate(model: SwitchedModel, realisation: Realisation) -> Realisation:
+    """The gate reads the states through a lag of half a sample.
+
+    The identified model picks its mode at the start of a sample, so a gate on the moving states runs ahead.
+    """
+    moving = np.flatnonzero(np.append(np.ones(model.structure.na), model.structure.input_terms[0] > 1))
+    places = realisation.n_states + np.arange(len(moving))
+    dynamics, line_dynamics, lags = (
+        np.insert(part, [realisation.n_states] * len(moving), 0, axis=-1)
+        for part in (realisation.dynamics, realisation.line_dynamics, realisation.lags)
+    )
+    copies = np.eye(lags.shape[1])[places]
+    line_dynamics = np.vstack([line_dynamics, 2 * (lags[moving] - copies)])
+    lags[moving] = copies
+    return Realisation(dynamics, line_dynamics, lags)
+
+
 def _one_sample_map(model: SwitchedModel, mode: int, shared: bool) -> tuple[Matrix, list[Matrix], Matrix]:
     """The states' own map; for each input, what it adds by its age in samples; and what the offset adds.
 
@@ -133,7 +150,9 @@ def _one_sample_map(model: SwitchedModel, mode: int, shared: bool) -> tuple[Matr
     n, (lags, sources) = max(structure.na, 1), structure.input_terms
     poles = np.roots(np.append(1, -coefficients[: structure.na] if structure.na else 0))
     small = np.abs(poles) < _SMALLEST_POLE
-    poles[small] = _SMALLEST_POLE * (1 + np.arange(small.sum()))
+    moved = _SMALLEST_POLE * (1 + 0.1 * np.arange(small.sum()))
+    coefficients = coefficients * np.prod((1 - moved) / (1 - poles[small])).real  # The steady gain stays.
+    poles[small] = moved
     step = np.eye(n, k=-1)
     step[0] = -np.poly(poles).real[1:]
     forcings = []

@@ -12,6 +12,7 @@ from idaes_estim.identification.switching import softmax
 _EDGES = np.linspace(-10, 10, 1001)
 _WIDTH = _EDGES[1] - _EDGES[0]
 _TAIL_SHARE = 0.01
+_BANDWIDTHS = (0.05, 0.1, 0.2, 0.4)
 
 
 def forecast_losses(fit: Detection, training: Rows, rows: Rows) -> tuple[Vector, Vector]:
@@ -39,7 +40,19 @@ def _noise_density(fit: Detection, training: Rows, at: Matrix) -> Matrix:
     stds = np.sqrt(fit.variances)
     standard = fit.residuals(training) / stds[:, None]
     histogram = np.histogram(standard, _EDGES, weights=fit.probabilities)[0] / (len(training) * _WIDTH)
-    bandwidth = max(0.8 * len(training) ** -0.2, fit.switching.shares @ (training.least_std / stds))
-    smoothed = gaussian_filter1d(histogram, bandwidth / _WIDTH, mode="constant")
-    body = np.interp(at, _EDGES[1:] - _WIDTH / 2, smoothed, left=0, right=0)
+    centres = _EDGES[1:] - _WIDTH / 2
+
+    def left_out_fit(bandwidth: float) -> float:
+        own = 1 / (len(training) * bandwidth * np.sqrt(2 * np.pi))
+        return float(histogram @ np.log(_with_tails(np.maximum(smoothed(bandwidth) - own, 0), centres)))
+
+    def smoothed(bandwidth: float) -> Vector:
+        return gaussian_filter1d(histogram, bandwidth / _WIDTH, mode="constant")
+
+    least = fit.switching.shares @ (training.least_std / stds)
+    bandwidth = max(np.maximum(_BANDWIDTHS, least), key=left_out_fit)
+    return _with_tails(np.interp(at, centres, smoothed(bandwidth), left=0, right=0), at)
+
+
+def _with_tails(body: Matrix, at: Matrix) -> Matrix:
     return (1 - _TAIL_SHARE) * body + _TAIL_SHARE / (np.pi * (1 + np.square(at)))

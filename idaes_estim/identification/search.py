@@ -56,6 +56,9 @@ class Search:
         if modes == 1:
             yield np.ones((1, len(self._sample)))
             return
+        for (_, count), larger in self._found.items():
+            for dropped in range(count) if count == modes + 1 else ():
+                yield np.delete(larger.probabilities, dropped, axis=0)
         if method.name == "gmm":
             yield from (self._clusters(modes) for _ in range(self._starts))
             return

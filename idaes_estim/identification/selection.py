@@ -51,18 +51,32 @@ def select(
     whole = Search(rows, starts, random)
     held = _held_out(len(rows)) if validating else []
     searches = [Search(rows.take(~mask), starts, random) for mask in held] or [whole]
-    tried: list[Candidate] = []
+    table: dict[tuple[Method, int], Candidate] = {}
+
+    def assess(method: Method, modes: int) -> None:
+        table[method, modes] = candidate = _assess(method, modes, rows, searches, held)
+        if validating and modes > 1 and (single := table.get((methods[0], 1))):
+            _set_against_one_mode(candidate, single, rows)
+        progress()
+
+    def favourite() -> Candidate | None:
+        sound = [candidate for candidate in table.values() if not candidate.flaw]
+        return _simplest(sound, methods) if validating and sound else None
+
     for modes in counts:
         # Clustering goes first, because its result is a good start for the rest.
         for method in methods[:1] if modes == 1 else sorted(methods, key=lambda m: m.name != "gmm"):
-            tried.append(_assess(method, modes, rows, searches, held))
-            if validating and tried[0].modes == 1 and _forecasts_worse(tried[-1], tried[0]):
-                tried[-1].flaw = tried[-1].flaw or "forecasts worse than one mode"
-            progress()
-        sound = [candidate for candidate in tried if not candidate.flaw]
-        if validating and sound and _simplest(sound, methods).modes <= modes - 2:
+            assess(method, modes)
+        if (best := favourite()) and best.modes <= modes - 2:
             break
+    # A spare mode helps a search out of a local optimum, so try again without it.
+    for modes in reversed(counts[:-1]):
+        if (best := favourite()) and best.modes == modes + 1 and modes > 1:
+            for method in methods:
+                if method == best.method or method.name == "markov":
+                    assess(method, modes)
 
+    tried = list(table.values())
     while sound := [candidate for candidate in tried if not candidate.flaw]:
         if validating:
             chosen = _simplest(sound, methods)
@@ -112,9 +126,25 @@ def _standard_error(differences: Vector) -> float:
     return float(differences.std() / np.sqrt(len(differences)))
 
 
+def _set_against_one_mode(candidate: Candidate, single: Candidate, rows: Rows) -> None:
+    if candidate.method.name == "mixture" and _is_parallel(candidate.fits[0], rows):
+        # Parallel models drawn at random are one model with oddly shaped noise, so it takes their score.
+        candidate.flaw = "only shapes the noise of one mode"
+        single.losses = min(single.losses, candidate.losses, key=np.mean)
+    elif not candidate.flaw and _forecasts_worse(candidate, single):
+        candidate.flaw = "forecasts worse than one mode"
+
+
+def _is_parallel(fit: Detection, rows: Rows) -> bool:
+    """Whether the modes' forecasts differ by constants, as far as the noise lets one tell."""
+    residuals, shares = fit.residuals(rows), fit.switching.shares
+    return bool(shares @ (residuals - shares @ residuals).var(axis=1) < 0.05 * (shares @ residuals).var())
+
+
 def _forecasts_worse(candidate: Candidate, single: Candidate) -> bool:
-    excess = candidate.squares - single.squares
-    return bool(excess.mean() > max(0.04 * single.squares.mean(), 2 * _standard_error(excess)))
+    """Whether its RMSE is surely 2% above one mode's, or 25% above on however few rows."""
+    excess = (candidate.squares - single.squares) / max(single.squares.mean(), 1e-14)
+    return bool(excess.mean() > np.clip(2 * _standard_error(excess), 1.02**2 - 1, 1.25**2 - 1))
 
 
 def _simplest(sound: list[Candidate], methods: Sequence[Method]) -> Candidate:

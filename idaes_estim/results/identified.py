@@ -89,8 +89,8 @@ class Identification:
         labels, places = self.labels.fillna(-1).to_numpy(dtype=int), self._places()
         firsts = np.flatnonzero(np.append(True, (np.diff(labels) != 0) | (np.diff(places) > 1)))
         lasts = np.append(firsts[1:], len(labels)) - 1
-        start, end, step = self.log.index[firsts], self.log.index[lasts], self.sampling.sample_time
-        dwell = end - start + (pd.Timedelta(seconds=step) if self.sampling.in_seconds else step)
+        start, end = self.log.index[firsts], self.log.index[lasts]
+        dwell = end - start + self.sampling.step
         columns = {
             "mode": labels[firsts],
             "start": start,
@@ -145,7 +145,7 @@ class Identification:
         return write_csv(self.to_frame(), path)
 
     def plot(self, path: PathLike | None = None) -> "Figure":
-        """The output coloured by mode, the modes' probabilities, and the first inputs."""
+        """The output coloured by mode, the modes' probabilities, and the first input."""
         return mode_plots.plot_modes(self, path)
 
     def save(self, path: PathLike) -> None:

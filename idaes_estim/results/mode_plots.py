@@ -10,6 +10,7 @@ import pandas as pd
 from idaes_estim.errors import listing
 from idaes_estim.files import PathLike
 from idaes_estim.results import fonts, plotting
+from idaes_estim.results.sampling import steps_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,14 +24,18 @@ _MOST_BARS = 2000
 
 
 def plot_modes(identified: "Identification", path: PathLike | None) -> "Figure":
-    log, labels = identified.log, identified.labels.fillna(-1).to_numpy(dtype=int)
+    index, sampling = identified.log.index, identified.sampling
+    # An empty row in each gap keeps lines from being drawn across it.
+    before_gaps = index[:-1][steps_of(index) > sampling.max_gap]
+    log = identified.log.reindex(index.union(before_gaps + sampling.step))
+    labels = identified.labels.reindex(log.index).fillna(-1).to_numpy(dtype=int)
     figure, (top, strip, *rest) = _panels(list(log.columns[:2]), identified.units, log.index, path)
     y = log[identified.output]
     top.plot(y.index, y.to_numpy(), color="0.8", linewidth=0.6, rasterized=True)
     for mode in range(identified.n_modes):
         own = y[labels == mode]
         top.plot(own.index, own.to_numpy(), ".", color=_COLOURS[mode], markersize=3, rasterized=True)
-    _draw_probabilities(strip, identified.probabilities)
+    _draw_probabilities(strip, identified.probabilities.reindex(log.index))
     for panel in rest:
         plotting.draw_input(panel, log.iloc[:, 1])
         panel.lines[-1].set(linewidth=0.7, rasterized=True)

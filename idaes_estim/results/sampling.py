@@ -37,6 +37,11 @@ class Sampling:
         even = bool(np.mean(np.abs(steps / usual - np.maximum(np.round(steps / usual), 1)) < 0.15) > 0.85)
         return cls(usual, max_gap or usual * (1.5 if even else 10), even, index.dtype.kind in "Mm")
 
+    @property
+    def step(self) -> float | pd.Timedelta:
+        """The sample time, in a form that adds to the log's times."""
+        return pd.Timedelta(seconds=self.sample_time) if self.in_seconds else self.sample_time
+
     def places(self, index: pd.Index, memory: int) -> Indices:
         """Each row's sample number."""
         own = Sampling.of(index)

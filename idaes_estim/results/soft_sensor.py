@@ -10,8 +10,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, LogError, TagError, suggestion
-from idaes_estim.identification.forecaster import DIVERGED, OK, Forecaster, Outlook, summarise
-from idaes_estim.identification.structure import lagged
+from idaes_estim.identification.forecaster import OK, Forecaster, Outlook, summarise
 from idaes_estim.logs import tidy_log
 from idaes_estim.results.forecast import Forecast
 from idaes_estim.results.sampling import signals_of
@@ -132,33 +131,17 @@ class SoftSensor:
             signals, places = np.vstack([lead, signals]), places + len(lead)
             known = np.append(np.full(len(lead), known[0]), known)
         self.reset()
-        statuses, (weights, means, variances, current) = self._sweep(
-            self._scaling.apply(signals), known, kind
+        scaled = self._scaling.apply(signals)
+        statuses, (weights, means, variances, current) = self._forecaster.sweep(
+            scaled, known, kind == FREE_RUN
         )
+        latest = scaled[: -len(self._inputs) - 1 : -1, 1:]
+        self._inputs[: len(latest)] = latest
         mean, std, lower, upper = self._summary(weights[places], means[places], variances[places])
         series = [pd.Series(values, log.index, name=structure.output) for values in (mean, std, lower, upper)]
         probabilities = pd.DataFrame((current if current_modes else weights)[places], log.index)
         status = pd.Series(statuses[places], log.index, name="status", dtype=str)
         return Forecast(kind, self._level, *series, measured, probabilities, status, self._identified.units)  # type: ignore[call-arg]
-
-    def _sweep(self, scaled: Matrix, known: Indices, kind: str) -> tuple[np.ndarray, Matrix]:
-        structure, forecaster = self._structure, self._forecaster
-        terms = np.zeros((len(scaled), sum(structure.nb)))
-        for i, (lag, j) in enumerate(zip(*structure.input_terms, strict=True)):
-            terms[:, i] = lagged(scaled[:, j + 1], lag)
-        statuses = np.full(len(scaled), DIVERGED, dtype=object)
-        kept = np.full((len(scaled), 4, self._identified.n_modes), np.nan)
-        for t, (y, mode) in enumerate(zip(scaled[:, 0].tolist(), known.tolist(), strict=True)):
-            outlook = forecaster.outlook(terms[t], mode)
-            if kind == FREE_RUN and outlook.status == DIVERGED:
-                break
-            statuses[t], usable = outlook.status, outlook.status == OK
-            current = forecaster.absorb(outlook, np.nan if kind == FREE_RUN and usable else y)
-            if usable:
-                kept[t] = outlook.weights, outlook.means, outlook.variances, current
-        latest = scaled[: -len(self._inputs) - 1 : -1, 1:]
-        self._inputs[: len(latest)] = latest
-        return statuses, kept.transpose(1, 0, 2)
 
     def _inputs_with(self, u_prev: Mapping[str, float] | None, u: Mapping[str, float] | None) -> Matrix:
         structure, scaling = self._structure, self._scaling
