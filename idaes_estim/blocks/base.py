@@ -45,7 +45,9 @@ def parse_options(declared: ConfigDict, options: Mapping[str, Any]) -> ConfigDic
             config[name] = value
         except ValueError as error:
             # Pyomo's message ends with that of the option's own check.
-            raise OptionError(f"{name}: {str(error).splitlines()[-1].strip()}") from None
+            raise OptionError(
+                f"{name}: {str(error).splitlines()[-1].strip().removeprefix('Error: ')}"
+            ) from None
     return config
 
 

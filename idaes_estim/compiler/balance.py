@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from idaes_estim.compiler.addresses import name_of
-from idaes_estim.compiler.slicing import Slice, is_free, is_variable
+from idaes_estim.compiler.slicing import Slice, is_variable
 from idaes_estim.compiler.structure import Imbalance, imbalance
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
@@ -26,7 +26,7 @@ def check_balance(sliced: Slice, system: System) -> None:
     if shortfall:
         faults.append(
             f"too few variables are fixed, by {shortfall}: the equations do not determine "
-            f"{listing(_loose(sliced, system, parts))}. List one in `inputs` if it is manipulated, "
+            f"{listing(_loose(sliced, system, parts), 10)}. List one in `inputs` if it is manipulated, "
             "or fix it if it is a constant."
         )
     if surplus:
@@ -43,16 +43,22 @@ def check_balance(sliced: Slice, system: System) -> None:
 
 def _loose(sliced: Slice, system: System, parts: Imbalance) -> list[str]:
     """The undetermined variables, the likeliest to have been forgotten first."""
-    reading, uses = sliced.reading, system.pattern.sum(axis=0)
+    reading = sliced.reading
     loose = set(system.unknowns[parts.underdetermined_columns])
     loose |= {state for state, rate in system.rate_of.items() if rate in loose}
     rates = {derivative.rate for derivative in sliced.derivatives}
 
+    by_column = system.pattern.tocsc()
+
     def unlikeliness(item: tuple) -> tuple[bool, bool, bool, float]:
         address, place = item
-        fixed_at_first = not is_free(reading.element(address, reading.first))
-        derived = address in rates or place in system.rate_of
-        return derived, not fixed_at_first, None not in reading.elements[address], uses[place]
+        rows = by_column.indices[by_column.indptr[place] : by_column.indptr[place + 1]]
+        # IDAES names an equation after what it calculates, as in `ratioP_calculation`.
+        calculated = any(
+            system.equations[i].rsplit(".", 1)[-1].startswith(address[-1][0] + "_") for i in rows
+        )
+        differential = address in rates or place in system.rate_of
+        return differential, None not in reading.elements[address], calculated, len(rows)
 
     found = [item for item in sliced.places.items() if item[1] in loose]
     return [name_of(address) for address, _ in sorted(found, key=unlikeliness)]

@@ -42,6 +42,7 @@ class ChartMaker:
                 "that hold after the first time point. Give fewer initial conditions."
             )
         reduced = reduced.rescaled(response_scale(reduced, self.given_scale, self.sample_time))
+        self._check_jumps(reduced)
         size = len(system.names)
         self.system = replace(system, values=reduced.values[:size], scale=reduced.scale[:size])
         return eliminate(reduced, size, self.sample_time)
@@ -50,6 +51,26 @@ class ChartMaker:
         """The best chart around other values of the variables."""
         reduced = reduce_index(replace(self.system, values=values), self.sample_time)
         return eliminate(self._consistent(reduced, self.system.states, []), len(values), self.sample_time)
+
+    def _check_jumps(self, system: System) -> None:
+        """A step has one outcome only if the states' rates are linear in the input's, however fast it moves."""
+        rates = [system.rate_of[state] for state in system.states]
+        mobility = np.zeros(len(system.names))
+        mobility[system.unknowns] = 1.0
+        unbounded = replace(system, lower=system.lower - np.inf, upper=system.upper + np.inf)
+        for source, rate in zip(system.inputs, system.input_rates, strict=True):
+            slopes = []
+            for speed in (1e-3, 2.0, -2.0) if system.pattern[:, [rate]].nnz else ():
+                values = system.values.copy()
+                values[rate] = speed * system.scale[source] / self.sample_time
+                if (moving := project(unbounded, values, mobility)) is not None:
+                    slopes.append((moving - system.values)[rates] / system.scale[system.states] / speed)
+            if slopes and np.ptp(slopes, axis=0).max() > 0.2 * np.abs(slopes).max() + 1e-6 / self.sample_time:
+                raise FlowsheetError(
+                    f"the derivative of the input {system.names[source]} passes through a limit or another "
+                    "nonlinearity, so a step in it has no defined effect. Pass the input through a lag. "
+                    "In a PIDController, set derivative_on_error=False."
+                )
 
     def _consistent(self, system: System, specified: list[int], unsettled: list[int]) -> System:
         """Solve for the unknowns, moving the states as little as their hidden constraints allow."""

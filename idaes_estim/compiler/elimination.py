@@ -11,10 +11,10 @@ from idaes_estim.arrays import Indices
 from idaes_estim.compiler.scaling import row_weights
 from idaes_estim.compiler.structure import match, triangular_blocks
 from idaes_estim.compiler.system import System
-from idaes_estim.compiler.translation import binary, root, unary
+from idaes_estim.compiler.translation import binary, unary
 from idaes_estim.model.chart import Chart, incidence
 from idaes_estim.model.dae import Unknowns
-from idaes_estim.model.kernel import column, jacobian, nonzeros, pick
+from idaes_estim.model.kernel import column, jacobian, nonzeros, pick, resolve
 from idaes_estim.model.linear import to_scipy
 
 # With no flow through a unit, its equations read 0 = 0 and leave its outlet open. A pull this weak towards
@@ -23,6 +23,9 @@ _PULL = 1e-100
 # Inside a loop, solving for a variable with a small coefficient would magnify errors around the loop.
 _SMALLEST_PIVOT = 0.05
 _MOST_SOLVED_BY_FORMULA = 3
+# A shut valve passes this share of its usual flow, so that its outlet keeps a temperature and a composition.
+# So does one whose pressure drop is reversed by less than this share of the usual one.
+_LEAK, _REVERSED = 1e-7, 1e-4
 
 
 @dataclass
@@ -91,9 +94,9 @@ class _Eliminator:
         at_zero, slope_at_zero = ca.substitute([self.residuals[i], slope], [symbol], [ca.SX(0)])
         if system.lower[j] >= 0 and slope_at_zero.is_zero() and not ca.depends_on(curvature, symbol):
             # A valve law in the square of the flow. Newton's method fails where its two roots meet.
-            self.plan.formulas[j] = system.scale[j] * root(
-                -2 * at_zero / (curvature * system.scale[j] ** 2), slack=1e-8
-            )
+            square = -2 * at_zero / (curvature * system.scale[j] ** 2)
+            shut = ca.logic_and(square < _LEAK**2, square > -_REVERSED)
+            self.plan.formulas[j] = system.scale[j] * ca.sqrt(ca.if_else(shut, _LEAK**2, square))
         else:
             self._leave([j], [i], [self.residuals[i]])
 
@@ -170,7 +173,7 @@ class _Eliminator:
         if not formulas:
             return expressions
         symbols = column([self.symbols[j] for j in formulas])
-        return ca.substitute_inplace([symbols], [column(list(formulas.values()))], expressions, False)[1]
+        return resolve(symbols, column(list(formulas.values())), expressions)[1]
 
 
 def _row(matrix: sparse.csr_array, i: int) -> Indices:

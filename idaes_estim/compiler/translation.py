@@ -55,9 +55,9 @@ _OPERATIONS = (
 _ROUNDING = 1e-10
 
 
-def root(base: ca.SX, exponent: float = 0.5, slack: float = _ROUNDING) -> ca.SX:
+def _root(base: ca.SX, exponent: float) -> ca.SX:
     """A power that is zero, and flat, for a base just below zero, so that a tank can run dry."""
-    at_zero = binary(ca.OP_LE, unary(ca.OP_FABS, binary(ca.OP_ADD, base, slack / 2)), slack / 2)
+    at_zero = binary(ca.OP_LE, unary(ca.OP_FABS, binary(ca.OP_ADD, base, _ROUNDING / 2)), _ROUNDING / 2)
     power = unary(ca.OP_SQRT, base) if exponent == 0.5 else binary(ca.OP_CONSTPOW, base, exponent)
     return binary(ca.OP_IF_ELSE_ZERO, unary(ca.OP_NOT, at_zero), power)
 
@@ -105,7 +105,7 @@ class Graph:
         if not exponent.is_constant():
             return binary(ca.OP_POW, base, exponent)
         if float(exponent) > 0 and float(exponent) % 1 and self._guard_roots and not never_negative:
-            return root(base, float(exponent))
+            return _root(base, float(exponent))
         return unary(ca.OP_SQRT, base) if float(exponent) == 0.5 else binary(ca.OP_POW, base, exponent)
 
     def _below(self, nodes: Sequence[int]) -> list[int]:

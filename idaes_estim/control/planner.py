@@ -126,18 +126,17 @@ class Planner:
         planned = problem.places("scaled_input")
         guess.x[planned] = (request.last_input / self._scales.inputs)[chosen]
         point, values = request.start, None
-        for places, given in zip(
-            self._interval.places_in(problem, len(planned)), request.inputs, strict=False
-        ):
-            u = given.copy()
+        for k, places in enumerate(self._interval.places_in(problem, len(planned))):
+            u = request.inputs[k].copy()
             u[chosen] = request.last_input[chosen]
             try:
                 values, end = self._interval.solve(point, u, 1.0)
-                point = self._model.tags.readout.values(Point(point.chart, end, point.z, u))[0]
+                point = self._goals.quantities.values(Point(point.chart, end, point.z, u))[0]
             except EvaluationError:
                 pass  # Left alone the plant may run away, where the controller could hold it.
             if values is not None:
                 guess.x[places] = values
+            problem.guess_unknowns(guess, k, point.z)
         return guess
 
     def _aim(self, steady: Problem, request: Request) -> bool:

@@ -1,12 +1,12 @@
 """AGS-EKF in closed form, after Valipour and Ricardez-Sandoval: bounds and mixture noise in one EKF."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.beliefs import Extra
 from idaes_estim.estimators.bounds import (
     BoundedBelief,
     LinearBounds,
@@ -16,6 +16,7 @@ from idaes_estim.estimators.bounds import (
     truncate_prior,
 )
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised, condition, solve_positive
+from idaes_estim.estimators.fused.equations import Extension
 from idaes_estim.estimators.limits import gather_limits, output_limits
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.estimators.weighing import Weigher
@@ -23,14 +24,6 @@ from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
 _MOST_PROJECTIONS = 5
-
-
-class Extra(NamedTuple):
-    """`share` and `pull` are those of `BoundedBelief`. `loading` is that of process noise yet to be weighed."""
-
-    share: Vector
-    pull: Vector
-    loading: Matrix | None = None
 
 
 class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
@@ -42,7 +35,7 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
         self.watched = model.tags.readout + self.limits.quantities
         self._lowest, self._highest = output_limits(model, setting.limits)
         process = self.process_noise.spread
-        self._weigher = Weigher(process + setting.sensor_noise)
+        self._weigher = Weigher(process, setting.sensor_noise)
         places = self._weigher.places
         self._mixed_process = places[places < process.size]
         self._mixed_sensors = np.eye(self._sensors)[:, places[places >= process.size] - process.size]
@@ -82,6 +75,11 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
                 move, cov = move + shift, cov + widening
         bounds = self._bounds(belief).shifted(move)
         return self._settled(belief, constrain_update(_bounded(belief), belief.point.x + move, cov, bounds))
+
+    def _extension(self) -> Extension:
+        return Extension(
+            self.limits, self._lowest, self._highest, self._weigher, self._mixed_process, self._mixed_sensors
+        )
 
     def _bounds(self, belief: Linearised) -> LinearBounds:
         n = self._outputs

@@ -6,12 +6,14 @@ dataclasses, tuples, arrays, numbers and `Point`s. So a step can be repeated exa
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.estimators.coordinates import ProcessNoise, place_prior
+from idaes_estim.estimators.fused.step import FusedStep
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -40,6 +42,11 @@ class Estimator(ABC, Generic[Belief]):
         """The mean and standard deviation of what each sensor will read, its noise included."""
         mean, std = (part[: len(self.sensor_mean)] for part in self.outputs(belief))
         return mean + self.sensor_mean, np.sqrt(std * std + self.sensor_cov.diagonal())
+
+    @cached_property
+    def fused(self) -> FusedStep | None:
+        """A faster way to take the usual step, if there is one."""
+        return None
 
     def remark(self, belief: Belief) -> tuple[bool, str] | None:
         """Whether the step that gave this belief counts as good, and what its status should add, if anything."""

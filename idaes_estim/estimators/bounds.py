@@ -33,14 +33,14 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.distributions import truncated_moments
 
 # In standard deviations. A bound further away would move the mean by less than 2e-6 of one.
-_REACH = 5.0
+REACH = 5.0
 # A truncated Gaussian's mean is over one standard deviation inside; nearer than this, it is truncated anew.
-_TRUNCATED_DEPTH = 1.1
+TRUNCATED_DEPTH = 1.1
 # In standard deviations. Of a longer projection the rest is for good: otherwise a model that drives a state
 # through its bound would wind the belief up, and it would be late to leave.
-_MOST_TAKEN_BACK = 2.0
-_LEAST_SHARE = 1e-4
-_ROUNDING = 1e-12
+MOST_TAKEN_BACK = 2.0
+LEAST_SHARE = 1e-4
+ROUNDING = 1e-12
 _PARALLEL = 1 - 1e-9
 _MOST_SWEEPS = 20
 
@@ -158,7 +158,7 @@ def _faded(share: Vector, transition: Matrix, noise_cov: Matrix, predicted_cov: 
     inherited = np.minimum(share, _share_of(transition, share, np.sqrt(variances)))
     # Squared, because in a settled filter the update discounts the past as much as the prediction does.
     faded = inherited * (1 - np.minimum(noise_cov.diagonal(), variances) / variances) ** 2
-    return np.where(faded < _LEAST_SHARE, 0.0, faded)
+    return np.where(faded < LEAST_SHARE, 0.0, faded)
 
 
 def _constrain(
@@ -170,7 +170,7 @@ def _constrain(
         return BoundedBelief(mean, cov, share, move)
     for row, lo, hi in _near_intervals(cov, bounds):
         part = float(_share_of(row, share, stds))
-        if part > _LEAST_SHARE:
+        if part > LEAST_SHARE:
             for inward, edge in ((row, lo), (-row, -hi)):
                 before = None
                 if predicted is not None:
@@ -189,7 +189,7 @@ def _truncate_share(
     """Apply row @ move ≥ edge to `part` of the variance. `before` is the depth and variance predicted."""
     depth, whole = float(row @ move) - edge, float(row @ cov @ row)
     variance = part * whole
-    if variance <= 0 or depth > (_REACH if before else _TRUNCATED_DEPTH) * math.sqrt(variance):
+    if variance <= 0 or depth > (REACH if before else TRUNCATED_DEPTH) * math.sqrt(variance):
         return move, cov
     if before:
         depth, variance = _divide_out_truncation(depth, variance, before[0], part * before[1])
@@ -219,7 +219,7 @@ def _divide_out_truncation(
 @cache
 def _truncation_table() -> tuple[Vector, Vector, Vector]:
     """For N(t, 1) truncated to positive values: its mean over its standard deviation, t, and its variance."""
-    free_depths = np.linspace(-4.0, _REACH + 1, 2001)
+    free_depths = np.linspace(-4.0, REACH + 1, 2001)
     means, variances = np.array([truncated_moments(t, 1.0, 0.0, math.inf) for t in free_depths.tolist()]).T
     return means / np.sqrt(variances), free_depths, variances.copy()
 
@@ -240,7 +240,7 @@ def _near_intervals(cov: Matrix, bounds: LinearBounds) -> list[_Interval]:
     """The bounds within reach, nearest first, with those on one and the same quantity merged."""
     near = np.flatnonzero(_within_reach(_stds(cov), bounds))
     stds, depths = _row_stds(cov, bounds.rows[near], bounds.values[near]), bounds.depths()[near]
-    kept = np.flatnonzero((stds > 0) & (depths < _REACH * stds))
+    kept = np.flatnonzero((stds > 0) & (depths < REACH * stds))
     kept = kept[np.argsort(depths[kept] / stds[kept], kind="stable")]
     values, rows, lo, hi = (array[near[kept]] for array in bounds)
     rows, lo, hi = rows / stds[kept, None], (lo - values) / stds[kept], (hi - values) / stds[kept]
@@ -269,7 +269,7 @@ def _projection(mean: Vector, cov: Matrix, bounds: LinearBounds) -> tuple[Vector
     bounds = bounds.shifted(move)
     if bounds.violated():
         move = move + _least_pull(np.eye(len(mean)), bounds)[0]
-    return mean + move, pull * (_MOST_TAKEN_BACK / max(furthest, _MOST_TAKEN_BACK))
+    return mean + move, pull * (MOST_TAKEN_BACK / max(furthest, MOST_TAKEN_BACK))
 
 
 def _least_pull(metric: Matrix, bounds: LinearBounds) -> tuple[Vector, float]:
@@ -295,7 +295,7 @@ def _least_pull(metric: Matrix, bounds: LinearBounds) -> tuple[Vector, float]:
         needs = np.append(needs, (edges - bounds.values[outside]) * scales)
         # The ridge admits repeated rows. The margin keeps rounding from leaving a value just below zero.
         values, vectors = np.linalg.eigh(rows @ metric @ rows.T)
-        roots = np.sqrt(np.maximum(values, _ROUNDING))
+        roots = np.sqrt(np.maximum(values, ROUNDING))
         targets = needs + 1e-9 * needs.max()
         multipliers = nnls((vectors * roots).T, targets @ vectors / roots, maxiter=100 * len(needs))[0]
         if multipliers.max() > 1e9 * needs.max():  # The bounds contradict each other in this metric.
@@ -305,12 +305,12 @@ def _least_pull(metric: Matrix, bounds: LinearBounds) -> tuple[Vector, float]:
 
 
 def _outside(bounds: LinearBounds) -> Mask:
-    return bounds.depths() < -_ROUNDING * np.abs(bounds.values)
+    return bounds.depths() < -ROUNDING * np.abs(bounds.values)
 
 
 def _within_reach(stds: Vector, bounds: LinearBounds) -> Mask:
     """A cheap first test, from an upper limit on each standard deviation."""
-    return bounds.depths() < _REACH * (np.abs(bounds.rows) @ stds)
+    return bounds.depths() < REACH * (np.abs(bounds.rows) @ stds)
 
 
 def _stds(cov: Matrix) -> Vector:
@@ -320,7 +320,7 @@ def _stds(cov: Matrix) -> Vector:
 def _row_stds(cov: Matrix, rows: Matrix, values: Vector) -> Vector:
     """Standard deviations, with zero for those that are mere rounding, as of a sum of mass fractions."""
     variances = ((rows @ cov) * rows).sum(axis=1)
-    rounding = _ROUNDING * (np.abs(rows) @ _stds(cov)) ** 2 + (_ROUNDING * values) ** 2
+    rounding = ROUNDING * (np.abs(rows) @ _stds(cov)) ** 2 + (ROUNDING * values) ** 2
     return np.sqrt(np.where(variances > rounding, variances, 0.0))
 
 

@@ -1,6 +1,6 @@
 """The extended Kalman filter."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,13 @@ from scipy.linalg.lapack import dposv
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.beliefs import Linearised
+from idaes_estim.estimators.fused.equations import ERROR_SHARE, LEAST_ERROR, MOST_ERROR, Design, Extension
+from idaes_estim.estimators.fused.step import FusedStep, can_fuse
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
-
-# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-6
-
-
-@dataclass(slots=True)
-class Linearised:
-    """A Gaussian belief, with the values and slopes at its mean of the quantities that the filter watches."""
-
-    point: Point
-    cov: Matrix
-    values: Vector
-    slopes: Matrix
-    extra: Any = None
+from idaes_estim.model.explicit import LARGEST_FUSED
 
 
 def solve_positive(matrix: Matrix, rhs: Matrix) -> Matrix:
@@ -54,6 +44,24 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         self.watched = model.tags.readout
         self._sensors, self._outputs = len(model.tags.measured), len(model.tags.outputs)
 
+    @cached_property
+    def fused(self) -> FusedStep | None:
+        chart = self.model.start.chart
+        # A subclass that changes the step has no fused form of it, unless it says how to extend this one.
+        if "_extension" not in vars(type(self)):
+            return None
+
+        if len(self.model.start.x) > LARGEST_FUSED or not self.process_noise.is_constant(chart):
+            return None
+        process = self.process_noise.at(chart.anchor)
+        design = Design(
+            chart, self.watched, self._outputs, process, self.sensor_mean, self.sensor_cov, self._extension()
+        )
+        return FusedStep(design, self.model.sample_time) if can_fuse(design) else None
+
+    def _extension(self) -> Extension | None:
+        return None
+
     def from_gaussian(self, point: Point, cov: Matrix) -> Linearised:
         return self.linearised(point, cov)
 
@@ -78,7 +86,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
     ) -> tuple[Linearised, Matrix, Matrix, Matrix]:
         """The prediction, the step's Jacobian, and the loading and covariance of one sample's process noise."""
         P, samples = belief.cov, dt / self.model.sample_time
-        tolerance = np.minimum(_ERROR_SHARE * np.sqrt(np.abs(P.diagonal())) + _LEAST_ERROR, _MOST_ERROR)
+        tolerance = np.minimum(ERROR_SHARE * np.sqrt(np.abs(P.diagonal())) + LEAST_ERROR, MOST_ERROR)
         point, F = self.model.linearize_step(belief.point, u, dt, tolerance)
         G, drift, Q = self.process_noise.at(point)
         if samples != 1:

@@ -132,7 +132,7 @@ class MovingHorizonEstimator(Estimator[Window]):
                 sample = Sample(filtered.point, filtered.cov, self._unsampled, span, defect, loads)
                 samples = (*belief.samples[-self.options.horizon :], sample)
                 if exact.chart is start.chart and np.abs(exact.x - end).max() < _LARGEST_DEFECT:
-                    guess = parts.moved_on(belief.solution, values)
+                    guess = parts.moved_on(belief.solution, values, filtered.point)
                     return Window(filtered, samples, guess, filtered, stretched)
         return Window(filtered, (self._opening(filtered),), None, filtered, stretched)
 
@@ -207,12 +207,13 @@ class _Parts:
         )
         self._places = self.interval.places_in(self.problem, self._length)
 
-    def moved_on(self, solution: Iterate | None, newest: Vector) -> Iterate | None:
+    def moved_on(self, solution: Iterate | None, newest: Vector, present: Point) -> Iterate | None:
         problem = self.problem
         if solution is None or not problem.fits(solution):
             return None
         guess = problem.shifted(solution)
         guess.x[self._places[-1]], guess.x[problem.places("noise")[-1]] = newest, 0.0
+        problem.guess_unknowns(guess, -1, present.z)
         return guess
 
     def solve(self, samples: tuple[Sample, ...], guess: Iterate | None, present: Point) -> Iterate:
@@ -253,6 +254,8 @@ class _Parts:
         for places, start, end, span in zip(self._places, points, points[1:], spans, strict=False):
             guess.x[places] = self.interval.solve(start, end.u, span)[0]
         guess.x[self.problem.places("state")[-1]] = points[-1].x
+        for k, point in enumerate(points):
+            self.problem.guess_unknowns(guess, k, point.z)
         return guess
 
 

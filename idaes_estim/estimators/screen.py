@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from idaes_estim.arrays import Mask, Matrix
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Spread
 from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
@@ -125,6 +126,11 @@ class Screen:
             ):
                 verdicts[i] = ERROR_CODE
         return verdicts
+
+    def doubts_inputs(self, rows: Matrix) -> Mask:
+        """The rows of inputs that `judge_inputs` might not believe."""
+        low, high = np.reshape([limits[:2] for limits in self._inputs], (-1, 2)).T
+        return (np.isin(rows, list(ERROR_CODES)) | (rows < low) | (rows > high)).any(axis=1)
 
     def _examine(
         self, sensor: int, habit: Habit, y: float, miss: float, std: float, time: float

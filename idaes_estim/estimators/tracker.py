@@ -1,6 +1,7 @@
 """Runs any estimator from sample to sample, on screened data, and keeps its state whole on failure."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ TOO_LATE = "too late, set aside"
 # Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
 _LONGEST_STRIDE = 100
 _MOST_STRIDES = 200
+_MOST_AT_ONCE = 512
 
 
 def strides(dt: float, sample_time: float) -> int:
@@ -121,13 +123,15 @@ class Tracker:
             u, notes = self._screen_inputs(given)
             given = u.tolist()
         self.u, self._applied = u, given
-        try:
-            predicted = self._predict(self.belief, u, given, dt)
-        except EvaluationError as error:
-            record = self._recover(error, y, dt)
-        else:
-            self._trapped = False
-            record = self._finish(predicted, y, readings)
+        record = self._leap(u, y, readings, dt)
+        if record is None:
+            try:
+                predicted = self._predict(self.belief, u, given, dt)
+            except EvaluationError as error:
+                record = self._recover(error, y, dt)
+            else:
+                self._trapped = False
+                record = self._finish(predicted, y, readings)
         if notes:
             record.status += notes
         return record
@@ -182,19 +186,94 @@ class Tracker:
         innovation, innovation_std = np.empty((2, *samples.shape))
         if not resume:
             self.reset(float(times[0]))
-        u = self.u
-        for k, time in enumerate(map(float, times)):
+        track = Track(mean, std, ok, status, innovation, innovation_std)
+        stops, k, reach = self._stops(times, inputs, late), 0, 1
+        while k < count:
+            if k and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
+                done = self._gallop(track, slice(k, end), times, inputs, samples, tick)
+                # Rows past a surprise were worked out in vain, so after one the stride starts short again.
+                k, reach = k + done, min(2 * reach, _MOST_AT_ONCE) if k + done == end else 1
+                if k == end:
+                    continue
+            time, u = float(times[k]), inputs[k - 1] if k else self.u
             record = self.step_to(time, time - self.time, u, samples[k])
             if k in late:
                 record = self.amend(late[k], record)
             mean[k], std[k], ok[k] = record.mean, record.std, record.ok
             innovation[k], innovation_std[k] = record.innovation, record.innovation_std
             status.append(record.status)
-            u = inputs[k]
+            k += 1
             if tick is not None:
                 tick()
         self.u = inputs[-1].copy()
-        return Track(mean, std, ok, status, innovation, innovation_std)
+        return track
+
+    def _leap(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
+        """The fused step, if there is one and nothing unusual turns up in it."""
+        fused = self.estimator.fused
+        if fused is None or (frame := fused(self.belief, u, y, dt)) is None:
+            return None
+        mean, std, misses, spread, expected = fused.report(frame)
+        habits, verdicts = self._screen.judge(
+            self._habits, readings, misses.tolist(), spread.tolist(), self.time
+        )
+        if verdicts:
+            return None
+        self._habits, self._trapped = habits, False
+        self.belief = belief = fused.belief(frame, self.belief, u)
+        return Record(belief, mean, std, True, OK, misses, spread, expected)
+
+    def _stops(self, times: Vector, inputs: Matrix, late: Mapping[int, Any]) -> Sequence[int]:
+        """The rows that `_gallop` cannot take, and the end."""
+        if self.estimator.fused is None:
+            return range(len(times) + 1)
+        self.estimator.fused.expect(len(times))
+        odd = self._screen.doubts_inputs(inputs[:-1]) | ~self.estimator.fused.covers(np.diff(times))
+        return sorted({*(1 + np.flatnonzero(odd)).tolist(), *late, len(times)})
+
+    def _gallop(
+        self,
+        track: Track,
+        rows: slice,
+        times: Vector,
+        inputs: Matrix,
+        samples: Matrix,
+        tick: Callable[[], Any] | None,
+    ) -> int:
+        """As `_leap` on many rows, which are filtered in one call and screened after. Returns how many it took."""
+        fused, first, history, judge = self.estimator.fused, rows.start, self.history, self._screen.judge
+        assert fused is not None
+        steps, applied = np.diff(times[first - 1 : rows.stop]), inputs[first - 1 : rows.stop - 1]
+        frames = fused.run(self.belief, steps, applied, samples[rows])
+        mean, std, misses, spread, _ = (part.T for part in fused.report(frames.T))
+        logged = zip(
+            times[rows].tolist(), steps.tolist(), applied.tolist(), samples[rows].tolist(), strict=True
+        )
+        habits, recent, done = self._habits, self._rows, 0
+
+        def arrive() -> None:
+            if done:
+                self.u, self._habits, self._trapped = applied[done - 1], habits, False
+                self.time, self._applied = recent[-1][0], recent[-1][2]
+                self.belief = fused.belief(frames[done - 1].copy(), self.belief, self.u)
+
+        for missed, spreads, row in zip(misses.tolist(), spread.tolist(), logged, strict=False):
+            judged, verdicts = judge(habits, row[3], missed, spreads, row[0])
+            if verdicts:
+                break
+            if len(recent) >= history.spacing:
+                arrive()
+                self._rows = recent = history.open(self.state)
+            recent.append(row)
+            habits, done = judged, done + 1
+        arrive()
+        taken = slice(first, first + done)
+        track.mean[taken], track.std[taken], track.ok[taken] = mean[:done], std[:done], True
+        track.innovation[taken], track.innovation_std[taken] = misses[:done], spread[:done]
+        track.status.extend([OK] * done)
+        for _ in range(done if tick else 0):
+            tick()  # type: ignore[misc]
+        return done
 
     def _replay(self, late: Sequence[Late]) -> tuple[Record, list[tuple[Late, Record]]]:
         """The present row's new outcome, and that of each late sample's own row."""

@@ -5,6 +5,7 @@ changes that update by a term of low rank, so each component costs only a few op
 Groups of noise are taken one after another, and the cost grows with the sum of their component counts.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import product
 
@@ -19,7 +20,7 @@ _MOST_COMBINATIONS = 32
 
 
 @dataclass(frozen=True)
-class _Batch:
+class Batch:
     """Combinations of components, each by how its mean and covariance differ from the overall ones."""
 
     rows: slice
@@ -29,18 +30,22 @@ class _Batch:
 
 
 class Weigher:
-    """`places` lists the entries of the spread that are mixtures."""
+    """`places` lists the entries that are mixtures, among the process noise and then the sensors'."""
 
-    def __init__(self, spread: Spread) -> None:
-        mixtures = [(places, d) for places, d in spread.groups if len(d.weights) > 1]
+    def __init__(self, process: Spread, sensors: Spread) -> None:
+        mixtures = [(places, d) for places, d in (process + sensors).groups if len(d.weights) > 1]
         self.places: Indices = np.concatenate([np.arange(0), *(places for places, _ in mixtures)])
+        together = math.prod(len(d.weights) for _, d in mixtures) <= _MOST_COMBINATIONS
         batches: list[list] = []
-        for _, distribution in mixtures:
-            count = np.prod([len(d.weights) for d in batches[-1]]) if batches else np.inf
+        apart = 0  # Groups of process noise are taken one by one, unless everything fits in one batch.
+        for places, distribution in mixtures:
+            count = math.prod(len(d.weights) for d in batches[-1]) if len(batches) > apart else math.inf
             if count * len(distribution.weights) > _MOST_COMBINATIONS:
                 batches.append([])
             batches[-1].append(distribution)
-        self._batches, start = [], 0
+            apart += not together and places[0] < process.size
+
+        made, start = [], 0
         for members in batches:
             choices = [
                 [
@@ -52,8 +57,8 @@ class Weigher:
             ]
             combinations = [list(zip(*combination, strict=True)) for combination in product(*choices)]
             size = sum(d.dim for d in members)
-            self._batches.append(
-                _Batch(
+            made.append(
+                Batch(
                     slice(start, start + size),
                     np.array([np.log(weights).sum() for weights, _, _ in combinations]),
                     np.array([np.concatenate(shifts) for _, shifts, _ in combinations]),
@@ -61,6 +66,8 @@ class Weigher:
                 )
             )
             start += size
+        # Sensors go first, as they say the most.
+        self.batches, self.in_fixed_order = made[apart:] + made[:apart], len(made) <= apart + 1
 
     def __call__(self, effect: Matrix, score: Vector, information: Matrix) -> tuple[Vector, Matrix]:
         """What to add to the updated mean and covariance.
@@ -69,8 +76,8 @@ class Weigher:
         Then `effect` is G - K D, `score` is D' S^-1 r, and `information` is D' S^-1 D.
         """
         move, widening = np.zeros(len(effect)), np.zeros((len(effect), len(effect)))
-        batches = self._batches
-        if len(batches) > 1:
+        batches = self.batches
+        if not self.in_fixed_order:
             # An outlier goes first, so that it is not blamed on the sensors that it disagrees with.
             surprise = score**2 / np.maximum(information.diagonal(), 1e-300)
             batches = sorted(batches, key=lambda batch: -surprise[batch.rows].max())
@@ -90,7 +97,7 @@ class Weigher:
         return move, widening
 
 
-def _collapse(batch: _Batch, score: Vector, information: Matrix) -> tuple[Vector, Matrix] | None:
+def _collapse(batch: Batch, score: Vector, information: Matrix) -> tuple[Vector, Matrix] | None:
     """None if earlier groups have left so wide a belief that this one cannot be divided out of it."""
     factors = batch.widenings @ information + np.eye(len(score))
     determinants = np.linalg.det(factors)

@@ -79,7 +79,7 @@ class ControlProblem:
         m.quantities = pyo.Set(initialize=range(len(goals.quantities)))
         m.start, m.drift, m.offset = numbers(m.entries), numbers(m.entries), numbers(m.quantities)
         m.given_input = numbers(range(-1, length), m.inputs)
-        m.scaled_input = pyo.Var(m.intervals, m.manipulated, initialize=0.0, bounds=self._input_bounds)
+        m.scaled_input = pyo.Var(m.intervals, m.manipulated, bounds=self._input_bounds)
         horizon.collocate(self._held, lambda k: 1.0)
         m.link = pyo.Constraint(
             self._later, m.entries, rule=lambda m, k, i: m.state[k, i] == horizon.ends[k - 1][i] + m.drift[i]
@@ -100,7 +100,7 @@ class ControlProblem:
         )
         ending = self._add_proximity() if steady else self._add_moves() + self._add_ending()
         m.objective = pyo.Objective(expr=self._add_cost() + ending + self._violations)
-        self.problem = Problem(m, horizon.definitions, choice)
+        self.problem = Problem(horizon, choice)
         self._additions = 0
 
     def add_limits(self, quantities: Readout, lower: Vector, upper: Vector, scale: Vector) -> None:

@@ -80,7 +80,7 @@ def estimation_problem(
         + sum(process_cost([-m.noise[k, q] for q in m.noises])[0][0] for k in m.intervals)
         + sum(sensor_cost(values[k], list(m.observation[k, :]))[0][0] for k in m.samples)
     )
-    return Problem(m, horizon.definitions, choice)
+    return Problem(horizon, choice)
 
 
 def _split_limits(

@@ -40,7 +40,7 @@ class Interval:
         horizon.collocate(lambda k: [m.input[k, j] for j in inputs], lambda k: m.span[0])
         m.begin = pyo.Constraint(m.entries, rule=lambda m, i: m.state[0, i] == m.start[i])
         m.end = pyo.Constraint(m.entries, rule=lambda m, i: m.state[1, i] == horizon.ends[0][i])
-        self._problem = problem = Problem(m, horizon.definitions, SolverChoice())
+        self._problem = problem = Problem(horizon, SolverChoice())
         self._blank = problem.program.stored()
         self._keys = [sample_key(variable) for variable in problem.program.variables]
         # Where in the point's (x, z) each variable finds its first guess; -1 where it has none.

@@ -22,7 +22,7 @@ _REGULARISATION = 1e-11
 _CONVERGED = 1e-6
 _SLACK = 1e-9
 _MOST_STEPS = 40
-_MOST_BAND_WORK = 3e8
+_MOST_BAND_WORK = 1.5e7
 
 Factors = tuple[Callable[[Vector], Vector], float]
 
@@ -81,8 +81,8 @@ class Newton:
         hessian, slopes = ca.triu(ca.jacobian(gradient, x, {"symmetric": True})), jacobian(g, x)
         # Ipopt would otherwise work these out again, which is most of the time that it takes to build.
         self.derivatives = {
-            "hess_lag": ca.Function("hessian", [x, p, weight, multipliers], [hessian], {"cse": True}),
-            "jac_g": ca.Function("slopes", [x, p], [g, slopes], {"cse": True}),
+            "hess_lag": ca.Function("hessian", [x, p, weight, multipliers], [hessian]),
+            "jac_g": ca.Function("slopes", [x, p], [g, slopes]),
         }
         both = ca.vertcat(x, multipliers)
         self._residual = Kernel([both, p, weight], [ca.vertcat(gradient, g)])

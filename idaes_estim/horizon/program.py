@@ -12,7 +12,7 @@ from idaes_estim.arrays import Indices, Vector
 from idaes_estim.compiler.slicing import bounds_of, guess_for, is_free, is_variable, stored_value
 from idaes_estim.compiler.translation import Graph, binary, unary
 from idaes_estim.errors import FlowsheetError
-from idaes_estim.model.kernel import column
+from idaes_estim.model.kernel import column, resolve
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,7 @@ class Program:
                     for variable, residual in zip(self.defined, residuals[len(self.rows) :], strict=True)
                 ]
             )
-            (formulas,), (self.f, self.g) = ca.substitute_inplace(
-                [defined], [formulas], [self.f, self.g], False
-            )
+            formulas, (self.f, self.g) = resolve(defined, formulas, [self.f, self.g])
         self._defined_values = ca.Function("defined", [self.x, self.p], [formulas])
         self.data = np.zeros(len(self.parameters))
         self.read_bounds()

@@ -10,6 +10,8 @@ import pyomo.environ as pyo
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.expr import InequalityExpression
 
+from idaes_estim.model.kernel import nonzeros
+
 
 def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
     if condition.__class__ in native_numeric_types or condition.__class__ is bool:
@@ -72,17 +74,20 @@ class Replay:
         for k in range(function.n_instructions()):
             operation, sources = function.instruction_id(k), function.instruction_input(k)
             targets = function.instruction_output(k)
-            if operation == ca.OP_CONST:
-                self._steps.append((operation, function.instruction_constant(k), []))
-            elif operation == ca.OP_INPUT:
-                self._steps.append((operation, sources, []))
-            elif operation == ca.OP_OUTPUT:
+            if operation == ca.OP_OUTPUT:
                 self._steps.append((operation, targets, [latest[sources[0]]]))
                 continue
+            if operation in (ca.OP_CONST, ca.OP_INPUT):
+                details, operands = (
+                    [function.instruction_constant(k) if operation == ca.OP_CONST else sources],
+                    [],
+                )
             else:
-                rule = _external(model, function, k) if operation == ca.OP_CALL else _RULES[operation]
-                self._steps.append((operation, rule, [latest[source] for source in sources]))
-            latest[targets[0]] = k
+                details = _externals(model, function, k) if operation == ca.OP_CALL else [_RULES[operation]]
+                operands = [latest[source] for source in sources]
+            for target, detail in zip(targets, details, strict=True):
+                latest[target] = len(self._steps)
+                self._steps.append((operation, detail, operands))
         self._uses = Counter(source for _, _, sources in self._steps for source in sources)
 
     def __call__(self, *arguments: Sequence[Any]) -> list[list[Any]]:
@@ -103,11 +108,16 @@ class Replay:
         return outputs
 
 
-def _external(model: Any, function: ca.Function, k: int) -> Any:
-    """The call at instruction k, as a Pyomo ExternalFunction on the model."""
+def _externals(model: Any, function: ca.Function, k: int) -> list[Any]:
+    """Each result of the call at instruction k, as a Pyomo ExternalFunction on the model."""
     called = function.instructions_sx()[k].which_function()
-    x = ca.SX.sym("x", called.size1_in(0))
-    orders = [called(x), ca.gradient(called(x), x), ca.densify(ca.hessian(called(x), x)[0])]
+    arguments = called.sx_in()
+    results = ca.vcat([nonzeros(result) for result in called.call(arguments)])
+    return [_external(model, ca.vcat([nonzeros(a) for a in arguments]), y) for y in ca.vertsplit(results)]
+
+
+def _external(model: Any, x: ca.SX, y: ca.SX) -> Any:
+    orders = [y, ca.densify(ca.gradient(y, x)), ca.densify(ca.hessian(y, x)[0])]
     evaluate = [ca.Function("external", [x], orders[: order + 1]) for order in range(3)]
     upper = [(i, j) for j in range(x.numel()) for i in range(j + 1)]
 

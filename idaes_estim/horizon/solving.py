@@ -12,10 +12,11 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.core import Constraint, Objective, Param, Var
 from pyomo.opt import SolverFactory, check_optimal_termination
 
-from idaes_estim.arrays import Indices, Matrix
+from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.horizon.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.horizon.newton import Newton
 from idaes_estim.horizon.program import Iterate, Outcome, Program, active
+from idaes_estim.horizon.transcription import Transcription
 
 _IPOPT_OPTIONS = {"tol": 1e-8, "max_iter": 300}
 # MUMPS spends most of its time scaling a problem that is scaled already.
@@ -39,14 +40,15 @@ class Problem:
     changes, only once it is `exposed`.
     """
 
-    def __init__(self, model: Any, definitions: Sequence[tuple[Any, Any]], choice: SolverChoice) -> None:
-        self.model, self._definitions, self.choice = model, definitions, choice
+    def __init__(self, horizon: Transcription, choice: SolverChoice) -> None:
+        self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
+        self._observed = horizon.observed
         self.exposed = choice.solver is not None
         self._own: list[Any] = []
         self._latest: Iterate | None = None
         self._extended = False
         self._building = 0.0  # Time spent making a solver, which is not held against the limit.
-        self.adopt(list(model.component_objects((Var, Param))))
+        self.adopt(list(self.model.component_objects((Var, Param))))
 
     def adopt(self, components: Sequence[Any]) -> None:
         """Translate the model again, with these components among those that are set and read as arrays."""
@@ -106,6 +108,11 @@ class Problem:
     def set(self, **values: Matrix | float) -> None:
         for name, value in values.items():
             self.program.data[self.places(name)] = value
+
+    def guess_unknowns(self, guess: Iterate, row: int, z: Vector) -> None:
+        """Put a point's z at one sample. A poor guess there could end on another root."""
+        for name, places in self._observed.items():
+            guess.x[self.places(f"{name}_unknown")[row]] = z[places]
 
     def fits(self, iterate: Iterate) -> bool:
         return len(iterate.x) == len(self._later_x) and len(iterate.on_rows) == len(self._later_rows)

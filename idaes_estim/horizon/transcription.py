@@ -11,9 +11,10 @@ from typing import Any
 import pyomo.environ as pyo
 from pyomo.dae import ContinuousSet, DerivativeVar
 
+from idaes_estim.arrays import Indices
 from idaes_estim.horizon.replay import Replay
 from idaes_estim.model.chart import Chart
-from idaes_estim.model.dae import Dae, Unknowns
+from idaes_estim.model.dae import Unknowns
 from idaes_estim.model.readout import Readout
 
 # A bound on an unknown is there to choose a root, and must not make the problem infeasible.
@@ -52,6 +53,7 @@ class Transcription:
         self.chart, self.model = chart, pyo.ConcreteModel(name=name)
         self.definitions: list[tuple[Any, Any]] = []
         self.ends: list[list[Any]] = []
+        self.observed: dict[str, Indices] = {}  # The places in z of the unknowns that each observation needs.
         m = self.model
         m.samples, m.intervals = pyo.RangeSet(0, length), pyo.RangeSet(0, length - 1)
         m.entries = pyo.Set(initialize=range(len(chart.states)))
@@ -122,7 +124,7 @@ class Transcription:
     def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Any]]:
         """The quantities at those samples, each read just before the input changes."""
         m, y = self.model, self.chart.express(readout.quantities)
-        dae: Dae = self.chart.subsystem(y, dynamics=False)[0]
+        dae, self.observed[name] = self.chart.subsystem(y, dynamics=False)
         unknown, unknowns = self._unknowns(f"{name}_unknown", dae.unknowns, samples)
         algebra = self._add_constraint(f"{name}_algebra", samples, unknowns)
         replay, values = Replay(m, [dae.x, dae.z, dae.u], [y, dae.g]), {}

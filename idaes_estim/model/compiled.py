@@ -19,6 +19,7 @@ SIMULATION_TOLERANCE = 1e-8
 # Choose other states once the dependent holdups are this much more sensitive to them than at first.
 _STRAIN_LIMIT = 3.0
 _MOST_CHARTS_A_STEP = 1000
+_LEFT_REGION = "the model has left the region that it was reduced for"
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,14 @@ class CompiledModel:
         for _ in range(_MOST_CHARTS_A_STEP):
             chart, places = point.chart, point.chart.dynamics[1]
             stop = self._watcher(point, u) if len(chart.dependent) else None
-            path = integrator(chart, with_sensitivity)(
-                point.x, point.z[places], u, remaining, point.step, tolerance, stop
-            )
+            try:
+                path = integrator(chart, with_sensitivity)(
+                    point.x, point.z[places], u, remaining, point.step, tolerance, stop
+                )
+            except EvaluationError as error:
+                if stop is None:
+                    raise
+                raise EvaluationError(f"{_LEFT_REGION}, as a drum does that loses a phase: {error}") from None
             point = Point(chart, path.x, point.z, u, path.step)
             if len(places):
                 point = point.with_unknowns(places, path.z)
@@ -191,7 +197,7 @@ class CompiledModel:
         spent = [variables.names[i] for i in np.argsort(left) if left[i] < 1e-2]
         cause = f", as {listing(spent, 3)} reached a bound" if spent else ""
         if len(point.chart.dependent):
-            return f"the model has left the region that it was reduced for{cause}"
+            return _LEFT_REGION + cause
         return f"the equations have no solution part of the way through the step{cause}"
 
     def responds(self, readout: Readout) -> tuple[Mask, Mask]:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.integrate import RK45
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.model.chart import incidence, reachable
 from idaes_estim.model.dae import Dae
 from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
 from idaes_estim.model.linear import to_scipy
@@ -18,7 +19,7 @@ from idaes_estim.model.linear import to_scipy
 # controlled too, along one direction that has a share of every mode.
 SENSITIVITY_TOLERANCE = 1e-4
 
-_LARGEST_FUSED = 12
+LARGEST_FUSED = 12
 _LARGEST_DENSE = 80
 _TABLEAU = np.vstack([np.pad(RK45.A, ((0, 0), (0, 1))), RK45.B])
 _STAGES = len(RK45.B)
@@ -39,6 +40,17 @@ class Progress:
     step: float
 
 
+def transition(dae: Dae, entries: ca.SX) -> ca.SX:
+    """`entries`, with the zeros and ones that the Jacobian of any step has by the system's pattern."""
+    links, known = incidence(dae.f, dae.x), ca.SX(entries)
+    for i, start in enumerate(np.eye(dae.x.numel(), dtype=bool)):
+        for j in np.flatnonzero(~reachable(links, start)).tolist():
+            known[i, j] = 0
+        if not links[[i]].nnz:
+            known[i, i] = 1
+    return known
+
+
 def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
     """One try at a step: its arguments (work, u, tolerance), the next work, and the stages' Jacobians.
 
@@ -48,7 +60,8 @@ def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
     slope = jacobian(dae.f, dae.x) if directions else ca.SX(n, n)
     rates = ca.Function("rates", [dae.x, dae.u], [dae.f, slope], {"cse": True})
     remaining, proposed, tolerance = ca.SX.sym("remaining"), ca.SX.sym("h"), ca.SX.sym("tolerance", n)
-    start = ca.SX.sym("start", n, 1 + directions)
+    given = ca.SX.sym("start", n, 1 + directions)
+    start = ca.horzcat(given[:, 0], transition(dae, given[:, 1:])) if directions == n > 1 else given
     h = remaining / ca.ceil(0.9 * remaining / proposed)
     stages: list[ca.SX] = []
     slopes = []
@@ -66,7 +79,7 @@ def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
     size = h * ca.sqrt(squares)
     accepted = size <= 1  # False for NaN, which fmax below also turns into the smallest factor.
     factor = ca.fmin(5, ca.fmax(0.2, 0.85 * (size + 1e-10) ** -0.2))
-    work = ca.vertcat(remaining, proposed, ca.vec(start))
+    work = ca.vertcat(remaining, proposed, ca.vec(given))
     following = ca.vertcat(
         ca.if_else(accepted, remaining - h, remaining), h * factor, ca.vec(ca.if_else(accepted, end, start))
     )
@@ -79,7 +92,7 @@ class Explicit:
     def __init__(self, dae: Dae, with_sensitivity: bool) -> None:
         self._n = n = dae.x.numel()
         # Small sensitivities ride along in the same call. Large ones are faster in BLAS, stage by stage.
-        self._fused = with_sensitivity and n <= _LARGEST_FUSED
+        self._fused = with_sensitivity and n <= LARGEST_FUSED
         self._replayed = with_sensitivity and not self._fused
         self.budget = 100 if self._replayed else 500
         arguments, following, slopes = attempt(dae, n if self._fused else int(with_sensitivity))

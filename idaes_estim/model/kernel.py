@@ -9,6 +9,8 @@ from idaes_estim.arrays import Matrix
 
 # Beyond this many entries, writing a matrix's zeros on every call costs more than scattering the rest.
 _DENSE_ENTRIES = 400
+# Merging equal terms of a larger expression than this takes seconds, and seldom pays for them.
+_MOST_MERGED = 60_000
 
 
 def jacobian(expression: ca.SX, variables: ca.SX) -> ca.SX:
@@ -26,17 +28,33 @@ def pick(vector: ca.SX, rows: Sequence[int] | np.ndarray) -> ca.SX:
     return vector[[int(row) for row in rows], 0] if len(rows) else ca.SX(0, 1)
 
 
+def resolve(symbols: ca.SX, formulas: ca.SX, expressions: list[ca.SX]) -> tuple[ca.SX, list[ca.SX]]:
+    """Substitute `formulas`, each in terms of earlier `symbols`, into each other and into `expressions`."""
+    if not ca.Function("calls", [], [formulas, *expressions], {"allow_free": True}).find_functions():
+        (formulas,), expressions = ca.substitute_inplace([symbols], [formulas], expressions, False)
+        return formulas, expressions
+    # CasADi's one-pass substitution crashes on calls to external functions.
+    while ca.depends_on(formulas, symbols):
+        formulas = ca.cse(ca.substitute(formulas, symbols, formulas))
+    return formulas, ca.substitute(expressions, [symbols], [formulas])
+
+
 class Kernel:
     """A function that reads and writes fixed arrays: fill `inputs`, call `run()`, read `outputs`.
 
     An ordinary CasADi call costs about a hundred times more on a small plant. The `vectors` come first in
     `outputs`, as 1-D arrays, and then the `matrices`. Each call overwrites them.
+    With `reading`, those arrays are its inputs, so that kernels can share them.
     """
 
     def __init__(
-        self, inputs: Sequence[ca.SX], vectors: Sequence[ca.SX], matrices: Sequence[ca.SX] = ()
+        self,
+        inputs: Sequence[ca.SX],
+        vectors: Sequence[ca.SX],
+        matrices: Sequence[ca.SX] = (),
+        reading: Sequence[Matrix] = (),
     ) -> None:
-        self.inputs = [np.zeros(symbol.numel()) for symbol in inputs]
+        self.inputs = list(reading) or [np.zeros(symbol.numel()) for symbol in inputs]
         expressions = [ca.densify(vector) for vector in vectors]
         written = [np.zeros(vector.numel()) for vector in vectors]
         self.outputs: list[Matrix] = list(written)
@@ -52,7 +70,8 @@ class Kernel:
                 written.append(np.zeros(matrix.nnz()))
                 rows, columns = (np.array(part, dtype=int) for part in matrix.sparsity().get_triplet())
                 self._scattered.append((dense.reshape(-1), rows * matrix.shape[1] + columns, written[-1]))
-        self.function = ca.Function("kernel", list(inputs), expressions, {"cse": True})
+        merge = ca.n_nodes(ca.veccat(*expressions)) < _MOST_MERGED
+        self.function = ca.Function("kernel", list(inputs), expressions, {"cse": merge})
         self._buffer, self._evaluate = self.function.buffer()
         for i, array in enumerate(self.inputs):
             self._buffer.set_arg(i, array.data)
