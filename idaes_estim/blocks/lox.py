@@ -4,7 +4,6 @@ import math
 import os
 from collections.abc import Mapping
 from functools import partial
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -100,7 +99,7 @@ class NeuralLOXData(EstimatorBlockData):
         check_tags(network, config.plant)
         spreads = network.validation["spread"]
         noise = {tag: max(std, 1e-6 * spreads[tag]) for tag, std in network.sensor_noise.items()}
-        return EstimatorOptions(SimpleNamespace(**dict(config.items()) | {"measurement_noise": noise}))
+        return EstimatorOptions(config(dict(config.items()) | {"measurement_noise": noise}))
 
     def recipe(self) -> Recipe:
         check_units(self.config.network, self.config.plant)

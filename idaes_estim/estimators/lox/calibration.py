@@ -10,6 +10,8 @@ from idaes_estim.estimators.lox.maps import Weights
 
 # The warm-up is over once every tag's error is within this multiple of its final one, or this share of its spread.
 _NEARLY_SETTLED, _NEGLIGIBLE = 2.0, 0.02
+# The share of each sample in a running mean.
+RECENT = 0.05
 _MOST_CELLS = 4_000_000
 
 
@@ -21,6 +23,7 @@ class Calibration(NamedTuple):
     silences: Vector  # Samples since a sensor was last read.
     by_silence: Matrix  # What a silence adds: of each sensor alone, and then of all.
     correlation: Matrix  # Of the tags' errors, once settled.
+    drift: Matrix  # The usual and the largest size of the running mean of each sensor's misses.
     warm_up: Vector  # One number of samples.
     u_range: Matrix  # Rows of lowest and highest values.
     y_range: Matrix
@@ -74,6 +77,19 @@ def _extent(values: Matrix) -> Matrix:
     return np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
 
 
+def _drift(trials: list[_Trial], tags: int, ages: Indices, by_age: Matrix) -> Matrix:
+    """Misses count for less during the warm-up, as they do at run time."""
+    misses = np.nan_to_num(np.hstack([trial.errors[..., tags:] for trial in trials]))
+    variances = by_age[np.searchsorted(ages, np.arange(1, len(misses) + 1), side="right") - 1, tags:]
+    drift, means = np.zeros(misses.shape[1:]), []
+    for miss, variance in zip(misses, variances, strict=True):
+        drift = drift + RECENT * (miss * np.sqrt(by_age[-1, tags:] / variance) - drift)
+        means.append(drift)
+    # White misses would give at least this, however short the validation runs.
+    usual = np.sqrt(np.maximum(np.mean(np.square(means), axis=(0, 1)), RECENT / 2 * by_age[-1, tags:]))
+    return np.array([usual, np.maximum(np.abs(means).max(axis=(0, 1)), 4 * usual)])
+
+
 def calibrate(
     weights: Weights, training: Lesson, validation: Lesson, unknown: Vector, random: np.random.Generator
 ) -> Calibration:
@@ -114,6 +130,7 @@ def calibrate(
         silences.astype(float),
         np.array(by_silence + by_silence * (sensors == 1)),
         cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal())),
+        _drift([plain, seen], tags, ages, by_age),
         np.array([warm_up], dtype=float),
         _extent(np.vstack([part.u for part, _ in both])),
         _extent(np.vstack([y for _, y in both])),

@@ -13,6 +13,8 @@ from idaes_estim.arrays import Matrix
 
 Array = Any
 
+_ONE = np.ones(1)
+
 
 class Weights(NamedTuple):
     """A tuple, so that jax sees through it. A matrix multiplies from the right."""
@@ -45,8 +47,9 @@ def monomial_factors(size: int, degree: int) -> Matrix:
     return np.eye(size + 1)[np.array(terms, dtype=int).reshape(-1, degree)].transpose(1, 2, 0)
 
 
-def with_one(xp: Any, *parts: Array) -> Array:
-    return xp.concatenate([*parts, xp.ones((*parts[0].shape[:-1], 1), parts[0].dtype)], axis=-1)
+def with_one(xp: Any, values: Array) -> Array:
+    ones = _ONE if values.ndim == 1 else xp.ones((*values.shape[:-1], 1), values.dtype)
+    return xp.concatenate([values, ones], axis=-1)
 
 
 def outer(left: Array, right: Array) -> Array:
@@ -70,8 +73,8 @@ def inverse_features(xp: Any, weights: Weights, w: Array, clipped: Array) -> Arr
         curved = residual_network(xp, weights.inverse_first, weights.inverse_block, clipped)
     else:
         curved = clipped @ weights.factors[0]
-        for factor in weights.factors[1:]:
-            curved = curved * (clipped @ factor)
+        for i in range(1, len(weights.factors)):
+            curved = curved * (clipped @ weights.factors[i])
     return xp.concatenate([w, clipped[..., -1:], curved], axis=-1)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import listing
 from idaes_estim.estimators.lox import maps
-from idaes_estim.estimators.lox.calibration import Calibration
+from idaes_estim.estimators.lox.calibration import RECENT, Calibration
 from idaes_estim.estimators.lox.maps import Weights
 from idaes_estim.estimators.lox.records import Scaling
 
@@ -21,8 +21,8 @@ FILTER = "filter state"
 
 # How far a value may pass its range in training, as a share of that range.
 _INPUT_MARGIN, _SENSOR_MARGIN, _FILTER_MARGIN = 0.02, 0.1, 0.3
-# The running mean of squared misses, over their variances: the share of each sample, and where it counts.
-_MISFIT_SHARE, _MISFIT_LIMIT = 0.05, 4.0
+# The sensors misfit past this mean of squared misses, or this multiple of the largest drift in validation.
+_SURPRISE_LIMIT, _DRIFT_LIMIT = 4.0, 1.3
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,14 @@ class Names:
     inputs: list[str]
     measured: list[str]
     tags: list[str]
+
+
+class Fit(NamedTuple):
+    """Running means of how the readings miss their forecasts."""
+
+    surprise: float  # Of the squares, over their variances.
+    drift: tuple[float, ...]  # Of each sensor's miss.
+    inflation: float = 1.0  # What variances are multiplied by. It is one while both are as in validation.
 
 
 class State(NamedTuple):
@@ -47,14 +55,26 @@ class State(NamedTuple):
     silent: tuple[int, ...]  # For each sensor, the samples since its last reading,
     stale: tuple[float, ...]  # and how many of those before still weigh on z.
     doubt: float  # One or more outside the trained range, and fading afterwards.
-    misfit: float
+    fit: Fit
     outside: tuple[str, ...]
     owed: float  # The part of a sample by which time is ahead of z.
 
 
-def _widened(extent: Matrix, margin: float) -> tuple[Vector, Vector]:
-    """The middle of each range, and the inverse of its half width with the margin."""
-    return extent.mean(axis=0), 1 / np.maximum((0.5 + margin) * (extent[1] - extent[0]), 1e-12)
+def _widened(extent: Matrix, margin: float) -> list[list[float]]:
+    """The middle of each range, and half of its width with the margin."""
+    return np.array([extent.mean(axis=0), (0.5 + margin) * (extent[1] - extent[0]) + 1e-12]).T.tolist()
+
+
+def _beyond(
+    names: list[str], values: list[float], ranges: list[list[float]]
+) -> tuple[tuple[str, ...], float]:
+    """Those outside their ranges, and the furthest one's distance from the middle, in half widths."""
+    found: tuple[str, ...] = ()
+    furthest = 0.0
+    for name, value, (middle, half) in zip(names, values, ranges, strict=True):
+        if abs(value - middle) > half:
+            found, furthest = (*found, name), max(furthest, min(abs(value - middle) / half, 10.0))
+    return found, furthest
 
 
 def _table(knots: Vector, rows: Matrix, first: Vector) -> Matrix:
@@ -79,6 +99,8 @@ class Observer:
         self._inputs = _widened(calibration.u_range, _INPUT_MARGIN)
         self._sensors = _widened(calibration.y_range, _SENSOR_MARGIN)
         self._filter = _widened(calibration.w_range, _FILTER_MARGIN)
+        self._filter_names = [FILTER] * len(self._filter)
+        self._drift = np.vstack([np.sqrt(calibration.by_age[-1, count:]), calibration.drift]).T.tolist()
         self._by_age = _table(calibration.ages, calibration.by_age, calibration.by_age[0])
         self._by_silence = [
             _table(calibration.silences, rows, 0 * rows[0]) for rows in calibration.by_silence
@@ -101,17 +123,17 @@ class Observer:
         z = np.append(scaled, 1.0) @ self.weights.start
         v = np.clip((u - self._u_centre) / self._u_size, -1, 1)
         w, clipped = maps.whiten(np, self.weights, z)
-        return State(z, w, clipped, u, v, scaled, -1, (1,) * sensors, (0.0,) * sensors, 0.0, 1.0, (), 0.0)
+        zeros = (0.0,) * sensors
+        return State(z, w, clipped, u, v, scaled, -1, (1,) * sensors, zeros, 0.0, Fit(1.0, zeros), (), 0.0)
 
     def predict(self, state: State, u: Vector, samples: float) -> State:
         """After `u` has been held for that many samples, to the nearest whole one, with no readings."""
         owed = state.owed + samples
         steps = round(owed)
-        v, outside, floor = (u - self._u_centre) / self._u_size, (), 0.0
-        reach = np.abs((v - self._inputs[0]) * self._inputs[1])
-        if reach.max(initial=0.0) > 1:
-            outside = tuple(tag for tag, far in zip(self.names.inputs, reach > 1, strict=True) if far)
-            v, floor = np.clip(v, -2.0, 2.0), min(float(reach.max()), 10.0)
+        v = (u - self._u_centre) / self._u_size
+        outside, floor = _beyond(self.names.inputs, v.tolist(), self._inputs)
+        if outside:
+            v = np.clip(v, -2.0, 2.0)
         if state.age < 0 or not steps:
             return state._replace(u=u, owed=owed - steps, outside=outside, doubt=max(state.doubt, floor))
         z, clipped, y, w, weights = state.z, state.clipped, state.y, state.w, self.weights
@@ -120,35 +142,37 @@ class Observer:
             z, y = maps.advance(np, weights, z, clipped, v)
             z += y @ weights.gain
             w, clipped = maps.whiten(np, weights, z)
-        silent = tuple(count + steps for count in state.silent)
-        doubt = state.doubt * self._fade**steps if state.doubt > 1e-4 else 0.0
-        # Where a sensor was read, the weight of its earlier silence has faded by a sample.
-        stale = tuple(weight * self._fade if weight > 0.5 else 0.0 for weight in state.stale)
-        if max(state.silent):
+        silent, stale = tuple([count + steps for count in state.silent]), state.stale
+        if max(stale):
+            # Where a sensor was read, the weight of its earlier silence has faded by a sample.
             stale = tuple(
-                a if count else b for a, b, count in zip(state.stale, stale, state.silent, strict=True)
+                weight if count else weight * self._fade * (weight > 0.5)
+                for weight, count in zip(stale, state.silent, strict=True)
             )
-        age, doubt = state.age + steps, max(doubt, floor)
-        return State(z, w, clipped, u, v, y, age, silent, stale, doubt, state.misfit, outside, owed - steps)
+        doubt = max(state.doubt * self._fade**steps if state.doubt > 1e-4 else 0.0, floor)
+        age = state.age + steps
+        return State(z, w, clipped, u, v, y, age, silent, stale, doubt, state.fit, outside, owed - steps)
 
     def expected(self, state: State) -> tuple[Vector, Vector]:
         """What each sensor will read, and the standard deviation of that, its noise included."""
-        variance = self._variance(state, 1)[self._count :] * self._inflation(state)
+        variance = self._variance(state, 1)[self._count :]
+        if state.fit.inflation > 1:
+            variance = variance * max(state.fit.surprise, 1.0)
         return state.y * self._y_size + self._y_centre, np.sqrt(variance) * self._y_size
 
     def correct(self, state: State, readings: Vector) -> State:
         """Put readings in the place of their forecasts. A NaN leaves the forecast there."""
-        y, outside, doubt, misfit = self._scaled(readings), state.outside, state.doubt, state.misfit
-        reach = np.abs((y - self._sensors[0]) * self._sensors[1])
-        seen = [True] * len(y)
-        if not reach.max() <= 1:
-            seen = (y == y).tolist()
-            outside += tuple(tag for tag, far in zip(self.names.measured, reach > 1, strict=True) if far)
-            doubt = max(doubt, min(float(reach[reach > 1].max(initial=0.0)), 10.0))
+        y, fit = self._scaled(readings), state.fit
+        values = y.tolist()
+        seen = [value == value for value in values]
+        outside, floor = _beyond(self.names.measured, values, self._sensors)
+        if outside:
             # One absurd reading would otherwise take the filter hundreds of samples to forget.
-            y = np.where(
-                seen, np.clip(y, *(self._sensors[0] + k / self._sensors[1] for k in (-3, 3))), state.y
-            )
+            middle, half = np.array(self._sensors).T
+            y = np.clip(y, middle - 3 * half, middle + 3 * half)
+        if not all(seen):
+            y = np.where(seen, y, state.y)
+        outside, doubt = state.outside + outside, max(state.doubt, floor)
         if state.age < 0:
             if not any(seen):
                 return state
@@ -158,11 +182,10 @@ class Observer:
         else:
             miss = y - state.y
             z, age = state.z + miss @ self.weights.gain, state.age
-            if count := sum(seen):
-                surprise = float(miss.dot(miss / self._variance(state, 1)[self._count :])) / count
-                misfit += _MISFIT_SHARE * (min(surprise, 25 * max(misfit, 1.0)) - misfit)
+            if any(seen):
+                fit = self._fit(fit, (miss / np.sqrt(self._variance(state, 1)[self._count :])).tolist(), seen)
         w, clipped = maps.whiten(np, self.weights, z)
-        if not outside and np.abs((w - self._filter[0]) * self._filter[1]).max() > 1:
+        if not outside and _beyond(self._filter_names, w.tolist(), self._filter)[0]:
             outside, doubt = (FILTER,), max(doubt, 1.0)
         silent, stale, longest = state.silent, state.stale, self.longest_silence
         if max(silent) > 1:
@@ -171,23 +194,25 @@ class Observer:
                 for weight, count, read in zip(stale, silent, seen, strict=True)
             )
             doubt = max(doubt, 1.0) if max(silent) > longest + 1 else doubt
-        silent = tuple(0 if read else count for count, read in zip(silent, seen, strict=True))
-        return State(
-            z, w, clipped, state.u, state.v, y, age, silent, stale, doubt, misfit, outside, state.owed
-        )
+        silent = tuple([0 if read else count for count, read in zip(silent, seen, strict=True)])
+        return State(z, w, clipped, state.u, state.v, y, age, silent, stale, doubt, fit, outside, state.owed)
 
     def conceding(self, state: State, misses: dict[int, float]) -> State:
         """The same estimate, with error bars wide enough for these misses of the sensors."""
         variance = self._variance(state, 1)[self._count :]
         surprise = max((miss / self._y_size[i]) ** 2 / variance[i] for i, miss in misses.items())
-        return state._replace(misfit=max(state.misfit, min(float(surprise) / 4, 1e12)))
+        return state._replace(
+            fit=state.fit._replace(surprise=max(state.fit.surprise, min(surprise / 4, 1e12)))
+        )
 
     def outputs(self, state: State) -> tuple[Vector, Vector]:
         """The mean and standard deviation of each tag."""
         x = maps.estimate(np, self.weights, state.w, state.clipped, state.v) * self._x_size + self._x_centre
         variance = self._variance(state, 0)[: self._count]
-        if state.misfit > _MISFIT_LIMIT:
-            variance = np.maximum(variance, np.minimum(variance * state.misfit, self._unknown[: self._count]))
+        if state.fit.inflation > 1:
+            # The plant is not the one trained on. Any tag may be as far off as the sensors are, and further.
+            doubtful = np.maximum(variance * state.fit.inflation, 4 * np.square(state.fit.drift).max())
+            variance = np.maximum(variance, np.minimum(doubtful, self._unknown[: self._count]))
         return np.minimum(np.maximum(x, self._lowest), self._highest), np.sqrt(variance) * self._x_size
 
     def notes(self, state: State) -> str:
@@ -200,13 +225,29 @@ class Observer:
         if max(state.silent) > self.longest_silence:
             silent = zip(self.names.measured, state.silent, strict=True)
             notes += f"; {SILENT}: {listing(tag for tag, count in silent if count > self.longest_silence)}"
-        return f"{notes}; {MISFIT}" if state.misfit > _MISFIT_LIMIT else notes
+        return f"{notes}; {MISFIT}" if state.fit.inflation > 1 else notes
 
     def _scaled(self, y: Vector) -> Vector:
         return (y - self._y_centre) / self._y_size
 
-    def _inflation(self, state: State) -> float:
-        return state.misfit if state.misfit > _MISFIT_LIMIT else 1.0
+    def _fit(self, fit: Fit, misses: list[float], seen: list[bool]) -> Fit:
+        """`misses` are in standard deviations. Each counts only up to a limit, so one spike is no misfit."""
+        limit = 5 * math.sqrt(max(fit.surprise, 1.0))
+        total, inflation, drifts = 0.0, 1.0, []
+        for miss, read, drift, (std, usual, largest) in zip(
+            misses, seen, fit.drift, self._drift, strict=True
+        ):
+            if read:
+                miss = min(max(miss, -limit), limit)
+                total += miss * miss
+                drift += RECENT * (miss * std - drift)
+            if abs(drift) > _DRIFT_LIMIT * largest:
+                inflation = max(inflation, (drift / usual) ** 2)
+            drifts.append(drift)
+        surprise = fit.surprise + RECENT * (total / sum(seen) - fit.surprise)
+        return Fit(
+            surprise, tuple(drifts), max(inflation, surprise) if surprise > _SURPRISE_LIMIT else inflation
+        )
 
     def _variance(self, state: State, excused: int) -> Vector:
         """Of the tags and the forecasts. A forecast is `excused` the one sample that it is for."""

@@ -32,7 +32,7 @@ _SLACKS = (0.01, 0.05)
 _FASTEST_RATE, _RATE_RATIO, _MOST_RATES, _MOST_STATES = 3.0, 2.5, 8, 96
 # A larger design must lower the logarithm of the mean square error by this much.
 _WORTHWHILE = 0.1
-_TRIAL_ROUNDS, _FINAL_ROUNDS, _CHECKS = 30, 400, 8
+_TRIAL_ROUNDS, _FINAL_ROUNDS, _CHECKS = 30, 280, 8
 _LEARNING_RATE = 0.006
 
 
