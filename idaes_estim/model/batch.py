@@ -177,7 +177,7 @@ def _within_chart(
     def as_cloud(work: Matrix, guesses: Matrix) -> Cloud:
         z = guesses.copy()
         z[:, places] = work[:, 2 + n :]
-        return Cloud(base, work[:, 2 : 2 + n], z, work[:, 1], np.isfinite(work).all(axis=1))
+        return Cloud(base, work[:, 2 : 2 + n], z, work[:, 1], np.isfinite(work.sum(axis=1)))
 
     def strained(work: Matrix) -> Mask:
         if "dependent" not in chart.cache:

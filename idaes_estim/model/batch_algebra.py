@@ -58,7 +58,7 @@ class RowKernel:
 def inverses(matrices: Matrix) -> Matrix:
     """NaN for each matrix that has none."""
     try:
-        return np.linalg.inv(matrices)
+        return np.asarray(np.linalg.inv(matrices), dtype=float)
     except np.linalg.LinAlgError:
         regular = np.isfinite(np.linalg.slogdet(matrices)[1])
         found = np.full(matrices.shape, np.nan)

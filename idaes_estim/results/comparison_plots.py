@@ -40,7 +40,7 @@ def accuracy_and_cost(comparison: "Comparison", path: PathLike | None) -> "Figur
                 panel.errorbar(x, y, reach, capsize=3, markersize=7, label=name, **style)
             else:
                 panel.errorbar([], [], label=f"{name}, off the scale", **style)
-        logarithmic = [(panel.xaxis, panel.set_xscale)]
+        logarithmic: list[Any] = [(panel.xaxis, panel.set_xscale)]
         if column == "mse_ratio":
             panel.axhline(1, color="0.6", linewidth=0.8, zorder=0)
             logarithmic.append((panel.yaxis, panel.set_yscale))

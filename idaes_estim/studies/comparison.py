@@ -361,6 +361,6 @@ def _result(
         baseline=summary.attrs["baseline"],
         setup=setup + (f" The first {yardstick.skip} rows are not scored." if yardstick.skip else ""),
         units=_first(field).block.config.plant.units(),
-        traces=traces,  # type: ignore[arg-type]
+        traces=traces,
         mode="log" if truths[0] is None else "closed loop" if closed_loop else "open loop",
     )

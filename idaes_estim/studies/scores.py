@@ -73,7 +73,11 @@ class Yardstick:
         lower, upper = np.array([self.limits.get(name, (-math.inf, math.inf)) for name in names]).T
         slack = 1e-9 * np.median(np.abs(track.mean) + track.std, axis=0)
         return Outcome(
-            *(self._sums(part) for part in (known, squares, known * floor**2, uncertain, normalised)),
+            counts=self._sums(known),
+            squares=self._sums(squares),
+            resolution=self._sums(known * floor**2),
+            uncertain=self._sums(uncertain),
+            normalised=self._sums(normalised),
             covered=self._sums(uncertain & (scores <= _Z_95)),
             rows=len(truth),
             failed=int((~track.ok).sum()),
@@ -82,7 +86,7 @@ class Yardstick:
             set_aside=sum(status.count("set aside") for status in track.status),
             remark=remark,
             trace=(mean[:, :TRACED_TAGS], truth[:, :TRACED_TAGS]) if keep_trace else None,
-        )  # type: ignore[misc]
+        )
 
     def lost(self, truth: Matrix, cause: str) -> Outcome:
         """A run that did not reach its end has an infinite error, and all its steps count as failed."""

@@ -113,7 +113,7 @@ class _TimedTracker(Tracker):
         super().reset(time)
         self.calls, self.seconds = 0, 0.0
 
-    def step_to(self, *arguments: Any) -> Record:  # type: ignore[override]
+    def step_to(self, *arguments: Any) -> Record:
         started = time.thread_time()
         record = super().step_to(*arguments)
         self.calls += 1
