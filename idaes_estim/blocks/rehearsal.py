@@ -54,6 +54,7 @@ def rehearse(
     block._cache.items = {}
     try:
         session = block.session(up_to_date=True)
+        session.tracker.row_by_row = True
 
         def note() -> None:
             times.append(session.tracker.time)

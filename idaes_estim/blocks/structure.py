@@ -1,5 +1,7 @@
 """Why a differentiated variable is not a state, and the counts behind the degrees of freedom."""
 
+from typing import Any
+
 import numpy as np
 from pyomo.core import Var
 from pyomo.dae import DerivativeVar
@@ -13,7 +15,7 @@ def not_states(compilation: Compilation) -> dict[str, str]:
     return _dependent(compilation) | _unused(compilation)
 
 
-def counts(compilation: Compilation) -> dict[str, int]:
+def counts(compilation: Compilation) -> dict[str, Any]:
     """Of the flowsheet's own variables and equations, without the pairs that the compiler adds."""
     sliced, system = compilation.slice, compilation.system
     added = len(system.names) - len(sliced.places) - len(system.input_rates)

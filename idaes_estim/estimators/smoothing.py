@@ -47,12 +47,17 @@ def square_root(cov: Matrix) -> Matrix:
     return stds[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
 
 
+def _triangle(matrix: Matrix) -> Matrix:
+    """An upper triangular R with RᵀR = MᵀM."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def combine(root: Matrix, evidence: Matrix) -> tuple[Vector, Matrix]:
     """The change in a belief's mean, and the new root of its covariance, given evidence about that mean."""
     size = len(root)
     stacked = np.vstack([evidence, np.eye(size, size + 1)])
     stacked[:-size, :size] = evidence[:, :size] @ root
-    factor = np.linalg.qr(stacked, mode="r")
+    factor = _triangle(stacked)
     narrowed = solve_triangular(factor[:size, :size], root.T, trans="T", check_finite=False).T
     return narrowed @ factor[:size, size], narrowed
 
@@ -112,9 +117,9 @@ class Smoother:
             evidence = np.vstack([later, evidence])
         if not len(evidence):
             return evidence
-        evidence = np.linalg.qr(evidence, mode="r")[:size]
+        evidence = _triangle(evidence)[:size]
         rows = evidence[:, :-1]
-        blur = np.linalg.qr(np.vstack([np.eye(len(rows)), (rows @ square_root(noise)).T]), mode="r")
+        blur = _triangle(np.vstack([np.eye(len(rows)), (rows @ square_root(noise)).T]))
         evidence[:, :-1] = rows @ transition
         return solve_triangular(blur, evidence, trans="T", check_finite=False)
 

@@ -70,6 +70,8 @@ class Track:
 class Tracker:
     """Holds the running belief, the time, and the input last applied (NaN while that is unknown)."""
 
+    row_by_row = False  # Whether `run` must hold each row's own belief and time when it calls `tick`.
+
     def __init__(
         self, estimator: Estimator, time: float = 0.0, options: TrackerOptions | None = None
     ) -> None:
@@ -189,7 +191,7 @@ class Tracker:
         track = Track(mean, std, ok, status, innovation, innovation_std)
         stops, k, reach = self._stops(times, inputs, late), 0, 1
         while k < count:
-            if k and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
+            if k and not self.row_by_row and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
                 done = self._gallop(track, slice(k, end), times, inputs, samples, tick)
                 # Rows past a surprise were worked out in vain, so after one the stride starts short again.
                 k, reach = k + done, min(2 * reach, _MOST_AT_ONCE) if k + done == end else 1

@@ -51,7 +51,7 @@ class Estimates:
 
     def to_frame(self) -> pd.DataFrame:
         """Each tag beside its `<tag>_std`, and then `status`."""
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         for tag in self.mean:
             columns |= {tag: self.mean[tag], f"{tag}_std": self.std[tag]}
         return pd.DataFrame(columns | {"status": self.status})
