@@ -67,7 +67,6 @@ def estimate(
     log_options: dict[str, Any],
 ) -> None:
     """Estimate every tag along a log. Writes time, each tag, <tag>_std and status."""
-    from idaes_estim.blocks.discovery import estimator_on
     from idaes_estim.logs import read_log
     from idaes_estim.results.plotting import choose_tags, image_format
 
@@ -88,6 +87,8 @@ def estimate(
             )
         lox.estimate_alone(Path(case), log, out, plot, tag)
         return
+    from idaes_estim.blocks.discovery import estimator_on
+
     model = load_case(case).model
     estimator = lox.block_for(model, network, method) if network else estimator_on(model, method)
     estimator = with_tuned_options(estimator, options)
