@@ -95,10 +95,15 @@ def silicon() -> None:
 def tanks() -> None:
     log = measured("cascaded-tanks/estimation.csv")
     heading("Model", "One-step RMSE in V", "Free-run RMSE in V")
-    for name, count in (("one ARX", 1), ("defaults", None)):
-        model = ie.identify_switched(log.iloc[:768], output="yEst", modes=count)
+    variants: dict[str, dict] = {
+        "one ARX": {"modes": 1},
+        "defaults": {},
+        "method given": {"method": "regions"},
+    }
+    for name, options in variants.items():
+        model = ie.identify_switched(log.iloc[:768], output="yEst", **options)
         one_step, free_run = model.predict(log).tail(256), model.simulate(log.tail(258))
-        name += "" if count else f": {model.method}, {model.n_modes} modes"
+        name += f": {model.method}, {model.n_modes} modes" if model.n_modes > 1 else ""
         row(name, f"{one_step.rmse:.4f}", f"{free_run.rmse:.3f}")
 
 

@@ -75,10 +75,10 @@ def _liveliest(inputs: Matrix, length: int = 150) -> int:
     "IdentifiedModel", block_class=CheckedBlock, doc="An identified model as differential equations."
 )
 class IdentifiedModelData(CheckedBlockData):
-    """Has `output[t]` and `input[t, tag]`, in the log's units. Add it before discretising time.
+    """Has `output[t]` and `input[t, tag]`, in the log's units. Add it before discretising.
 
-    With `mode`, it is that mode's linear model. Otherwise `weight[t, mode]` blends all modes: it is the gate
-    of a "regions" or "gmm" model, and else a mutable Param that starts in the log's last mode.
+    With `mode`, it is that mode's linear model. Otherwise `weight[t, mode]` blends all modes: it is the
+    gate of a "regions" or "gmm" model, and else a mutable Param that starts in the log's last mode.
     `mismatch` is its RMS distance from the identified model at the samples, in spreads of the output.
     """
 
@@ -109,7 +109,7 @@ class IdentifiedModelData(CheckedBlockData):
                 raise OptionError(f"start: {tag!r} is not a tag. {suggestion(tag, tags)}")
         if 0 in structure.delay:
             raise OptionError(
-                f"{structure.inputs[structure.delay.index(0)]!r} has delay 0, but on a flowsheet an output is "
+                f"{structure.inputs[structure.delay.index(0)]!r} has delay 0, but a flowsheet's output is "
                 "read before the inputs change. Move its column one row earlier, and identify with delay=1."
             )
         if structure.memory > MOST_LAG:

@@ -41,7 +41,7 @@ class AuxiliaryModel:
     def sweep(
         self, coefficients: Matrix, update: Callable[[int, Vector, float], None] | None = None
     ) -> tuple[Matrix, Vector]:
-        """The regressors and innovations, from one history for all modes. `update` may alter `coefficients`."""
+        """The regressors and innovations, from one history for all modes. `update` may refit as it goes."""
         structure = self.structure
         na, plant, nc, nd = structure.na, structure.n_plant, structure.nc, structure.nd
         regressors, innovations = np.zeros((len(self._y), structure.n_coefficients)), np.zeros(len(self._y))

@@ -54,7 +54,7 @@ def _check_independence(structure: Structure, used: Matrix) -> None:
     order = np.r_[structure.na + 1 : used.shape[1], 1 : structure.na + 1, 0]
     terms = np.array([f"{structure.output}(t)", *structure.terms])[order]
     signals = np.array([structure.output, *structure.signals])[order]
-    R = np.linalg.qr(columns[:, order], mode="r")
+    R = np.asarray(np.linalg.qr(columns[:, order], mode="r"))
     dependent = np.flatnonzero(np.abs(R.diagonal()) < _DEPENDENT)
     if not len(dependent):
         return

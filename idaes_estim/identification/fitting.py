@@ -110,7 +110,7 @@ def _from_labels(method: Method, rows: Rows, labels: Indices, modes: int) -> Det
     sizes = np.bincount(labels, minlength=modes)
     if sizes.min() < fewest_rows(rows):
         raise LogError(
-            f"Mode {sizes.argmin()} has {sizes.min()} rows with all their lags, and needs {fewest_rows(rows)}. "
+            f"Mode {sizes.argmin()} has {sizes.min()} complete rows, and needs {fewest_rows(rows)}. "
             "Merge it with another, or lower the orders."
         )
     weights = one_hot(labels, modes)

@@ -59,7 +59,7 @@ class Forecaster:
         self._noise_entry[newest] = 1
         self._noise_entry[:na] *= not structure.box_jenkins
         self._weights = model.switching.shares
-        self._cold = 0
+        self._cold = self._measured = self._age = 0
         self._restart()
 
     @property

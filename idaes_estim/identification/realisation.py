@@ -79,18 +79,18 @@ class _Line:
             weight / 2 * np.kron(expm(A * (1 - node) / 2), expm(self.rates * (1 + node) / 2).T)
             for node, weight in zip(nodes, weights, strict=True)
         )
-        return self._match(transfer, wanted)
+        return self._match(np.asarray(transfer), wanted)
 
     def _match(self, transfer: Matrix, wanted: Matrix) -> Matrix:
         if not self.order:
-            return np.linalg.solve(transfer, wanted)
+            return np.linalg.solve(transfer, wanted).astype(float)
         rows, pulses = len(wanted), self._pulses
         target = np.pad(wanted, ((0, 0), (0, pulses.shape[1] - wanted.shape[1])))
         # The sum over all ages is the steady gain, which must be right.
         pulses, target = (np.column_stack([each, 1e3 * each.sum(axis=1)]) for each in (pulses, target))
         system = np.vstack([np.kron(np.eye(rows), pulses.T) @ transfer, _RIDGE * np.eye(len(transfer))])
         solution = np.linalg.lstsq(system, np.append(target, np.zeros(len(transfer))))[0]
-        return solution.reshape(rows, -1)
+        return solution.reshape(rows, -1).astype(float)
 
 
 def realise(model: SwitchedModel, mode: int | None) -> Realisation:
@@ -169,7 +169,7 @@ def _one_sample_map(model: SwitchedModel, mode: int, shared: bool) -> tuple[Matr
 def settle(
     model: SwitchedModel, realisation: Realisation, u: Vector, y: float, smoothing: float, hold: bool = False
 ) -> Vector:
-    """The gate's weights under constant inputs: at the output `y`, or where the output comes to rest from it."""
+    """The gate's weights under constant inputs: at the output `y`, or where it comes to rest from there."""
     structure, held = model.structure, u[model.structure.input_terms[1]]
     reach, before = 0.1, 0.0
     for _ in range(1 if hold else 200):

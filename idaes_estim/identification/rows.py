@@ -34,7 +34,7 @@ class Rows:
         times = complete_rows(regressors, y)
         regressors, y = regressors[times], y[times]
         lags = regressors[:, : structure.n_lagged]
-        pooled = np.linalg.lstsq(regressors, y)[0]
+        pooled = np.linalg.lstsq(regressors, y)[0].astype(float)
         least_std = max(0.003 * float(np.std(y - regressors @ pooled)), 0.5 * _resolution(y), 1e-7)
         return cls(regressors, lags - lags.mean(axis=0), y, times, lags.mean(axis=0), pooled, least_std)
 

@@ -94,7 +94,7 @@ def select(
 
 
 def _held_out(rows: int) -> list[Mask]:
-    """Every third block, so that a mode seen only early or late is on both sides. Short logs use all three."""
+    """Every third block, so that an early or late mode is on both sides. Short logs use all three."""
     thirds = np.arange(rows) // int(np.clip(rows // 60, 1, 20)) % 3
     return [thirds == third for third in ((0, 1, 2) if rows < _ROTATE_BELOW else (2,))]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,7 +129,7 @@ class Identification:
 
     def soft_sensor(self, *, adapt: bool = False, forgetting: float = 1.0, level: float = 0.95) -> SoftSensor:
         """With `adapt`, each sample updates its mode's parameters, and older ones fade by `forgetting`."""
-        if not (isinstance(forgetting, Real) and 0.8 <= forgetting <= 1):
+        if not (isinstance(forgetting, int | float) and 0.8 <= forgetting <= 1):
             raise EstimationError(f"forgetting is from 0.8 to 1, such as 0.995, not {forgetting!r}.")
         if forgetting < 1 and not adapt:
             raise EstimationError("forgetting has an effect only with adapt=True.")

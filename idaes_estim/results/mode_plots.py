@@ -65,7 +65,7 @@ def _panels(
     if unreadable := [name for name in names if missing & set(name)]:
         warnings.warn(
             f"No installed font can draw {listing(map(repr, unreadable))}, so the plot says 'output' or "
-            "'first input' instead. Install one that can, such as Noto Sans CJK, and clear Matplotlib's cache.",
+            "'first input' instead. Install one, such as Noto Sans CJK, and clear Matplotlib's cache.",
             stacklevel=4,
         )
     roles = ("output", "first input")

@@ -58,7 +58,7 @@ class SoftSensor:
     """Made by `Identification.soft_sensor`. It has the estimators' `step` and `run`."""
 
     def __init__(self, identified: "Identification", level: float, forgetting: float | None) -> None:
-        if not (isinstance(level, Real) and 0 < level < 1):
+        if not (isinstance(level, float) and 0 < level < 1):
             raise EstimationError(f"level is a share between 0 and 1, such as 0.95, not {level!r}.")
         self._identified, self._level, self._forgetting = identified, level, forgetting
         self._structure, self._scaling = identified.model.structure, identified.model.scaling
@@ -91,7 +91,7 @@ class SoftSensor:
     ) -> Reading:
         """Advance one sample. `u_prev` holds the inputs applied since the last, and `y` any measured output.
 
-        `u` holds this sample's own inputs. Those with no delay need it, and it stands in for the next `u_prev`.
+        `u` holds this sample's own inputs. Those with no delay need it. It stands in for the next `u_prev`.
         """
         inputs = self._inputs_with(u_prev, u)
         measured = _values("y", y, [self._structure.output])[0]
@@ -192,14 +192,15 @@ def _lead_in(first: Vector, memory: int, start: Any) -> Matrix:
     if start is not None and not (isinstance(start, Real) and np.isfinite(float(start))):
         raise EstimationError(f"start is the output's value before the first row, not {start!r}.")
     return np.tile(
-        np.append(np.nan if start is None else start, first[1:]), (2000 if start is None else memory, 1)
+        np.append(np.nan if start is None else float(start), first[1:]),
+        (2000 if start is None else memory, 1),
     )
 
 
 def labels_for(given: Any, index: pd.Index, argument: str, modes: int) -> Indices:
-    """One mode, or one for each row, with -1 where it is missing. A Series is matched by time."""
+    """One mode, or one for each row, with -1 where it is missing. A Series on the log's times is aligned."""
     try:
-        if isinstance(given, pd.Series) and index.isin(given.index).any():
+        if isinstance(given, pd.Series) and (index.isin(given.index).all() or given.index.isin(index).all()):
             given = given.reindex(index)
         values = pd.Series(given if np.ndim(given) == 0 else np.asarray(given), index).astype("Float64")
     except (ValueError, TypeError):

@@ -48,7 +48,7 @@ def test_markov_regression_agrees_with_statsmodels():
     )
 
 
-@pytest.mark.parametrize("method", map(Method, METHODS), ids=METHODS)
+@pytest.mark.parametrize("method", [Method(name) for name in METHODS], ids=METHODS)
 def test_no_iteration_lowers_the_likelihood(method):
     rows = rows_of(three_regimes(400)[0], 2)
     fit = maximise(method, rows, np.random.default_rng(0).dirichlet([0.3] * 3, len(rows)).T)

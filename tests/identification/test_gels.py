@@ -81,8 +81,8 @@ def test_a_slow_plant_on_which_the_recursion_stalls_is_still_identified():
     random = np.random.default_rng(0)
     u = np.repeat(random.normal(size=20), 50)
     y = lfilter([0, 0.001], np.poly([0.98, 0.95]), u) + random.normal(0, 0.1, 1000)
-    found = ie.identify_switched(pd.DataFrame({"u": u, "y": y}), output="y", nb=1, modes=1, nc=0)
-    assert "Gauss-Newton" in found.notes[0]
+    with pytest.warns(UserWarning, match="Gauss-Newton"):
+        found = ie.identify_switched(pd.DataFrame({"u": u, "y": y}), output="y", nb=1, modes=1, nc=0)
     # The true plant, started like the fit from the first two noisy outputs.
     x = list(y[:2])
     for t in range(2, 1000):

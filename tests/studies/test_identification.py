@@ -88,6 +88,12 @@ def test_no_lag_reaches_across_a_gap():
     assert np.flatnonzero(found.labels.isna()).tolist() == [0, 100, 200, 201, 299]
 
 
+def test_labels_on_row_numbers_are_not_mistaken_for_times():
+    log = linear().assign(time=4.0 * np.arange(500))
+    found = ie.identify_switched(log, output="y", labels=pd.Series(np.arange(500) // 250))
+    assert found.switching_times.tolist() == [1000.0]
+
+
 def test_a_fault_code_is_left_out_and_named():
     log = linear()
     log.loc[77, "y"] = -9999
@@ -128,7 +134,7 @@ def test_a_mode_without_excitation_is_named():
         (None, {"method": "markof"}, "Did you mean 'markov'"),
         (None, {"naive_bayes": True}, "needs the method 'gmm'"),
         (None, {"labels": [0, 1]}, "one for each of the log's 500 rows"),
-        (None, {"labels": np.arange(500) % 2 + 1}, "Mode 0 has 0 rows"),
+        (None, {"labels": np.arange(500) % 2 + 1}, "Mode 0 has 0 complete rows"),
     ],
 )
 def test_bad_input_is_named(change, options, message):
