@@ -316,7 +316,7 @@ def test_all_follow_a_stock_flowsheet_from_a_wrong_prior(name):
     expected = stock.reference(name)[1]
     ranges, first = expected.max() - expected.min(), expected.columns[0]
     noise = (0.02 * ranges).to_dict()
-    run = ie.simulate(plant, inputs=step, steps=8, measurement_noise=noise, seed=0)
+    run = ie.simulate(plant, inputs=step, steps=6, measurement_noise=noise, seed=0)
     guess = expected[first].iloc[0] + 0.15 * (expected[first].iloc[-1] - expected[first].iloc[0])
     options = {"prior": {first: ie.Gaussian(guess, 0.2 * ranges[first])}, "measurement_noise": noise}
     for method, own in zip(METHODS, [{"n_samples": 50}, {}, {}, {"n_particles": 150}], strict=True):

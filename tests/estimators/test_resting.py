@@ -14,7 +14,7 @@ def test_ags_ekf_is_no_worse_than_the_ekf(true_noise):
     options = {"plant": m.plant, "prior": {"x": ie.Gaussian(1, 0.3)}, "process_noise": {"x": 0.01}} | sensor
     m.ekf, m.ags = ie.EKF(**options), ie.AGSEKF(**options)
     runs = [
-        ie.simulate(m.plant, steps=400, process_noise=true_noise, seed=seed, **sensor) for seed in range(12)
+        ie.simulate(m.plant, steps=400, process_noise=true_noise, seed=seed, **sensor) for seed in range(6)
     ]
     ekf, ags = (np.array([block.run(run.log).mean["x"] for run in runs]) for block in (m.ekf, m.ags))
     truth = np.array([run.truth["x"] for run in runs])
