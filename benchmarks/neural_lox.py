@@ -4,6 +4,7 @@ python benchmarks/neural_lox.py [bioreactor] [williams-otto] [--networks FOLDER]
 """
 
 import argparse
+import copy
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ import idaes_estim as ie
 from idaes_estim.flowsheets import bioreactor, williams_otto
 from idaes_estim.studies.scenarios import random_steps
 
-TEST_RUNS, TUNING_RUNS, RECORDS = 10, 2, 60
+TEST_RUNS, TUNING_RUNS, RECORDS = 10, 1, 40
 # Multiples of the ready-made process noise, among which the EKF is tuned for each case.
 NOISE_LEVELS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 
@@ -129,6 +130,18 @@ def targets(name, case, folder):
             f"Neural LOX, {label}", errors, f"{np.mean(np.abs(errors) < 2 * stds):.0%}", network.warm_up, took
         )
         networks.append(network)
+    cut = copy.deepcopy(networks[0])
+    weights = cut.observer.weights
+    cut.observer.weights = weights._replace(
+        input_term=0 * weights.input_term, feedthrough=0 * weights.feedthrough
+    )
+    report(
+        "Neural LOX, seed 0, input term cut out",
+        case.errors([cut.run(r.log).mean for r in runs], runs),
+        "",
+        "",
+        "",
+    )
     if case.module is bioreactor:
         for rates, term in (((3, 6), True), ((1, 2), True), ((3, 6), False)):
             observer = bioreactor.AnalyticalObserver(rates)
@@ -161,13 +174,14 @@ def attached(m, block):
 def against_ekf(name, case, network, folder):
     m, actual, widened = case.build(), case.build(wrong=True), case.build(parameters=[case.wrong[0]])
     records = case.runs(actual, RECORDS, 1000)
-    from_records = trained(folder, f"{name} records", records)[0]
+    from_records = trained(folder, f"{name} records", records, effort=0.3)[0]
     options = case.module.estimator_options(widened.fs.plant)
     with_constant = trained(
         folder,
         f"{name} constant",
         widened.fs.plant,
         input_ranges=case.module.INPUT_RANGES,
+        effort=0.3,
         prior={case.wrong[0]: options["prior"][case.wrong[0]]},
     )[0]
     lox = attached(m, ie.NeuralLOX(plant=m.fs.plant, network=network))

@@ -46,7 +46,8 @@ def check_tags(network: LOXNetwork, plant: PlantModelData) -> None:
         differences.append(f"no {listing(unknown)}")
     if differences:
         raise OptionError(
-            f"the network was trained for other tags: it has {'; '.join(differences)}. Train one on this plant."
+            f"the network was trained for other tags: it has {'; '.join(differences)}. Train one on this "
+            "plant."
         )
     attached = plant.parent_block() is not None
     ours, theirs = plant.seconds_per_time_unit() if attached else None, network.terms.seconds
@@ -63,14 +64,14 @@ def check_units(network: LOXNetwork, plant: PlantModelData) -> None:
     for tag in plant.tags:
         if conversion(units[tag], trained.get(tag)) != (1.0, 0.0):
             raise OptionError(
-                f"the network was trained with {tag} in {trained[tag]}, and the plant has it in {units[tag]}. "
-                "Set the plant's `units` to match, or train one on this plant."
+                f"the network was trained with {tag} in {trained[tag]}, and the plant has it in "
+                f"{units[tag]}. Set the plant's `units` to match, or train one on this plant."
             )
 
 
 @declare_process_block_class("NeuralLOX", block_class=CheckedBlock, doc="A learned KKL observer.")
 class NeuralLOXData(EstimatorBlockData):
-    """Runs a trained network. The flowsheet's equations serve only to place its tags, when that is asked for."""
+    """Runs a trained network. The flowsheet's equations serve only to place its tags, on request."""
 
     METHOD = METHOD
 
@@ -87,8 +88,8 @@ class NeuralLOXData(EstimatorBlockData):
             raise OptionError("give `network`, the result of ie.train_lox or the file that it was saved to.")
         if given := [name for name in _TRAINED_IN if config[name]]:
             raise OptionError(
-                f"{listing(given)}: a network has learned its start, noise and bounds. Leave this out here, and "
-                "state priors and noise to ie.train_lox."
+                f"{listing(given)}: a network has learned its start, noise and bounds. Leave this out here, "
+                "and state priors and noise to ie.train_lox."
             )
         cls.checked_options(config)
 
@@ -127,7 +128,8 @@ class NeuralLOXData(EstimatorBlockData):
 
     def smooth(self, log: pd.DataFrame, **options: Any) -> Estimates:  # type: ignore[override]
         raise EstimationError(
-            f"{self.name}: a network looks only at the past, so it cannot smooth. Use an EKF, AGSEKF or MHE block."
+            f"{self.name}: a network looks only at the past, so it cannot smooth. Use an EKF, AGSEKF or MHE "
+            "block."
         )
 
     def _design(self, checked: EstimatorOptions) -> str:

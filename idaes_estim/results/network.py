@@ -70,7 +70,7 @@ class LOXNetwork:
 
     @property
     def validation(self) -> pd.DataFrame:
-        """Each tag's settled `rmse` on runs that it was not trained on, its `spread` there, and their ratio."""
+        """Each tag's settled `rmse` on the validation runs, its `spread` in all runs, and their ratio."""
         rmse, spread = (
             self.observer.settled_std[: len(self.tags)],
             self.observer.scaling.x[1, : len(self.tags)],
@@ -103,10 +103,10 @@ class LOXNetwork:
         return "\n".join(
             [
                 paragraph(
-                    f"{METHOD} network for a sample time of {self.sample_time:g}, and sensor noise of {noise}. "
-                    f"Its filter has {design['dimension']} states, with eigenvalues "
-                    f"{', '.join(f'{value:.3g}' for value in design['eigenvalues'])}, and its inverse map is "
-                    f"{inverse}. It warms up in {self.warm_up} samples."
+                    f"{METHOD} network for a sample time of {self.sample_time:g}, and sensor noise of "
+                    f"{noise}. Its filter has {design['dimension']} states, with eigenvalues "
+                    f"{', '.join(f'{value:.3g}' for value in design['eigenvalues'])}, and its inverse map "
+                    f"is {inverse}. It warms up in {self.warm_up} samples."
                 ),
                 table(["tag", "role", "validation RMSE", "of its spread", "trained range"], rows),
                 *map(paragraph, self.notes),
@@ -114,7 +114,7 @@ class LOXNetwork:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the network, without its running state. An existing file is replaced only by a complete one."""
+        """Write the network, without its running state. A file is replaced only by a complete one."""
         network_file.write(self, path)
 
     @classmethod

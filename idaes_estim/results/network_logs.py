@@ -43,8 +43,8 @@ def check_spacing(steps: Vector, sample_time: float) -> None:
     allowed = _DRIFT + 3 * single.std() / len(single) ** 0.5 if len(single) else 0.0
     if len(single) < len(steps) / 3 or abs(single.mean() - 1) > allowed:
         raise LogError(
-            f"the log's rows are {usual * sample_time:.4g} apart, but the network was trained for a sample time "
-            f"of {sample_time:g}. Resample the log, or train a network for that sample time."
+            f"the log's rows are {usual * sample_time:.4g} apart, but the network was trained for a sample "
+            f"time of {sample_time:g}. Resample the log, or train a network for that sample time."
         )
 
 
@@ -88,8 +88,8 @@ class Columns:
         values = self.values(tags)
         if unset := [tag for tag, first in zip(tags, values[0], strict=True) if np.isnan(first)]:
             raise LogError(
-                f"the input {listing(unset)} has no value at the start of {self._what} (time {self.index[0]}). "
-                "Fill it in, or start at a row that has one."
+                f"the input {listing(unset)} has no value at the start of {self._what} (time "
+                f"{self.index[0]}). Fill it in, or start at a row that has one."
             )
         return pd.DataFrame(values).ffill().to_numpy()
 
@@ -100,8 +100,8 @@ class Columns:
             return self.index.to_numpy(dtype=float) * factor, 1 / factor
         if self._terms.seconds is None:
             raise LogError(
-                f"the times of {self._what} are dates or durations, but the network was trained on plain numbers "
-                "with no unit. Give times as numbers, in the unit of training."
+                f"the times of {self._what} are dates or durations, but the network was trained on plain "
+                "numbers with no unit. Give times as numbers, in the unit of training."
             )
         tick = pd.Timedelta(seconds=self._terms.seconds)
         return ((self.index - self.index[0]) / tick).to_numpy(dtype=float), tick
@@ -118,8 +118,8 @@ class NetworkLog(Columns):
         ages = match_columns(others, [f"{tag}_age" for tag in measured]).values()
         if late := [column for column in ages if self._frame[column].fillna(0).any()]:
             raise LogError(
-                f"{listing(late)} marks late samples, which a network cannot apply by itself. Move them to the "
-                "rows at which they were taken, or run the network in an ie.NeuralLOX block."
+                f"{listing(late)} marks late samples, which a network cannot apply by itself. Move them to "
+                "the rows at which they were taken, or run the network in an ie.NeuralLOX block."
             )
         times, self.tick = self.times()
         self.steps = np.diff(times) / terms.sample_time

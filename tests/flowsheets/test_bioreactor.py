@@ -85,7 +85,9 @@ def test_continuous_observer_has_the_tabulated_errors(dilution, error_at_2, sett
 
 def test_sampled_observer_tracks_the_substrate():
     times = 0.05 * np.arange(401)
-    run = ie.simulate(bioreactor.build().fs.plant, inputs=pd.DataFrame({"u": 0.4 + 0.3 * np.sin(times / 2)}, times))
+    run = ie.simulate(
+        bioreactor.build().fs.plant, inputs=pd.DataFrame({"u": 0.4 + 0.3 * np.sin(times / 2)}, times)
+    )
     errors = [(OBSERVER.run(run.log, term) - run.truth)["x2"].loc[5:].abs().max() for term in (True, False)]
     assert errors[0] < 3e-5
     assert errors[1] > 1e-2

@@ -8,7 +8,7 @@ from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.estimators.lox.episodes import Lesson, roll
 from idaes_estim.estimators.lox.maps import Weights
 
-# The warm-up is over once every tag's error is within this multiple of its final one, or this share of its spread.
+# The warm-up ends once each tag's error is within this multiple of its last, or this share of its spread.
 _NEARLY_SETTLED, _NEGLIGIBLE = 2.0, 0.02
 # The share of each sample in a running mean.
 RECENT = 0.05
@@ -16,7 +16,7 @@ _MOST_CELLS = 4_000_000
 
 
 class Calibration(NamedTuple):
-    """Scaled mean squares. Their columns are the tags' errors, and then the misses of the sensors' forecasts."""
+    """Scaled mean squares. Their columns are the tags' errors, and then the forecasts' misses."""
 
     ages: Vector  # Samples since a cold start.
     by_age: Matrix
@@ -62,7 +62,7 @@ class _Trial:
         )
 
     def mean_squares(self, edges: Indices) -> Matrix:
-        """Between each edge and the next, counting samples from 1. The whole spread where nothing is known."""
+        """Between each edge and the next, counting samples from 1. The whole spread where none is known."""
         squares = self.errors**2
         sums = np.add.reduceat(np.nansum(squares, axis=1), edges - 1)
         counts = np.add.reduceat((~np.isnan(squares)).sum(axis=1), edges - 1)

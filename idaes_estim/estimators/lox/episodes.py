@@ -104,7 +104,7 @@ class Episodes:
 
 
 def score(xp: Any, window: Window, x: Array, forecasts: Array, importance: Array, floor: Array) -> Array:
-    """The mean logarithm of each tag's mean square error, so that a tenth off any of them is worth as much."""
+    """The mean logarithm of each tag's mean square error, so that all tags count alike."""
     groups = window.groups.reshape(-1, 3)
     counts = groups.sum(axis=0)
     errors = groups.T @ ((x - window.x) ** 2).reshape(len(groups), -1) / (counts[:, None] + 1e-3)

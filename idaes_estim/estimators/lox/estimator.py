@@ -1,4 +1,4 @@
-"""The observer as an `Estimator`. The model is evaluated only when its state is asked for, to place the tags."""
+"""The observer as an `Estimator`. The model is evaluated only on request, to place the tags in it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -61,7 +61,7 @@ class LearnedObserver(Estimator[State]):
         )
 
     def to_gaussian(self, belief: State) -> tuple[Point, Matrix]:
-        """The state that fits the learned tags best, by their error bars. The prior settles what they leave."""
+        """The state that fits the learned tags best, by their error bars. The prior settles the rest."""
         target, std = (part[self._learned] for part in self._observer.outputs(belief))
         std = np.maximum(std, 1e-9 * np.abs(target) + 1e-30)
         start, root = (

@@ -191,7 +191,7 @@ class Filtering:
     def with_input_term(
         self, weights: Weights, scatter: Matrix, width: int, random: np.random.Generator
     ) -> Weights:
-        """A residual network with random hidden layers, and heads fitted one step at a time, to start from."""
+        """A residual network with random hidden layers, and heads fitted one step at a time."""
         size = len(self.decay) + 1 + self.v.shape[1]
         weights = weights._replace(**dict(zip(("first", "block"), layers(size, width, random), strict=True)))
         z = self.before + random.standard_normal(self.before.shape) @ scatter

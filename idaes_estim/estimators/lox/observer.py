@@ -1,4 +1,4 @@
-"""A trained observer at work, sample by sample, on NumPy alone. Values go in and come out in the tags' units."""
+"""A trained observer at work, sample by sample, on NumPy alone. Values are in the tags' units."""
 
 import math
 from dataclasses import dataclass
@@ -40,6 +40,7 @@ class Fit(NamedTuple):
     surprise: float  # Of the squares, over their variances.
     drift: tuple[float, ...]  # Of each sensor's miss.
     inflation: float = 1.0  # What variances are multiplied by. It is one while both are as in validation.
+    offset: float = 0.0  # The square of the largest drift since then, fading as `inflation` does.
 
 
 class State(NamedTuple):
@@ -211,7 +212,7 @@ class Observer:
         variance = self._variance(state, 0)[: self._count]
         if state.fit.inflation > 1:
             # The plant is not the one trained on. Any tag may be as far off as the sensors are, and further.
-            doubtful = np.maximum(variance * state.fit.inflation, 4 * np.square(state.fit.drift).max())
+            doubtful = np.maximum(variance * state.fit.inflation, 4 * state.fit.offset)
             variance = np.maximum(variance, np.minimum(doubtful, self._unknown[: self._count]))
         return np.minimum(np.maximum(x, self._lowest), self._highest), np.sqrt(variance) * self._x_size
 
@@ -245,9 +246,13 @@ class Observer:
                 inflation = max(inflation, (drift / usual) ** 2)
             drifts.append(drift)
         surprise = fit.surprise + RECENT * (total / sum(seen) - fit.surprise)
-        return Fit(
-            surprise, tuple(drifts), max(inflation, surprise) if surprise > _SURPRISE_LIMIT else inflation
-        )
+        inflation = max(inflation, surprise) if surprise > _SURPRISE_LIMIT else inflation
+        if inflation == 1 and fit.inflation < _SURPRISE_LIMIT:
+            return Fit(surprise, tuple(drifts))
+        # A plant that differs agrees with the forecasts now and then, so the verdict is slow to lift.
+        fade = max(1 - RECENT, math.exp(-1 / self.warm_up))
+        offset = max(fit.offset * fade, *(drift * drift for drift in drifts))
+        return Fit(surprise, tuple(drifts), max(inflation, fit.inflation * fade), offset)
 
     def _variance(self, state: State, excused: int) -> Vector:
         """Of the tags and the forecasts. A forecast is `excused` the one sample that it is for."""

@@ -1,4 +1,4 @@
-"""Training from end to end: choose the design on the validation runs, and take the winner through both steps."""
+"""Training from end to end: choose a design on the validation runs, and train it in full."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -166,7 +166,7 @@ class Search:
 
 
 def _schedule(rounds: int) -> list[tuple[float, bool]]:
-    """Each round's learning rate, and whether the inverse map is refined too, as it is once the input term works."""
+    """Each round's learning rate, and whether the input term is good enough to refine the inverse map."""
     return [
         (_LEARNING_RATE * min(1.0, (i + 1) / 3, 1.5 * (1 - i / rounds)), i > 0.3 * rounds)
         for i in range(rounds)

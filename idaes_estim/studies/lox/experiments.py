@@ -71,7 +71,7 @@ class Experiments:
         return max(float(np.quantile(responses, 0.75)), 2.0) if responses else _SCALE_IF_UNSETTLED
 
     def forced(self, samples: int, time_scale: float, say: Callable[[str], None]) -> Records:
-        """Runs under random inputs, from states that the inputs can reach, displaced by the prior's spread."""
+        """Runs under random inputs, from states that they can reach, displaced by the prior's spread."""
         length = int(min(max(9 * time_scale, 60), max(samples // 12, 60)))
         bases = [self._prior.point]
         for _ in range(3):

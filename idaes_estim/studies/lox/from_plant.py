@@ -127,8 +127,8 @@ def _ranges(model: CompiledModel, given: Mapping[Any, Any]) -> Matrix:
             )
         if low == high:
             raise TrainingError(
-                f"input_ranges: the input {tag} never moves, so its effect cannot be learned. Give it a range, or "
-                "leave it out of the plant's `inputs` if it is a constant."
+                f"input_ranges: the input {tag} never moves, so its effect cannot be learned. Give it a "
+                "range, or leave it out of the plant's `inputs` if it is a constant."
             )
         lower, upper = model.tags.bounds[tag]
         if low < lower or high > upper:
@@ -139,8 +139,9 @@ def _ranges(model: CompiledModel, given: Mapping[Any, Any]) -> Matrix:
         pairs[tag] = low, high
     if missing := [tag for tag in inputs if tag not in pairs]:
         raise OptionError(
-            f"input_ranges: nothing is given for {listing(missing)}. Give the lowest and highest value that each "
-            f"input will take, as in input_ranges={{{missing[0]!r}: (low, high)}} or --range {missing[0]}=LOW:HIGH."
+            f"input_ranges: nothing is given for {listing(missing)}. Give the lowest and highest value that "
+            f"each input will take, as in input_ranges={{{missing[0]!r}: (low, high)}} or --range "
+            f"{missing[0]}=LOW:HIGH."
         )
     return usual_ranges(model, pairs)
 
@@ -192,12 +193,13 @@ def _check_observable(
     hidden = [i for i in np.flatnonzero(~found.determined[:count]) if tags.outputs[i] not in tags.parameters]
     if not allow and (lost := [tags.outputs[i] for i in hidden if not downstream[i]]):
         raise TrainingError(
-            f"the sensors ({listing(tags.measured)}) cannot tell {listing(lost)} from other states or values: "
-            f"different starts give the same readings. Add a sensor (the plant's report() ranks them), leave "
-            f"{listing(lost)} out of `inferred`, or pass allow_unobservable=True to estimate from the inputs alone."
+            f"the sensors ({listing(tags.measured)}) cannot tell {listing(lost)} from other states or "
+            "values: different starts give the same readings. Add a sensor (the plant's report() ranks "
+            f"them), leave {listing(lost)} out of `inferred`, or pass allow_unobservable=True to estimate "
+            "from the inputs alone."
         )
     note = (
-        f"No sensor determines {listing(tags.outputs[i] for i in hidden)}. The estimate rests on the model and on the "
-        "plant forgetting its start, and a disturbance there would go unnoticed."
+        f"No sensor determines {listing(tags.outputs[i] for i in hidden)}. The estimate rests on the model "
+        "and on the plant forgetting its start, and a disturbance there would go unnoticed."
     )
     return [note] if hidden else []

@@ -68,15 +68,15 @@ def recorded(source: Any, roles: Mapping[str, Any], noise: Any, random: np.rando
             else ""
         )
         raise TrainingError(
-            f"too little data: {count} samples of {listing(names.tags)} in unbroken stretches of {_SHORTEST_RUN} or "
-            f"more, where training needs at least {FEWEST_SAMPLES}.{gaps} {REMEDY}"
+            f"too little data: {count} samples of {listing(names.tags)} in unbroken stretches of "
+            f"{_SHORTEST_RUN} or more, where training needs at least {FEWEST_SAMPLES}.{gaps} {REMEDY}"
         )
     forced = Records.of(runs)
     check_records(names, forced, REMEDY)
     if still := [tag for tag, moving in zip(names.tags, moves(forced.x), strict=True) if not moving]:
         raise TrainingError(
-            f"{listing(still)} never moves in the records, so nothing can be learned of it. Record runs in which it "
-            "does, or list the tags to estimate in `inferred`."
+            f"{listing(still)} never moves in the records, so nothing can be learned of it. Record runs in "
+            "which it does, or list the tags to estimate in `inferred`."
         )
     sensors = len(names.measured)
     readings_are_targets = np.array_equal(
@@ -129,8 +129,8 @@ def _names(first: pd.DataFrame | Simulation, roles: Mapping[str, Any]) -> Names:
         raise TrainingError(f"{listing(twice)} is listed twice. A tag is an input, measured or inferred.")
     if not inferred:
         raise TrainingError(
-            "the records hold nothing to estimate. Besides the inputs and sensors, they need a column of true values "
-            "for each hidden state, as `truth` from ie.simulate has."
+            "the records hold nothing to estimate. Besides the inputs and sensors, they need a column of "
+            "true values for each hidden state, as `truth` from ie.simulate has."
         )
     return Names(inputs, measured, [*measured, *inferred])
 
@@ -173,7 +173,7 @@ def _unbroken(u: Matrix, y: Matrix, x: Matrix, steps: Vector) -> list[tuple[Matr
 
 
 def _roughness(records: Records) -> Vector:
-    """Each sensor's white noise, from third differences of its readings, in which a smooth signal leaves little."""
+    """Each sensor's white noise, from third differences, in which a smooth signal leaves little."""
     differences = [np.diff(y[~np.isnan(y)], 3) for y in records.y.T]
     return np.array([np.quantile(np.abs(part), 0.68) / 20**0.5 for part in differences])
 
@@ -206,7 +206,8 @@ def _draws(noise: Any, measured: list[str], random: np.random.Generator) -> Matr
             value = Gaussian(np.zeros(len(tags)), np.full(len(tags), float(value)))
         if not isinstance(value, Distribution) or value.dim != len(tags):
             raise TrainingError(
-                f"measurement_noise: {listing(tags)}: give a standard deviation or a distribution, not {value!r}."
+                f"measurement_noise: {listing(tags)}: give a standard deviation or a distribution, not "
+                f"{value!r}."
             )
         draws[:, [measured.index(tag) for tag in tags]] = value.sample(random, NOISE_DRAWS)
     return draws

@@ -52,13 +52,13 @@ def check_records(names: Names, records: Records, remedy: str) -> float:
     """Returns the records' time scale. `remedy` says how to get more of them."""
     if len(records) < FEWEST_SAMPLES:
         raise TrainingError(
-            f"too little data: {len(records)} usable samples of {listing(names.tags)}, where training needs at "
-            f"least {FEWEST_SAMPLES}. {remedy}"
+            f"too little data: {len(records)} usable samples of {listing(names.tags)}, where training needs "
+            f"at least {FEWEST_SAMPLES}. {remedy}"
         )
     if still := [tag for tag, moving in zip(names.inputs, moves(records.u), strict=True) if not moving]:
         raise TrainingError(
-            f"the input {listing(still)} never moves, so its effect cannot be learned. Record runs in which it "
-            "does, or leave it out of `inputs` if it is a constant."
+            f"the input {listing(still)} never moves, so its effect cannot be learned. Record runs in which "
+            "it does, or leave it out of `inputs` if it is a constant."
         )
     counts = (~np.isnan(records.y)).sum(axis=0)
     if rare := [tag for tag, count in zip(names.measured, counts, strict=True) if count < 100]:
@@ -67,7 +67,8 @@ def check_records(names: Names, records: Records, remedy: str) -> float:
         )
     if still := [tag for tag, moving in zip(names.measured, moves(records.y), strict=True) if not moving]:
         raise TrainingError(
-            f"the sensor {listing(still)} never moves, so it tells nothing of the states. Leave it out of `measured`."
+            f"the sensor {listing(still)} never moves, so it tells nothing of the states. Leave it out of "
+            "`measured`."
         )
     _check_independent(names.inputs, records.u)
     time_scale = records.time_scale()

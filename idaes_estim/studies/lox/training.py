@@ -55,8 +55,8 @@ def train_lox(
     Args:
         source: An `ie.PlantModel`; or records, as one or a list of DataFrames or results of `ie.simulate`.
         input_ranges: For a plant, (lowest, highest) of each input.
-        measurement_noise: As for an estimator. For a plant, by default that of an estimator on it. For records,
-            it is added to the sensors' true values; by default their readings are taken as they are.
+        measurement_noise: As for an estimator. For a plant, by default that of an estimator on it. For
+            records, it is added to the sensors' columns, which by default are taken as they are.
         process_noise: For a plant, disturbances to train with. By default there are none.
         prior: For a plant, the spread of the runs' starts. A parameter is estimated only if it has one.
         samples: For a plant, how many to simulate.
@@ -216,9 +216,10 @@ def _check_learned(network: LOXNetwork, material: Material, allow: bool) -> None
     found = listing(f"{tag} ({share:.0%})" for tag, share in poor.items())
     if not allow and set(poor.index) - set(material.optional):
         raise TrainingError(
-            f"the sensors ({listing(network.measured)}) and inputs do not tell {found} well enough: that is the "
-            "validation error, as a share of the tag's spread. Add a sensor or a quieter one, give more data, leave "
-            "the tag out of `inferred`, or pass allow_unobservable=True to accept error bars that wide."
+            f"the sensors ({listing(network.measured)}) and inputs do not tell {found} well enough: that is "
+            "the validation error, as a share of the tag's spread. Add a sensor or a quieter one, give "
+            "more data, leave the tag out of `inferred`, or pass allow_unobservable=True to accept error "
+            "bars that wide."
         )
     if len(poor):
         network.notes.append(
