@@ -1,4 +1,4 @@
-"""The optimiser: Adam in the eigenbasis of each matrix's gradients, after SOAP (Vyas et al., 2024).
+"""The optimiser: Adam in the eigenbasis of each matrix's gradients, after the SOAP method.
 
 The entries of z are nearly collinear, which leaves plain Adam crawling along a narrow valley.
 """
