@@ -6,6 +6,7 @@ Run as `python benchmarks/identification.py [PART ...]`. The parts on measured d
 import os
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -52,8 +53,9 @@ def methods() -> None:
         right = np.zeros((5, len(variants)))
         for seed, column in np.ndindex(right.shape):
             (log, truth), options = example(seed=seed), list(variants.values())[column]
-            found = ie.identify_switched(log, output="y", na=order, nb=order, modes=3, **options)
-            right[seed, column] = 100 * examples.label_agreement(found.labels, truth)
+            with suppress(ie.LogError):  # A fit that empties a mode is refused, and scores zero.
+                found = ie.identify_switched(log, output="y", na=order, nb=order, modes=3, **options)
+                right[seed, column] = 100 * examples.label_agreement(found.labels, truth)
         row(name, *np.median(right, axis=0).round(1))
 
 
@@ -95,13 +97,8 @@ def silicon() -> None:
 def tanks() -> None:
     log = measured("cascaded-tanks/estimation.csv")
     heading("Model", "One-step RMSE in V", "Free-run RMSE in V")
-    variants: dict[str, dict] = {
-        "one ARX": {"modes": 1},
-        "defaults": {},
-        "method given": {"method": "regions"},
-    }
-    for name, options in variants.items():
-        model = ie.identify_switched(log.iloc[:768], output="yEst", **options)
+    for name, count in (("one ARX", 1), ("defaults", None)):
+        model = ie.identify_switched(log.iloc[:768], output="yEst", modes=count)
         one_step, free_run = model.predict(log).tail(256), model.simulate(log.tail(258))
         name += f": {model.method}, {model.n_modes} modes" if model.n_modes > 1 else ""
         row(name, f"{one_step.rmse:.4f}", f"{free_run.rmse:.3f}")

@@ -88,8 +88,8 @@ def select(
         if not chosen.flaw:
             return fit.in_order_of_appearance(), chosen, tried
     raise LogError(
-        f"The log does not support {counts[0]} modes: {tried[0].flaw}. "
-        "Ask for fewer modes or lower orders, or give a longer log."
+        f"No fit with {counts[0]} modes was found: {tried[0].flaw}. "
+        "Ask for fewer modes, lower orders or another method, or give a longer log."
     )
 
 

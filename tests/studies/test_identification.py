@@ -123,7 +123,7 @@ def test_a_mode_without_excitation_is_named():
         (lambda log: log[:12], {}, "10 rows .* need at least 25"),
         (lambda log: log[:1], {}, "0 rows"),
         (lambda log: log.assign(y=log.y[::5]), {}, "'y' is missing from 80%"),
-        (lambda log: log[:40], {"modes": 4}, "does not support 4 modes: mode . has"),
+        (lambda log: log[:40], {"modes": 4}, "4 modes was found: mode . has"),
         (None, {"output": "yy"}, "Did you mean 'y'"),
         (None, {"inputs": ["u", "u"]}, "listed twice"),
         (None, {"inputs": ["y"]}, "is the output"),
