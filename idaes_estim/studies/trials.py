@@ -109,6 +109,8 @@ class Logged:
 class _TimedTracker(Tracker):
     """It counts this thread's processor time, which other jobs on the machine do not inflate."""
 
+    row_by_row = True  # Rows that are taken in a batch would pass by `step_to`, and so go untimed.
+
     def reset(self, time: float) -> None:
         super().reset(time)
         self.calls, self.seconds = 0, 0.0
