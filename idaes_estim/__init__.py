@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from idaes_estim.distributions import Gaussian, GaussianMixture
     from idaes_estim.horizon.builtin import builtin_ipopt
     from idaes_estim.logs import read_log, screen_log
+    from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.results.identified import Identification
     from idaes_estim.results.network import LOXNetwork, load_lox
     from idaes_estim.results.tuning import read_options
@@ -54,6 +55,7 @@ _HOMES = {
     "UKF": "blocks.filters",
     "compare": "studies.comparison",
     "identify_switched": "studies.identification",
+    "plot_estimates": "results.estimates",
     "read_log": "logs",
     "read_options": "results.tuning",
     "screen_log": "logs",
@@ -88,6 +90,7 @@ __all__ = [
     "compare",
     "identify_switched",
     "load_lox",
+    "plot_estimates",
     "read_log",
     "read_options",
     "screen_log",
