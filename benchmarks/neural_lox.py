@@ -16,7 +16,7 @@ import idaes_estim as ie
 from idaes_estim.flowsheets import bioreactor, williams_otto
 from idaes_estim.studies.scenarios import random_steps
 
-TEST_RUNS, TUNING_RUNS, RECORDS = 10, 1, 40
+TEST_RUNS, TUNING_RUNS, RECORDS = 10, 3, 40
 # Multiples of the ready-made process noise, among which the EKF is tuned for each case.
 NOISE_LEVELS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 
@@ -150,7 +150,7 @@ def targets(name, case, folder):
     return networks[0]
 
 
-def tuned_ekf(case, m, runs, rows, prior):
+def tuned_ekf(case, m, runs, rows, prior, method=ie.EKF):
     """The EKF on `m` whose process noise does best on `runs`, against their true states."""
     options = case.module.estimator_options(m.fs.plant)
     best = None
@@ -158,7 +158,7 @@ def tuned_ekf(case, m, runs, rows, prior):
         noise = {tag: level * std for tag, std in options["process_noise"].items()}
         block = attached(
             m,
-            ie.EKF(plant=m.fs.plant, **options | {"process_noise": noise, "prior": options["prior"] | prior}),
+            method(plant=m.fs.plant, **options | {"process_noise": noise, "prior": options["prior"] | prior}),
         )
         score = np.log(rms(case.errors([block.run(run.log).mean for run in runs], runs, rows))).sum()
         if best is None or score < best[0]:
@@ -215,6 +215,9 @@ def against_ekf(name, case, network, folder):
         for kind, prior in priors.items():
             block, level = tuned_ekf(case, m, tuning, rows, prior)
             field[f"EKF{kind} (noise × {level:g})"] = block
+        if rows is early:
+            block, level = tuned_ekf(case, m, tuning, rows, narrow, ie.AGSEKF)
+            field[f"AGS-EKF, bad guess with a narrow prior (noise × {level:g})"] = block
         field |= {"Neural LOX": lox} | others
         if truth is actual:
             block, level = tuned_ekf(case, widened, tuning, rows, {})

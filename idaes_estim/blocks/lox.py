@@ -108,7 +108,7 @@ class NeuralLOXData(EstimatorBlockData):
 
     def step(
         self, *, u_prev: Mapping[str, float], y: Mapping[str, float], dt: Any = None, **options: Any
-    ) -> Estimate:  # type: ignore[override]
+    ) -> Estimate:
         """As for every estimator, but `dt` is a whole number of samples."""
         if dt is not None:
             plant = self.config.plant
@@ -118,7 +118,7 @@ class NeuralLOXData(EstimatorBlockData):
                 check_step(float(span), plant.config.sample_time)
         return super().step(u_prev=u_prev, y=y, dt=dt, **options)
 
-    def run(self, log: pd.DataFrame, **options: Any) -> Estimates:  # type: ignore[override]
+    def run(self, log: pd.DataFrame, **options: Any) -> Estimates:
         """As for every estimator, but the log's rows must usually be one sample apart."""
         plant = self.config.plant
         check_spacing(
@@ -126,7 +126,7 @@ class NeuralLOXData(EstimatorBlockData):
         )
         return super().run(log, **options)
 
-    def smooth(self, log: pd.DataFrame, **options: Any) -> Estimates:  # type: ignore[override]
+    def smooth(self, log: pd.DataFrame, **options: Any) -> Estimates:
         raise EstimationError(
             f"{self.name}: a network looks only at the past, so it cannot smooth. Use an EKF, AGSEKF or MHE "
             "block."

@@ -60,8 +60,10 @@ def train_lox(
     from idaes_estim.results.files import as_text, write_csv
     from idaes_estim.studies.lox import training
 
-    if out is None and (out := Path(f"network{SUFFIX}")).exists():
-        raise EstimationError(f"{out} exists. Name the file to write, or to replace, with --out.")
+    if out is None:
+        out = Path(f"network{SUFFIX}")
+        if out.exists():
+            raise EstimationError(f"{out} exists. Name the file to write, or to replace, with --out.")
     if out.suffix.lower() != SUFFIX:
         raise EstimationError(f"--out: a network's file ends in {SUFFIX}, as in {out.stem}{SUFFIX}.")
     console.check_outputs([out], [Path(name) for name in sources])

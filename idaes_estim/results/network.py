@@ -47,6 +47,10 @@ class LOXNetwork:
     notes: list[str]
     _running: _Running | None = field(default=None, init=False)
 
+    def __post_init__(self) -> None:
+        self.inputs = {tag: i for i, tag in enumerate(self.observer.names.inputs)}
+        self.places = {tag: i for i, tag in enumerate(self.tags)}
+
     @property
     def sample_time(self) -> float:
         return self.terms.sample_time
@@ -54,14 +58,6 @@ class LOXNetwork:
     @property
     def measured(self) -> list[str]:
         return self.observer.names.measured
-
-    @cached_property
-    def inputs(self) -> dict[str, int]:
-        return {tag: i for i, tag in enumerate(self.observer.names.inputs)}
-
-    @cached_property
-    def places(self) -> dict[str, int]:
-        return {tag: i for i, tag in enumerate(self.tags)}
 
     @property
     def warm_up(self) -> int:
@@ -131,9 +127,10 @@ class LOXNetwork:
         if isinstance(dt, timedelta) and self.terms.seconds:
             dt = dt.total_seconds() / self.terms.seconds
         dt = self.sample_time if dt is None else dt
-        if not isinstance(dt, Real) or isinstance(dt, bool) or not 0 < dt < math.inf:
+        if not isinstance(dt, Real) or isinstance(dt, bool) or not 0 < float(dt) < math.inf:
             raise LogError(f"dt: give a positive number, not {dt!r}.")
-        check_step(float(dt), self.sample_time)
+        dt = float(dt)
+        check_step(dt, self.sample_time)
         u = _vector("u_prev", u_prev, list(self.inputs), running.u)
         readings = _vector("y", y, self.measured, np.full(len(self.measured), np.nan))
         if unset := [tag for tag, i in self.inputs.items() if np.isnan(u[i])]:

@@ -26,7 +26,10 @@ _SECONDS_BETWEEN_REPORTS = 15
 
 
 class Experiments:
-    """`readout` starts with the sensors. A run ends early where the model fails or passes its own bounds."""
+    """`readout` starts with the sensors. A run ends early where the model fails or passes its own bounds.
+
+    Half of the runs start up to `furthest` times as far out as the prior would have them.
+    """
 
     def __init__(
         self,
@@ -35,9 +38,11 @@ class Experiments:
         prior: Prior,
         process_noise: Uncertain,
         ranges: Matrix,
+        furthest: float,
         random: np.random.Generator,
     ) -> None:
         self._model, self._prior, self._ranges, self._random = model, prior, ranges, random
+        self._furthest = furthest
         self._limits = gather_limits(model, Limits(model.readout_of(np.arange(0)), np.empty(0), np.empty(0)))
         self._watched, self._size = readout + self._limits.quantities, len(readout)
         start = self._watched.values(prior.point)[1][self._size :]
@@ -124,7 +129,8 @@ class Experiments:
 
     def _displaced(self, point: Point) -> Point:
         prior = self._prior
-        for shrink in 0.9 ** np.arange(30):
+        reach = max(1.0, self._random.uniform(2 - self._furthest, self._furthest))
+        for shrink in reach * 0.9 ** np.arange(40):
             push = prior.loading @ (prior.spread.sample(self._random, 1)[0] - prior.spread.mean)
             with suppress(EvaluationError):
                 return self._read(point.moved_to(point.x + shrink * push))[0]

@@ -27,6 +27,8 @@ from idaes_estim.studies.simulation import checked
 
 # Sensor noise where nothing states it, as a share of the sensor's spread in training.
 DEFAULT_NOISE = 0.01
+# With no prior to go by, some runs start this many default spreads out.
+_FURTHEST_START = 3.0
 _SAMPLES_PER_RESPONSE, _FEWEST, _MOST = 2500, 40_000, 250_000
 
 
@@ -60,7 +62,13 @@ def simulated(
 
     readout = tags.readout + model.readout_of(complete(model, model.start, tags.readout))
     experiments = Experiments(
-        model, readout, prior, uncertain(compilation, "process_noise", *drifting), ranges, random
+        model,
+        readout,
+        prior,
+        uncertain(compilation, "process_noise", *drifting),
+        ranges,
+        1.0 if named else _FURTHEST_START,
+        random,
     )
     response = experiments.response_time()
     notes = _check_observable(model, prior, ranges, response, allow_unobservable)

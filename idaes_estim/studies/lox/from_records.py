@@ -166,7 +166,7 @@ def _is_code(values: Matrix) -> np.ndarray:
 
 
 def _unbroken(u: Matrix, y: Matrix, x: Matrix, steps: Vector) -> list[tuple[Matrix, Matrix, Matrix]]:
-    whole = ~np.isnan(np.hstack([u, x])).any(axis=1)
+    whole = ~np.isnan(np.hstack([u, x]).sum(axis=1))
     cuts = np.flatnonzero((np.abs(steps - 1) > JITTER) | ~whole[1:] | ~whole[:-1]) + 1
     parts = zip(*(np.split(part, cuts) for part in (u, y, x)), strict=True)
     return [run for run in parts if len(run[0]) >= _SHORTEST_RUN]
