@@ -1,5 +1,6 @@
 """What all blocks share: options that are checked before anything is attached, and a cache."""
 
+import operator
 from collections.abc import Callable, Mapping
 from math import isfinite
 from typing import Any
@@ -73,6 +74,27 @@ class CheckedBlockData(ProcessBlockData):
         self._cache = Cache()
         # Parents are weak references: without this, `build().fs.plant` would lose its flowsheet.
         self._owner = (self.model(),)
+
+    def snapshot(self) -> list[Any]:
+        """The objects that the options are made of, to tell later whether they are `unchanged`."""
+        if "settings" not in self._cache.items:
+            self._cache.items["settings"] = [self.config.get(name) for name in self.config]
+        parts: list[Any] = []
+        for setting in self._cache.items["settings"]:
+            value = setting.value()
+            parts += (
+                [*value, *value.values(), None]
+                if type(value) is dict
+                else [*value, None]
+                if type(value) is list
+                else [value]
+            )
+        return parts
+
+
+def unchanged(new: list[Any], old: list[Any] | None) -> bool:
+    """By identity, since comparing Pyomo components builds an expression."""
+    return old is not None and len(new) == len(old) and all(map(operator.is_, new, old))
 
 
 def mapping(value: Any) -> dict[Any, Any]:

@@ -17,6 +17,7 @@ from idaes_estim.blocks.base import (
     mapping,
     positive,
     tag_list,
+    unchanged,
     whole,
 )
 from idaes_estim.blocks.options import EstimatorOptions, label
@@ -194,7 +195,7 @@ class EstimatorBlockData(CheckedBlockData):
         """The estimator at work. With `up_to_date`, on the flowsheet's present values, for a fresh start."""
         plant, items = self.config.plant, self._cache.items
         compilation, session = plant.compilation(up_to_date), items.get("session")
-        options = snapshot(self.config)
+        options = self.snapshot()
         if (
             session is None
             or session.compilation is not compilation
@@ -230,16 +231,3 @@ class EstimatorBlockData(CheckedBlockData):
         if checked.bounds:
             parts.append(f"bounds on {', '.join(map(label, checked.bounds))}")
         return self.METHOD + (f" ({', '.join(parts)})" if parts else "")
-
-
-def snapshot(config: ConfigDict) -> list[Any]:
-    return [value.copy() if isinstance(value, dict | list) else value for value in config.values()]
-
-
-def unchanged(new: Any, old: Any) -> bool:
-    """By identity, since comparing Pyomo components builds an expression."""
-    if isinstance(new, dict) and isinstance(old, dict):
-        return unchanged(list(new), list(old)) and unchanged(list(new.values()), list(old.values()))
-    if isinstance(new, list) and isinstance(old, list):
-        return len(new) == len(old) and all(map(unchanged, new, old))
-    return new is old

@@ -9,10 +9,18 @@ import pandas as pd
 from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, flag, mapping, number, whole
+from idaes_estim.blocks.base import (
+    CheckedBlock,
+    CheckedBlockData,
+    OptionError,
+    flag,
+    mapping,
+    number,
+    unchanged,
+    whole,
+)
 from idaes_estim.blocks.binding import Clock
 from idaes_estim.blocks.control_options import ControlOptions, not_negative, schedule
-from idaes_estim.blocks.estimator import snapshot, unchanged
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import plant_option
@@ -96,7 +104,9 @@ class NMPCData(CheckedBlockData):
         if isinstance(estimate, Estimate):
             session: Any = estimate.source
             if not hasattr(session, "estimator"):
-                raise OptionError("step: this estimate has no flowsheet. Run the network in an ie.NeuralLOX block.")
+                raise OptionError(
+                    "step: this estimate has no flowsheet. Run the network in an ie.NeuralLOX block."
+                )
             clock = session.clock
             controller, time = (
                 self.controller(clock=clock),
@@ -147,7 +157,7 @@ class NMPCData(CheckedBlockData):
 
     def controller(self, up_to_date: bool = False, clock: Clock | None = None) -> Controller:
         """The numeric controller, made anew if the plant has been compiled again or an option has changed."""
-        items, options = self._cache.items, snapshot(self.config)
+        items, options = self._cache.items, self.snapshot()
         compilation = self.config.plant.compilation(up_to_date)
         old, same_options = items.get("controller"), unchanged(options, items.get("options"))
         if old is None or old.model is not compilation.model or not same_options:

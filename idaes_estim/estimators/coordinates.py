@@ -158,7 +158,8 @@ class ProcessNoise:
 
     def is_constant(self, chart: Chart) -> bool:
         """Whether the loading is the same everywhere in the chart."""
-        self.at(chart.anchor)
+        if chart not in self._charts:
+            self._charts[chart] = self._prepare(chart.anchor)
         return self._charts[chart][2] is not None
 
     def _moments(self, slopes: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:

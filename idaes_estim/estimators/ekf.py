@@ -10,7 +10,14 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.beliefs import Linearised
-from idaes_estim.estimators.fused.equations import ERROR_SHARE, LEAST_ERROR, MOST_ERROR, Design, Extension
+from idaes_estim.estimators.fused.equations import (
+    ERROR_SHARE,
+    LEAST_ERROR,
+    MOST_ERROR,
+    Design,
+    Extension,
+    sensitivity_tolerance,
+)
 from idaes_estim.estimators.fused.step import FusedStep, can_fuse
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
@@ -86,8 +93,13 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
     ) -> tuple[Linearised, Matrix, Matrix, Matrix]:
         """The prediction, the step's Jacobian, and the loading and covariance of one sample's process noise."""
         P, samples = belief.cov, dt / self.model.sample_time
-        tolerance = np.minimum(ERROR_SHARE * np.sqrt(np.abs(P.diagonal())) + LEAST_ERROR, MOST_ERROR)
-        point, F = self.model.linearize_step(belief.point, u, dt, tolerance)
+        stds, chart, probe = np.sqrt(np.abs(P.diagonal())), belief.point.chart, None
+        tolerance = np.minimum(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
+        if self.process_noise.is_constant(chart):
+            probe = sensitivity_tolerance(
+                stds, np.sqrt(samples * self.process_noise.at(belief.point)[2].diagonal())
+            )
+        point, F = self.model.linearize_step(belief.point, u, dt, tolerance, probe)
         G, drift, Q = self.process_noise.at(point)
         if samples != 1:
             drift, Q = samples * drift, samples * Q

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from idaes_estim.arrays import Mask, Matrix
+from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Spread
 from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
@@ -32,6 +32,7 @@ _LIVELY, _MOST_LIVELY, _STILLNESS, _FEWEST_REPEATS = 3, 40, 60, 4
 # A coarse one must have moved this often, and rested this long, before the model may overrule it.
 _COARSE_MOVES, _COARSE_REST = 20, 10
 
+_FEWEST_AT_ONCE = 64
 _SUSPECT = ERROR_CODES | {0.0}
 
 
@@ -112,6 +113,23 @@ class Screen:
                 lively += 1.0
             updated.append((y, miss, finest, lively, moves + 1, doubt))
         return updated, verdicts
+
+    def judge_rows(
+        self, habits: list[Habit], readings: Matrix, misses: Matrix, stds: Matrix, times: Vector
+    ) -> tuple[int, list[Habit]]:
+        """The number of rows before the first that `judge` has a verdict on, and the habits after them."""
+        if len(times) >= _FEWEST_AT_ONCE:
+            plain = [*map(_after_plain_run, habits, readings.T, misses.T, stds.T, self._limits)]
+            if all(plain):
+                return len(times), plain  # type: ignore[return-value]
+        for k, row in enumerate(
+            zip(readings.tolist(), misses.tolist(), stds.tolist(), times.tolist(), strict=True)
+        ):
+            judged, verdicts = self.judge(habits, *row)
+            if verdicts:
+                return k, habits
+            habits = judged
+        return len(times), habits
 
     def judge_inputs(self, given: list[float], held: list[float]) -> dict[int, str]:
         """A verdict on each input that is not to be believed. An infinite one is left to fail the step."""
@@ -212,6 +230,24 @@ class Screen:
         """Whether it lies further outside the flowsheet's bounds than noise or a poor calibration explain."""
         (lower, upper), margin = self._bounds[sensor], GATE * self._noise[sensor] + 0.1 * abs(expected)
         return not min(lower, expected) - margin <= y <= max(upper, expected) + margin
+
+
+def _after_plain_run(
+    habit: Habit, y: Vector, miss: Vector, std: Vector, limits: tuple[float, float, float]
+) -> Habit | None:
+    """What `judge` makes of many readings, none of which it would examine; None if it would."""
+    (last, before, finest, lively, moves, doubt), (low, high, flip), seen = habit, limits, y == y
+    if not seen.any():
+        return habit
+    y, miss, std = y[seen], miss[seen], std[seen]
+    changes, earlier = np.abs(np.diff(y, prepend=last)), np.append(before, miss[:-1])
+    if doubt or not ((changes > 0) & (np.abs(miss) < GATE * std) & (low <= y) & (y <= high)).all():
+        return None
+    if not _SUSPECT.isdisjoint(y.tolist()):
+        return None
+    least = np.minimum.accumulate(np.append(finest, changes))
+    noisy = (changes >= least[:-1]) & (miss * earlier < flip) & (np.abs(miss - earlier) > 2.5 * least[:-1])
+    return float(y[-1]), float(miss[-1]), float(least[-1]), lively + int(noisy.sum()), moves + len(y), None
 
 
 def _frozen(habit: Habit, doubt: Doubt, miss: float, std: float, noise: float, beyond: bool) -> bool:

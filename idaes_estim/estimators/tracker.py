@@ -243,32 +243,22 @@ class Tracker:
         tick: Callable[[], Any] | None,
     ) -> int:
         """As `_leap` on many rows, which are filtered in one call and screened after. Returns how many it took."""
-        fused, first, history, judge = self.estimator.fused, rows.start, self.history, self._screen.judge
+        fused, first = self.estimator.fused, rows.start
         assert fused is not None
         steps, applied = np.diff(times[first - 1 : rows.stop]), inputs[first - 1 : rows.stop - 1]
         frames = fused.run(self.belief, steps, applied, samples[rows])
         mean, std, misses, spread, _ = (part.T for part in fused.report(frames.T))
-        logged = zip(
-            times[rows].tolist(), steps.tolist(), applied.tolist(), samples[rows].tolist(), strict=True
-        )
-        habits, recent, done = self._habits, self._rows, 0
-
-        def arrive() -> None:
-            if done:
-                self.u, self._habits, self._trapped = applied[done - 1], habits, False
-                self.time, self._applied = recent[-1][0], recent[-1][2]
-                self.belief = fused.belief(frames[done - 1].copy(), self.belief, self.u)
-
-        for missed, spreads, row in zip(misses.tolist(), spread.tolist(), logged, strict=False):
-            judged, verdicts = judge(habits, row[3], missed, spreads, row[0])
-            if verdicts:
-                break
-            if len(recent) >= history.spacing:
-                arrive()
-                self._rows = recent = history.open(self.state)
-            recent.append(row)
-            habits, done = judged, done + 1
-        arrive()
+        usual = slice(first, first + len(frames))
+        done, habits = self._screen.judge_rows(self._habits, samples[usual], misses, spread, times[usual])
+        if not done:
+            return 0
+        if len(self._rows) >= self.history.spacing:
+            self._rows = self.history.open(self.state)
+        parts = times[usual], steps, applied, samples[usual]
+        self._rows += zip(*(part[:done].tolist() for part in parts), strict=True)
+        self.u, self._habits, self._trapped = applied[done - 1], habits, False
+        self.time, _, self._applied, _ = self._rows[-1]
+        self.belief = fused.belief(frames[done - 1].copy(), self.belief, self.u)
         taken = slice(first, first + done)
         track.mean[taken], track.std[taken], track.ok[taken] = mean[:done], std[:done], True
         track.innovation[taken], track.innovation_std[taken] = misses[:done], spread[:done]

@@ -7,7 +7,7 @@ import numpy as np
 import pyomo.environ as pyo
 
 from idaes_estim.arrays import Indices, Vector
-from idaes_estim.horizon.solving import Problem, SolverChoice
+from idaes_estim.horizon.solving import Problem, SolverChoice, sample_key
 from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.readout import Readout
@@ -54,7 +54,7 @@ class Scales:
 
 
 class ControlProblem:
-    """`model.value[name, k]` is a quantity at sample k from 1 on, or an input held from sample k, in its unit.
+    """`model.value[name, k]` is a quantity at sample k from 1 on, or an input held from sample k, unscaled.
 
     With `steady`, the horizon is one interval that ends where it began.
     """
@@ -100,7 +100,7 @@ class ControlProblem:
         )
         ending = self._add_proximity() if steady else self._add_moves() + self._add_ending()
         m.objective = pyo.Objective(expr=self._add_cost() + ending + self._violations)
-        self.problem = Problem(horizon, choice)
+        self.problem = Problem(horizon, choice, None if steady else self._is_chosen)
         self._additions = 0
 
     def add_limits(self, quantities: Readout, lower: Vector, upper: Vector, scale: Vector) -> None:
@@ -113,6 +113,10 @@ class ControlProblem:
         self.problem.adopt(
             [c for c in m.component_objects((pyo.Var, pyo.Param)) if c.local_name not in before]
         )
+
+    def _is_chosen(self, variable: Any) -> bool:
+        name, k, _ = sample_key(variable)
+        return k < self._moves if name == "scaled_input" else name.endswith("_violation")
 
     def _input_bounds(self, m: Any, k: int, j: int) -> tuple[float | None, float | None]:
         goals, scale = self._goals, self._scales.inputs[j]
@@ -194,7 +198,7 @@ class ControlProblem:
         return sum(terms) / self._scales.objective
 
     def _add_ending(self) -> Any:
-        """What the last state is worth, and a pull towards the best steady input. Only economics need them."""
+        """What the last state is worth, and a pull towards the best steady input, for economics only."""
         m, last = self._horizon.model, self._horizon.state(self._later[-1])
         if not self._goals.gains.any():
             return 0.0

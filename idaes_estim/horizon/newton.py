@@ -4,8 +4,6 @@ From a shifted solution it needs one or two factorisations, where an interior-po
 more. It has no line search: whatever it cannot do quickly and surely, it leaves to Ipopt.
 """
 
-from collections.abc import Callable
-
 import casadi as ca
 import numpy as np
 from scipy import sparse
@@ -14,7 +12,9 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
 from idaes_estim.arrays import Indices, Mask, Vector
+from idaes_estim.horizon.condensing import Condensed, Factors
 from idaes_estim.horizon.program import Iterate, Program
+from idaes_estim.horizon.staged import Staged, interiors
 from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
 
 # Keeps the matrix regular when active constraints repeat each other. It does not move the solution.
@@ -23,8 +23,11 @@ _CONVERGED = 1e-6
 _SLACK = 1e-9
 _MOST_STEPS = 40
 _MOST_BAND_WORK = 1.5e7
-
-Factors = tuple[Callable[[Vector], Vector], float]
+# Past this many choices and inequalities, their dense matrix is no longer small.
+_MOST_CONDENSED = 600
+_MOST_CONDENSED_STEPS = 100
+# A sparse factorisation costs as much as one or more of Ipopt's iterations, of which ten often suffice.
+_MOST_SPARSE_FACTORISATIONS = 10
 
 
 class _Symmetric:
@@ -41,13 +44,13 @@ class _Symmetric:
         self._rank = np.argsort(self._order)
         rows, columns = self._rank[rows], self._rank[columns]
         self._size, self._width = size, int(np.abs(rows - columns).max())
-        self._banded = size * self._width**2 < _MOST_BAND_WORK
+        self.banded = size * self._width**2 < _MOST_BAND_WORK
         self._places = columns * (3 * self._width + 1) + 2 * self._width + rows - columns
         self._sparse, self._source = numbered, numbered.data.astype(int) - 1
 
     def __call__(self, off_diagonal: Vector, diagonal: Vector) -> Factors | None:
         values, width = np.concatenate([off_diagonal, off_diagonal, diagonal]), self._width
-        if not self._banded:
+        if not self.banded:
             self._sparse.data[:] = values[self._source]
             try:
                 lu = splu(self._sparse, diag_pivot_thresh=0.01)
@@ -74,7 +77,8 @@ def _parity(permutation: Indices) -> int:
 class Newton:
     """Returns None where it does not converge, or converges to what cannot be a minimum."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, chosen: Mask | None = None) -> None:
+        """`chosen` marks the variables, such as inputs, that the equations leave open, if they are known."""
         self._program, (x, p, g) = program, (program.x, program.p, program.g)
         self._n, multipliers, weight = x.numel(), ca.SX.sym("multipliers", g.numel()), ca.SX.sym("weight")
         gradient = ca.gradient(weight * program.f + ca.dot(multipliers, g), x)
@@ -101,15 +105,25 @@ class Newton:
         self._diagonal_places = rows[self._on_diagonal]
         self._rows, self._columns = rows[self._off_diagonal], columns[self._off_diagonal]
         self._size = both.numel()
-        self._factorise = _Symmetric(self._rows, self._columns, self._size)
+        self._factorise: _Symmetric | Staged = _Symmetric(self._rows, self._columns, self._size)
+        if (inside := interiors(program)) is not None:
+            staged = Staged(self._rows, self._columns, self._size, inside, _Symmetric)
+            self._factorise = staged if staged.fits else self._factorise
         self._shift = _REGULARISATION * np.where(np.arange(self._size) < self._n, 1.0, -1.0)
         # A multiplier is a variable too: that of an inequality has the lower bound zero.
         self._least_multipliers = np.where(program.equalities, -np.inf, 0.0)
         self._sign = np.sign(self._shift)
+        self._eliminated: tuple[Indices, Indices] | None = None
+        if chosen is not None and not self._factorise.banded:
+            implied, defining = np.flatnonzero(~chosen), self._n + np.flatnonzero(program.equalities)
+            if len(implied) == len(defining) and 0 < self._size - 2 * len(implied) <= _MOST_CONDENSED:
+                self._eliminated = implied, defining
 
     def matrix(self, iterate: Iterate) -> sparse.csr_array:
         """[[H, J'], [J, 0]], with H the Hessian of the Lagrangian and J the constraints' Jacobian."""
-        off_diagonal, diagonal = self._linearise(np.append(iterate.x, iterate.on_rows))
+        return self._assemble(*self._linearise(np.append(iterate.x, iterate.on_rows)))
+
+    def _assemble(self, off_diagonal: Vector, diagonal: Vector) -> sparse.csr_array:
         half = sparse.csr_array((off_diagonal, (self._rows, self._columns)), (self._size, self._size))
         return half + half.T + sparse.diags_array(diagonal)
 
@@ -125,20 +139,35 @@ class Newton:
         low, high = (w <= lower + 1e-7) & (force < 0) | (lower == upper), (w >= upper - 1e-7) & (force > 0)
         self._residual.inputs[1][:], self._residual.inputs[2][0] = program.data, 1.0
         residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
-        for _ in range(_MOST_STEPS):
+        condensed, allowed = None, _MOST_STEPS if self._factorise.banded else _MOST_SPARSE_FACTORISATIONS
+
+        def times(v: Vector) -> Vector:
+            product = self._times(off_diagonal, diagonal, v)
+            return product if condensed is None else product + condensed.added_times(v)
+
+        for _ in range(_MOST_STEPS if self._eliminated is None else _MOST_CONDENSED_STEPS):
             if factors is None:
                 if fresh:
                     off_diagonal, diagonal = self._linearise(w)
+                    condensed = self._condense(off_diagonal, diagonal)
                 held = low | high
                 free = ~held
-                factors = self._factorise(
-                    off_diagonal * (free[self._rows] & free[self._columns]),
-                    np.where(held, 1.0, diagonal + self._shift),
-                )
+                if condensed is not None and not condensed.can_hold(held):
+                    condensed = None
+                if (fresh or condensed is None) and (allowed := allowed - 1) < 0:
+                    return None
+                if condensed is not None:
+                    condensed.convexify_if_needed(held)
+                    factors = condensed.holding(held)
+                else:
+                    factors = self._factorise(
+                        off_diagonal * (free[self._rows] & free[self._columns]),
+                        np.where(held, 1.0, diagonal + self._shift),
+                    )
                 if factors is None:
                     return None
             forced = np.where(low, lower - w, np.where(high, upper - w, 0.0))
-            rhs = residual + self._times(off_diagonal, diagonal, forced) if forced.any() else residual
+            rhs = residual + times(forced) if forced.any() else residual
             step = factors[0](np.where(held, forced, -rhs))
             size = np.abs(step[:n]).max()
             # Old factors serve for as long as the steps shrink fast.
@@ -148,7 +177,7 @@ class Newton:
             if not size < 1e3:
                 return None
             reached = w + step
-            push = self._sign * (residual + self._times(off_diagonal, diagonal, step))
+            push = self._sign * (residual + times(step))
             new_low = (low & (push > -_SLACK)) | (reached < lower - _SLACK) | (lower == upper)
             new_high = (high & (push < _SLACK)) | (reached > upper + _SLACK)
             if (new_low != low).any() or (new_high != high).any():
@@ -158,10 +187,20 @@ class Newton:
             if once or size < _CONVERGED:
                 if not self._is_minimum(factors[1], free) or np.abs(push[n:][free[n:]]).max(initial=0) > 1e-6:
                     return None
+                if not once and condensed is not None and condensed.convexified:
+                    return None
                 return Iterate(w[:n], w[n:], np.where(held[:n], -push[:n], 0.0))
             residual = self._residual(w)[0]
             previous = size
         return None
+
+    def _condense(self, off_diagonal: Vector, diagonal: Vector) -> Condensed | None:
+        if self._eliminated is None:
+            return None
+        try:
+            return Condensed(self._assemble(off_diagonal, diagonal + self._shift), *self._eliminated, self._n)
+        except RuntimeError:
+            return None
 
     def _is_minimum(self, determinant_sign: float, free: Mask) -> bool:
         """At a minimum the matrix has one negative eigenvalue for each active constraint."""

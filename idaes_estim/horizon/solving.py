@@ -1,6 +1,6 @@
 """Solving a horizon's Pyomo model again and again with new data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
@@ -37,10 +37,13 @@ class Problem:
     """A Pyomo model whose components have the sample as their first index, and its translation.
 
     Numbers go in and out through arrays. The Pyomo model is kept up to date, and is searched for the user's
-    changes, only once it is `exposed`.
+    changes, only once it is `exposed`. `is_chosen` tells the variables that the equations leave open.
     """
 
-    def __init__(self, horizon: Transcription, choice: SolverChoice) -> None:
+    def __init__(
+        self, horizon: Transcription, choice: SolverChoice, is_chosen: Callable[[Any], bool] | None = None
+    ) -> None:
+        self._is_chosen = is_chosen
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
         self._observed = horizon.observed
         self.exposed = choice.solver is not None
@@ -70,7 +73,8 @@ class Problem:
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
         self._signature, self._places = self._structure(), dict[str, Indices]()
         self._signed = self._seen
-        self.newton = Newton(program)
+        chosen = None if self._is_chosen is None else np.array([*map(self._is_chosen, program.variables)])
+        self.newton = Newton(program, chosen)
         self._later_x, self._later_rows = (
             _successors(program.variables),
             _successors(program.rows, program.sides),
@@ -183,7 +187,7 @@ class Problem:
         return Outcome(program.stored())
 
     def _structure(self) -> list[Any]:
-        """What changes when a user adds, replaces or deactivates an equation, or fixes a variable of their own."""
+        """What changes when a user adds, replaces or deactivates an equation, or fixes their own variable."""
         items = active(self.model, Constraint) + active(self.model, Objective)
         program = self.program
         foreign = (

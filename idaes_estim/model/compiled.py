@@ -10,6 +10,7 @@ import numpy as np
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.explicit import Probe
 from idaes_estim.model.integration import integrator, jump
 from idaes_estim.model.kernel import jacobian
 from idaes_estim.model.readout import Readout
@@ -89,12 +90,20 @@ class CompiledModel:
         """The point after `u` has been held for `dt`. Raises `EvaluationError` if there is none."""
         return self._advance(point, u, dt, np.full(len(point.x), tolerance), False)[0]
 
-    def linearize_step(self, point: Point, u: Vector, dt: float, tolerance: Vector) -> tuple[Point, Matrix]:
+    def linearize_step(
+        self, point: Point, u: Vector, dt: float, tolerance: Vector, probe: Probe | None = None
+    ) -> tuple[Point, Matrix]:
         """As `step`, with the Jacobian of the new x in the old, and a tolerance for each entry of x."""
-        return self._advance(point, u, dt, tolerance, True)  # type: ignore[return-value]
+        return self._advance(point, u, dt, tolerance, True, probe)  # type: ignore[return-value]
 
     def _advance(
-        self, point: Point, u: Vector, dt: float, tolerance: Vector, with_sensitivity: bool
+        self,
+        point: Point,
+        u: Vector,
+        dt: float,
+        tolerance: Vector,
+        with_sensitivity: bool,
+        probe: Probe | None = None,
     ) -> tuple[Point, Matrix | None]:
         remaining, chart, total = dt / self.sample_time, point.chart, None
         if len(chart.dependent) and (u != point.u)[chart.jumps].any():
@@ -104,7 +113,7 @@ class CompiledModel:
             stop = self._watcher(point, u) if len(chart.dependent) else None
             try:
                 path = integrator(chart, with_sensitivity)(
-                    point.x, point.z[places], u, remaining, point.step, tolerance, stop
+                    point.x, point.z[places], u, remaining, point.step, tolerance, stop, probe
                 )
             except EvaluationError as error:
                 if stop is None:
@@ -174,6 +183,9 @@ class CompiledModel:
         try:
             chart = self.make_chart(self.everything.values(point)[1])
         except FlowsheetError:
+            # These states still serve for a while, and the next point may be easier.
+            if strain < _STRAIN_LIMIT * self._strain_limits[point.chart]:
+                return point, np.eye(len(point.x))
             raise EvaluationError(self._why_stuck(point)) from None
         if len(chart.states) != len(point.x):
             raise EvaluationError(self._why_stuck(point))

@@ -18,6 +18,11 @@ _CONVERGED = 1e-9
 _BOUND_SLACK = 1e-6
 
 
+def magnitude(*parts: ca.SX) -> ca.SX:
+    """NaN if any entry is. A sum of squares would not do: CasADi simplifies the square of a root."""
+    return sum(ca.norm_1(part) for part in parts if part.nnz()) + ca.SX(0)
+
+
 def usable(values: Matrix) -> bool:
     """Whether every entry is a number of a sane size."""
     flat = values.ravel()

@@ -25,6 +25,10 @@ _TABLEAU = np.vstack([np.pad(RK45.A, ((0, 0), (0, 1))), RK45.B])
 _STAGES = len(RK45.B)
 
 
+# A change of the state, and the error allowed in the change that it leads to.
+Probe = tuple[Vector, Vector]
+
+
 def probe_direction(size: int) -> Vector:
     return np.cos(1.0 + 2.4 * np.arange(size) ** 1.5)
 
@@ -52,9 +56,10 @@ def transition(dae: Dae, entries: ca.SX) -> ca.SX:
 
 
 def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
-    """One try at a step: its arguments (work, u, tolerance), the next work, and the stages' Jacobians.
+    """One try at a step: its arguments (work, u, tolerance, ...), the next work, and the stages' Jacobians.
 
-    The work vector is [time remaining, step size, x, tangents], with that many tangent `directions`.
+    The work vector is [time remaining, step size, x, tangents], with that many tangent `directions`. With any,
+    the last arguments are a probe, and the error allowed in where it leads.
     """
     n = dae.x.numel()
     slope = jacobian(dae.f, dae.x) if directions else ca.SX(n, n)
@@ -72,10 +77,14 @@ def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
         slopes.append(nonzeros(f_x))
     error = sum(e * stage[:, 0] for e, stage in zip(RK45.E, stages, strict=True) if e)
     squares = ca.sumsqr(error / (tolerance * ca.fmax(1, ca.fabs(start[:, 0]))))
+    arguments = [dae.u, tolerance]
     if directions:
-        probe = ca.DM(probe_direction(n)) if directions > 1 else ca.DM(1)
-        drift = sum(e * (stage[:, 1:] @ probe) for e, stage in zip(RK45.E, stages, strict=True) if e)
-        squares += ca.sumsqr(drift / ca.fmax(1, ca.fabs(start[:, 1:] @ probe))) / SENSITIVITY_TOLERANCE**2
+        probe, allowance = ca.SX.sym("probe", n), ca.SX.sym("allowance", n)
+        along = probe if directions == n else ca.DM(1)
+        drift = sum(e * (stage[:, 1:] @ along) for e, stage in zip(RK45.E[:-1], stages, strict=False) if e)
+        drift += RK45.E[-1] * (f_x @ (end[:, 1:] @ along))
+        squares += ca.sumsqr(drift / ca.fmax(allowance, SENSITIVITY_TOLERANCE * ca.fabs(end[:, 1:] @ along)))
+        arguments += [probe, allowance]
     size = h * ca.sqrt(squares)
     accepted = size <= 1  # False for NaN, which fmax below also turns into the smallest factor.
     factor = ca.fmin(5, ca.fmax(0.2, 0.85 * (size + 1e-10) ** -0.2))
@@ -83,7 +92,7 @@ def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
     following = ca.vertcat(
         ca.if_else(accepted, remaining - h, remaining), h * factor, ca.vec(ca.if_else(accepted, end, start))
     )
-    return [work, dae.u, tolerance], following, ca.vcat(slopes[:_STAGES])
+    return [work, *arguments], following, ca.vcat(slopes[:_STAGES])
 
 
 class Explicit:
@@ -97,7 +106,8 @@ class Explicit:
         self.budget = 100 if self._replayed else 500
         arguments, following, slopes = attempt(dae, n if self._fused else int(with_sensitivity))
         self._attempt = Kernel(arguments, [following, slopes] if self._replayed else [following])
-        self._first_tangents = np.eye(n).ravel() if self._fused else probe_direction(n * self._replayed)
+        self._identity = np.eye(n * self._fused).ravel()
+        self._usual_probe = probe_direction(n), np.full(n, SENSITIVITY_TOLERANCE)
         if self._replayed:
             pattern = ca.jacobian_sparsity(dae.f, dae.x)
             self._slope = to_scipy(pattern, np.zeros(pattern.nnz()))
@@ -106,12 +116,22 @@ class Explicit:
             self._stages = np.zeros((_STAGES + 1, n, n))
 
     def __call__(
-        self, x: Vector, z: Vector, u: Vector, span: float, step: float, tolerance: Vector
+        self,
+        x: Vector,
+        z: Vector,
+        u: Vector,
+        span: float,
+        step: float,
+        tolerance: Vector,
+        probe: Probe | None = None,
     ) -> Progress:
         n, run = self._n, self._attempt.run
-        work, inputs, tolerances = self._attempt.inputs
+        work, inputs, tolerances, *probing = self._attempt.inputs
         following = self._attempt.outputs[0]
-        work[0], work[1], work[2 : 2 + n], work[2 + n :] = span, step, x, self._first_tangents
+        work[0], work[1], work[2 : 2 + n] = span, step, x
+        if probing:
+            probing[0][:], probing[1][:] = probe or self._usual_probe
+            work[2 + n :] = self._identity if self._fused else probing[0]
         inputs[:], tolerances[:] = u, tolerance
         sensitivity = np.eye(n) if self._replayed else None
         for _ in range(self.budget):

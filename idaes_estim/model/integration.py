@@ -9,7 +9,7 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.dae import Dae
-from idaes_estim.model.explicit import Explicit, Progress, probe_direction
+from idaes_estim.model.explicit import Explicit, Probe, Progress, probe_direction
 from idaes_estim.model.kernel import Kernel, jacobian
 from idaes_estim.model.radau import Radau
 
@@ -40,9 +40,10 @@ class Integrator:
         step: float,
         tolerance: Vector,
         stop: Callable[[Vector, Vector], bool] | None = None,
+        probe: Probe | None = None,
     ) -> Progress:
         if self._explicit is not None and span <= self.longest_explicit and stop is None:
-            progress = self._explicit(x, z, u, span, step, tolerance)
+            progress = self._explicit(x, z, u, span, step, tolerance, probe)
             return progress if progress.remaining <= 0 else self._radau(progress, u, tolerance)
         if len(z):
             z = self._dae.algebra.solve(x, z, u)[0]

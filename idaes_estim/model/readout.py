@@ -8,7 +8,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.dae import HUGE
+from idaes_estim.model.dae import HUGE, magnitude
 from idaes_estim.model.kernel import Kernel, jacobian, pick
 
 
@@ -71,7 +71,7 @@ class _Evaluator:
         if self._implicit:
             matrices += [jacobian(y, dae.z), jacobian(dae.g, varied)]
         # The rates count too: from a point where they have no value, no later step could succeed.
-        size = ca.sumsqr(y) + ca.sumsqr(dae.f) + sum(ca.sumsqr(matrix) for matrix in matrices)
+        size = magnitude(y, dae.f, *matrices)
         self._kernel = Kernel([dae.x, dae.z, dae.u], [size, y], matrices)
 
     def __call__(self, point: Point) -> tuple[Point, Vector, Matrix]:
@@ -83,7 +83,7 @@ class _Evaluator:
             point = point.with_unknowns(self._places, z)
         kernel.run()
         size, y, slopes, *implicit = kernel.outputs
-        if not size[0] < HUGE * HUGE:
+        if not size[0] < HUGE:
             bad = ~(np.abs(y) + np.abs(slopes).sum(axis=1) < HUGE)
             names = dict.fromkeys(name for name, at_fault in zip(self._names, bad, strict=True) if at_fault)
             raise EvaluationError(f"{listing(names, 3) or 'the rates of change'} cannot be evaluated")

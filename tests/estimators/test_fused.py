@@ -63,3 +63,15 @@ def test_machine_code_gives_the_very_same_result():
     fused.expect(10**6)
     assert fused.is_native
     assert m.filter.run(log).to_frame().equals(interpreted.to_frame())
+
+
+def test_many_rows_at_once_leave_the_same_state_as_one_by_one():
+    m, log = Linear.build(), Linear.log(rows=700)
+    log.iloc[400, 0] = 9999
+    m.filter = ie.EKF(plant=m.plant, **Linear.options())
+    at_once, tracker = m.filter.run(log), m.filter.session().tracker
+    habits = tracker.state.habits
+    tracker.row_by_row = True
+    assert m.filter.run(log).to_frame().equals(at_once.to_frame())
+    assert tracker.state.habits == habits
+    assert "y1" in at_once.status.iloc[400]

@@ -4,6 +4,7 @@ A row of data is (dt in samples, u, y). A frame is all that a step gives, and st
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -13,13 +14,20 @@ from idaes_estim.estimators.fused import algebra
 from idaes_estim.estimators.setting import Limits
 from idaes_estim.estimators.weighing import Weigher
 from idaes_estim.model.chart import Chart
-from idaes_estim.model.dae import HUGE
-from idaes_estim.model.explicit import attempt, transition
+from idaes_estim.model.dae import HUGE, magnitude
+from idaes_estim.model.explicit import SENSITIVITY_TOLERANCE, attempt, probe_direction, transition
 from idaes_estim.model.kernel import jacobian
 from idaes_estim.model.readout import Readout
 
 # The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-ERROR_SHARE, LEAST_ERROR, MOST_ERROR = 1e-3, 1e-9, 1e-6
+ERROR_SHARE, LEAST_ERROR, MOST_ERROR = 1e-3, 1e-9, 1e-5
+
+
+def sensitivity_tolerance(stds: Any, noise: Any) -> tuple[Any, Any]:
+    """A probe as wide as the belief, and the error allowed in it, which may be larger where noise will hide it."""
+    return stds * probe_direction(
+        stds.shape[0]
+    ), SENSITIVITY_TOLERANCE * stds + 2 * ERROR_SHARE * noise + 1e-30
 
 
 @dataclass(frozen=True)
@@ -58,15 +66,16 @@ class Equations:
         span, y = ca.SX.sym("span"), ca.SX.sym("y", m)
         self.carried, self.row = ca.vertcat(step, x, ca.vec(cov), share, pull), ca.vertcat(span, dae.u, y)
 
-        (self.work, _, tolerance), tried, _ = attempt(dae, n)
+        (self.work, _, *tolerances), tried, _ = attempt(dae, n)
         self.begun = ca.vertcat(span, step, x, ca.vec(ca.SX.eye(n)))
-        allowed = ca.fmin(ERROR_SHARE * ca.sqrt(ca.fabs(ca.diag(cov))) + LEAST_ERROR, MOST_ERROR)
-        self.tried = ca.substitute(tried, tolerance, allowed)
+        stds, noise = ca.sqrt(ca.fabs(ca.diag(cov))), ca.sqrt(span * design.process[2].diagonal())
+        allowed = ca.fmin(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
+        (self.tried,) = ca.substitute([tried], tolerances, [allowed, *sensitivity_tolerance(stds, noise)])
 
         watched = design.chart.express(design.watched.quantities)
         slopes = jacobian(watched, dae.x)
-        size = ca.sumsqr(watched) + ca.sumsqr(dae.f) + ca.sumsqr(slopes)
-        linearise = ca.Function("watched", [dae.x, dae.u], [watched, slopes, size < HUGE * HUGE])
+        size = magnitude(watched, dae.f, slopes)
+        linearise = ca.Function("watched", [dae.x, dae.u], [watched, slopes, size < HUGE])
         self._linearise, self._usual = lambda x: linearise(x, dae.u), self.work[0] <= 0
         F = ca.sparsify(transition(dae, ca.reshape(self.work[2 + n :], n, n)))
         parts = {"step": self.work[1]} | self._step(
@@ -130,7 +139,7 @@ class Equations:
             values, slopes = self._at(x)
         own = slopes[: design.outputs, :]
         std = ca.sqrt(ca.fabs(ca.sum2((own @ P) * own)))
-        self._usual *= ca.sumsqr(std) + ca.sumsqr(x) < HUGE * HUGE
+        self._usual *= magnitude(std, x) < HUGE
         carried = {"x": x, "cov": P, "share": share, "pull": pull}
         reported = {
             "mean": self._reported(values),

@@ -127,9 +127,10 @@ class FusedStep:
         return self._frame[-1] == 1
 
     def _interpret(self, carried: Vector, rows: Matrix, frames: Matrix) -> int:
-        following = self._frame[: len(carried)]
-        for k, self._row[:] in enumerate(rows):
-            if not self._step():
+        frame, row, step = self._frame, self._row, self._step
+        following = frame[: len(carried)]
+        for k, row[:] in enumerate(rows):
+            if not step():
                 return k
-            frames[k], carried[:] = self._frame, following
+            frames[k], carried[:] = frame, following
         return len(rows)
