@@ -180,6 +180,11 @@ def estimator_options(plant: Any) -> dict[str, Any]:
     }
 
 
+def controller_options(plant: Any) -> dict[str, Any]:
+    """For `ie.NMPC`: warm the two sensors to 40 and 32 °C."""
+    return {"setpoints": {"T1": 40.0, "T2": 32.0}, "move_weights": {"Q1": 0.05, "Q2": 0.05}, "horizon": 30}
+
+
 def _constants(fs: Any) -> dict[str, Any]:
     return {
         "T_amb": fs.ambient_temperature,

@@ -4,7 +4,7 @@
 `build_flowsheet()`, or put the property package, reaction package and reactor in your own flowsheet.
 """
 
-from .estimation import INPUT_RANGES, attach_plant, build, estimator_options
+from .estimation import INPUT_RANGES, attach_plant, build, controller_options, estimator_options
 from .flowsheet import build_flowsheet
 from .properties import WilliamsOttoProperties
 from .reactions import WilliamsOttoReactions
@@ -18,5 +18,6 @@ __all__ = [
     "attach_plant",
     "build",
     "build_flowsheet",
+    "controller_options",
     "estimator_options",
 ]

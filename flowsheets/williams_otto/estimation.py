@@ -74,6 +74,17 @@ def estimator_options(plant: Any) -> dict[str, Any]:
     }
 
 
+def controller_options(plant: Any) -> dict[str, Any]:
+    """For `ie.NMPC`: the most profit with the waste G kept to 8%, which the classic optimum does not."""
+    return {
+        "maximize": "profit",
+        "bounds": INPUT_RANGES | {"X_G": (None, 0.08)},
+        "rate_limits": {"F_B": 0.3, "T_R": 2.0},
+        "move_weights": {"F_B": 100.0, "T_R": 2.0},
+        "back_off": 2.0,
+    }
+
+
 def _constants(fs: Any) -> dict[str, Any]:
     factors = {f"a{r}": factor for r, factor in fs.reactions.factor.items()}
     activations = {f"b{r}": value for r, value in fs.reactions.activation_temperature.items()}

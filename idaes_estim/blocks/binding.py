@@ -120,6 +120,25 @@ class BoundLog:
         self._units = log.attrs.get("units", {})
         self.clock = clock_for(plant, self.frame.index[0], self._units.get("time"))
         self.times: Vector = self.clock.time_of(self.frame.index, "the log's first time")
+        if len(self.times) > 1 and self.frame.index.dtype.kind in "fiu" and "time" not in self._units:
+            self._check_time_unit(log)
+
+    def _check_time_unit(self, log: pd.DataFrame) -> None:
+        """Bare numbers are in the flowsheet's time unit, so those that cannot be meant so are refused."""
+        step, sample_time = float(np.median(np.diff(self.times))), self._plant.config.sample_time
+        unnamed = isinstance(log.index, pd.RangeIndex) and log.index.name is None and log.index.step == 1
+        if unnamed and len(log.columns) == len(self.frame.columns) and not 0.5 <= sample_time <= 2:
+            raise LogError(
+                f"the log has row numbers but no times, and {self._plant.name} is sampled every {sample_time:g}. "
+                f"Give it times, as in log.index = {sample_time:g} * log.index, or a column named time."
+            )
+        seconds = self._plant.seconds_per_time_unit()
+        if seconds and 20_000 < self.times[0] < 80_000 and step < sample_time / 100 < step * 86_400 / seconds:
+            raise LogError(
+                f"the log's times, such as {self.times[0]:g}, are {step:.3g} apart, but {self._plant.name} is "
+                f"sampled every {sample_time:g} {self._plant.time_unit()}. If they are a spreadsheet's dates, "
+                "name the column 'date'. Otherwise give their unit in the header, as in 'time (h)'."
+            )
 
     def require(self, tags: Sequence[str]) -> None:
         missing = [tag for tag in tags if tag not in self.columns]

@@ -34,6 +34,19 @@ class Case:
         return getattr(self.module, "INPUT_RANGES", {})
 
 
+def controller_of(case: Case, plant: Any) -> Any:
+    """The model's own NMPC, or one from the module's `controller_options`, or None."""
+    import idaes_estim as ie
+    from idaes_estim.blocks.discovery import blocks_on
+
+    found = blocks_on(case.model, ie.NMPC)
+    if found or not hasattr(case.module, "controller_options"):
+        return next(iter(found), None)
+    block = ie.NMPC(name="nmpc", plant=plant, **case.module.controller_options(plant))
+    block.construct()
+    return block
+
+
 def built_in_names() -> list[str]:
     package = importlib.import_module("idaes_estim.flowsheets")
     names = (module.name for module in pkgutil.iter_modules(package.__path__))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from idaes_estim.cli import console
-from idaes_estim.cli.cases import Case, CaseArgument, load_case
+from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case
 from idaes_estim.cli.log_options import with_log_options
 from idaes_estim.errors import EstimationError
 
@@ -118,15 +118,14 @@ def _estimators(case: Case, methods: list[str] | None, outliers: float) -> list[
 
 
 def _controller(case: Case) -> Any:
-    from idaes_estim.blocks.discovery import blocks_on
-    from idaes_estim.blocks.nmpc import NMPCData
+    from idaes_estim.blocks.discovery import plant_on
 
-    if not (found := blocks_on(case.model, NMPCData)):
+    if (found := controller_of(case, plant_on(case.model))) is None:
         raise EstimationError(
             "--closed-loop needs a controller. Attach one in build(), as in "
             "m.fs.nmpc = ie.NMPC(plant=m.fs.plant, setpoints={...})."
         )
-    return found[0]
+    return found
 
 
 def _moving_inputs(case: Case, steps: int, seed: int) -> Any:

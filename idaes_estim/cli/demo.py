@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from idaes_estim.cli import console
-from idaes_estim.cli.cases import CASE_HELP, load_case
+from idaes_estim.cli.cases import CASE_HELP, controller_of, load_case
 
 
 def demo(
@@ -16,13 +16,13 @@ def demo(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the simulated inputs and noise.")] = 0,
 ) -> None:
-    """Simulate a plant whose sensors have outliers, and estimate its states with the EKF and AGS-EKF."""
+    """Show the EKF beside AGS-EKF on a simulated plant, and then a closed loop under NMPC."""
     from idaes_estim.blocks.discovery import estimator_on
     from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.results.plotting import image_format
     from idaes_estim.studies import demonstration
 
-    plot = plot or _unused_name("demo")
+    plot = plot or _unused_name(Path("demo.png"))
     console.check_outputs([plot], [Path(case)])
     image_format(plot)
     console.say(f"Compiling {case}, and simulating {demonstration.STEPS} samples ...")
@@ -42,12 +42,26 @@ def demo(
     )
     plot_estimates(shown.runs, plot, truth=shown.simulation.truth)
     console.say(f"Saved {plot}.")
+    controller = controller_of(loaded, estimator.config.plant)
+    if controller is not None:
+        loop, path = (
+            demonstration.close_loop(estimator, controller, seed),
+            _unused_name(plot.with_stem(f"{plot.stem}-loop")),
+        )
+        late = loop.truth.iloc[-demonstration.STEPS // 4 :].mean()
+        print(
+            f"\nUnder NMPC, with {int((~loop.control.ok).sum())} failed steps, the last quarter of the run averages:\n"
+            f"{late.iloc[:16].to_string(float_format='{:.4g}'.format)}",
+            file=console.results(),
+        )
+        loop.plot(path)
+        console.say(f"Saved {path}.")
 
 
-def _unused_name(stem: str) -> Path:
+def _unused_name(wanted: Path) -> Path:
     """A file that the user did not name must not replace one of theirs."""
-    path, number = Path(f"{stem}.png"), 1
+    path, number = wanted, 1
     while path.exists():
         number += 1
-        path = Path(f"{stem}-{number}.png")
+        path = wanted.with_stem(f"{wanted.stem}-{number}")
     return path

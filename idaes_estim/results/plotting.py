@@ -10,6 +10,7 @@ import pandas as pd
 
 from idaes_estim.errors import EstimationError, TagError, suggestion
 from idaes_estim.files import PathLike, replacing
+from idaes_estim.results import fonts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -125,6 +126,7 @@ def finish(figure: "Figure", path: PathLike | None) -> "Figure":
             ncols=min(len(entries), 6),
             frameon=False,
         )
+    fonts.use_families(figure, fonts.families_for([panel.get_ylabel() for panel in figure.axes])[0])
     if path is not None:
         kind = image_format(path)
         with replacing(path) as stream:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from idaes_estim.blocks.discovery import sibling
 from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.options import parse_sensor_noise
 from idaes_estim.distributions import GaussianMixture
 from idaes_estim.results.estimates import Estimates
@@ -57,3 +59,10 @@ def demonstrate(
     )
     filters = [sibling(estimator, method, measurement_noise=noise) for method in ("ekf", "ags-ekf")]
     return Demonstration(simulation, {block.METHOD: block.run(simulation.log) for block in filters})
+
+
+def close_loop(estimator: EstimatorBlockData, controller: NMPCData, seed: int) -> Any:
+    """The plant under the noise that its estimator states."""
+    noise = {name: estimator.config[name] for name in ("process_noise", "measurement_noise")}
+    plant = estimator.config.plant
+    return simulate(plant, steps=STEPS, seed=seed, estimator=estimator, controller=controller, **noise)

@@ -11,6 +11,7 @@ from idaes_estim.blocks.base import OptionError, mapping, whole
 from idaes_estim.blocks.binding import BoundLog, clock_for
 from idaes_estim.blocks.control_options import ControlOptions
 from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
@@ -65,6 +66,8 @@ def simulate(
     compilation = plant.compilation(up_to_date=True)
     model, tags = compilation.model, compilation.model.tags
     index, times, applied = schedule(plant, inputs, steps)
+    moved = [] if controller is None else ControlOptions(_controller(controller).config).manipulated
+    check_inputs(plant, index, applied, moved)
     start = (
         point_at(plant, "initial", checked("initial", mapping, initial), model.start.u)
         if initial
@@ -108,6 +111,12 @@ def simulate(
     return Simulation(log, truth_table, tags.inputs, plant.units(), estimates, control)
 
 
+def _controller(block: Any) -> NMPCData:
+    if not isinstance(block, NMPCData):
+        raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
+    return block
+
+
 def _open_loop(process: Process, times: Vector, applied: Matrix) -> tuple[Matrix, Matrix]:
     tags = process.model.tags
     truth, samples = np.empty((len(times), len(tags.outputs))), np.empty((len(times), len(tags.measured)))
@@ -131,8 +140,6 @@ def _closed_loop(
     given: dict[str, Vector],
     preview: bool,
 ) -> tuple[Loop, Control, Estimates | None]:
-    if not isinstance(block, NMPCData):
-        raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
     clock, tags = clock_for(plant, index[0]), process.model.tags
     block.reset()
     controller = block.controller(up_to_date=True, clock=clock)
