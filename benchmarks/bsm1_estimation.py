@@ -24,6 +24,7 @@ SHOWN = [
     "S_NH_2", "S_NH_3", "S_NH_e", "S_NO_3", "S_NO_e", "N_tot_e", "TSS_e", "S_S_2", "X_S_5", "X_BH_5",
     "X_BA_5", "X_I_5", "S_NH_0", "S_S_0", "X_S_0",
 ]  # fmt: skip
+FILTERS = ["EKF", "AGS-EKF"]
 ROWS_A_SAMPLE = 15
 SETTLING_DAYS = 1.0
 
@@ -40,7 +41,7 @@ def operate(plant: Any, run_in: pd.DataFrame, influent: pd.DataFrame, seed: int)
     return truth.iloc[::ROWS_A_SAMPLE], readings.join(truth[handles]).iloc[::ROWS_A_SAMPLE]
 
 
-def compare(fs: Any, truth: pd.DataFrame, log: pd.DataFrame) -> bool:
+def compare(fs: Any, truth: pd.DataFrame, log: pd.DataFrame, filters: list[str]) -> bool:
     """Print the comparison, and return whether AGS-EKF kept its promises."""
     prefixes = tuple(f"{j}_" for j in (*bsm1.COMPONENTS, "TSS"))
     concentrations = [tag for tag in fs.plant.tags if tag.startswith(prefixes)]
@@ -48,7 +49,8 @@ def compare(fs: Any, truth: pd.DataFrame, log: pd.DataFrame) -> bool:
     scored = truth.index >= SETTLING_DAYS
     tags, kept = [*hidden, "N_tot_e"], True
     results = {"open loop": (ie.simulate(fs.plant, inputs=log).truth[tags].to_numpy(), None)}
-    for name, block in (("EKF", fs.ekf), ("AGS-EKF", fs.estimator)):
+    for name in filters:
+        block = fs.ekf if name == "EKF" else fs.estimator
         began = time.process_time()
         estimates = block.run(log)
         seconds, failed = time.process_time() - began, int((~estimates.ok).sum())
@@ -58,7 +60,7 @@ def compare(fs: Any, truth: pd.DataFrame, log: pd.DataFrame) -> bool:
             f"with a negative concentration (least {estimates.mean[concentrations].min().min():.3g})"
         )
         results[name] = estimates.mean[tags].to_numpy(), estimates.std[tags].to_numpy()
-        kept = not failed and not negative.any(axis=None)
+        kept &= name == "EKF" or not (failed or negative.any(axis=None))
     table = {"true mean": truth[tags][scored].mean()}
     for name, (mean, std) in results.items():
         error = truth[tags] - mean
@@ -69,7 +71,7 @@ def compare(fs: Any, truth: pd.DataFrame, log: pd.DataFrame) -> bool:
     print(figures.loc[SHOWN].to_string(float_format="{:.4g}".format))
     # Where the open loop is exact, as for S_I in dry weather, a ratio means nothing.
     varying = figures.loc[hidden].query("`open loop RMSE` > 1e-6")
-    for name in ("EKF", "AGS-EKF"):
+    for name in filters:
         ratio, coverage = varying[f"{name} RMSE"] / varying["open loop RMSE"], varying[f"{name} in 2 std, %"]
         print(
             f"{name}, {len(varying)} unmeasured concentrations: better than the open loop in "
@@ -83,6 +85,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("--weather", nargs="+", default=["dry", "rain", "storm"])
+    parser.add_argument("--filters", nargs="+", choices=FILTERS, default=FILTERS)
     parser.add_argument("--days", type=int, default=14, help="of the run-in, and of the test")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
@@ -101,7 +104,8 @@ def main() -> int:
 
     for weather in options.weather if options.folder else ["synthetic"]:
         print(f"\n{weather}", flush=True)
-        passed &= compare(fs, *operate(actual.fs.plant, influent("dry"), influent(weather), options.seed))
+        truth, log = operate(actual.fs.plant, influent("dry"), influent(weather), options.seed)
+        passed &= compare(fs, truth, log, options.filters)
     print(f"\nPeak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
     return int(not passed)
 

@@ -20,6 +20,7 @@ from .influent import (
     read_influent,
     synthetic_influent,
 )
+from .predictive import build_controller
 from .properties import COMPONENTS, ASM1Properties
 from .reactions import ASM1Reactions
 from .sensors import MINUTE, SENSOR_CLASSES, Sensor, measure, usual_sensor
@@ -46,6 +47,7 @@ __all__ = [
     "as_inputs",
     "attach_plant",
     "build",
+    "build_controller",
     "build_flowsheet",
     "check_influent",
     "estimator_options",

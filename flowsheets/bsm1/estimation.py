@@ -24,15 +24,19 @@ INPUT_RANGES = {
     "Q_a": (15_000.0, 70_000.0),
 }
 # How far each part of the influent may move by itself in a sample, as a share of its usual value.
+# It must cover the morning's steep rise, or the filter explains that by the make-up of the sludge.
 # The sensors say little of the inert ones, whose spread would otherwise grow past all reason.
-_OWN_DRIFT = {"S_S_0": 0.03, "X_S_0": 0.02, "S_NH_0": 0.03, "S_ND_0": 0.01, "X_ND_0": 0.01}
+_OWN_DRIFT = {"S_S_0": 0.08, "X_S_0": 0.05, "S_NH_0": 0.07, "S_ND_0": 0.03, "X_ND_0": 0.03, "X_I_0": 0.01}
 _SLOW_DRIFT = 0.004
 # Sewage also grows stronger and weaker as a whole: through the day, and when rain dilutes it.
 _SHARED_DRIFT = 0.025
 # Likewise in the tanks and the settler, for errors in the model and in the metered flow.
-_TANK_DRIFT = dict.fromkeys(SOLUBLES, 0.015) | dict.fromkeys(PARTICULATES, 0.002) | {"S_S": 0.1, "X_S": 0.01}
+_TANK_DRIFT = dict.fromkeys(SOLUBLES, 0.015) | dict.fromkeys(PARTICULATES, 0.002)
+_TANK_DRIFT |= {"S_S": 0.1, "X_S": 0.01, "S_NH": 0.05}
 _LAYER_DRIFT = 0.01
 _SLUDGE_DRIFT = 0.003  # In all of the tanks at once.
+# The analysers' lag is not modelled. It counts as more noise, and as an error in the effluent (g/m³).
+_LAG_ALLOWANCE, _EFFLUENT_DRIFT = 1.3, 0.08
 
 
 def build(
@@ -70,8 +74,9 @@ def attach_plant(
     parameters: Iterable[str] = (),
     *,
     known_influent: bool = True,
+    sample_time: float = SAMPLE_TIME,
 ) -> None:
-    """Add `fs.plant` to a flowsheet from `build_flowsheet`. The arguments are those of `build`."""
+    """Add `fs.plant` to a flowsheet from `build_flowsheet`. The other arguments are those of `build`."""
     outputs, composition = output_tags(fs), composition_tags(fs)
     sensors = choose("measured", measured, outputs)
     estimated = choose("parameters", parameters, constant_tags(fs) | composition)
@@ -83,31 +88,36 @@ def attach_plant(
         measured=sensors,
         inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
         parameters=estimated,
-        sample_time=SAMPLE_TIME,
+        sample_time=sample_time,
     )
 
 
 def estimator_options(plant: Any) -> dict[str, Any]:
     """The prior, noise and bounds of the ready-made estimator, for any estimator block on `plant`.
 
-    Sensors have the benchmark's noise, or 5% of the starting value where it has no such instrument.
-    The rest are round figures.
+    Sensors have the benchmark's noise, and 30% more if they are slow. Where it has no such instrument they
+    have 5% of the starting value. The rest are round figures.
     """
     fs = plant.parent_block()
     start = fs.time.first()
     prior: dict[Any, Any] = {}
     process_noise: dict[Any, Any] = {}
-    for j in COMPONENTS:
-        tags = tuple(f"{j}_{k}" for k in fs.tanks)
-        values = np.array([concentration(tank, j, start).value for tank in fs.tank.values()])
-        # The recycles mix the sludge within hours, so an error in it is nearly the same in every tank.
-        shared, own = (0.2 if j == "X_BA" else 0.1, 0.01) if j in PARTICULATES else (0.2, 0.2)
-        sizes = np.maximum(values, 1e-4)
-        prior[tags] = ie.Gaussian(mean=values, cov=_covariance(shared * sizes, own * sizes))
-        shared = _SLUDGE_DRIFT if j in PARTICULATES else 0.0
-        process_noise[tags] = ie.Gaussian(
-            mean=0 * values, cov=_covariance(shared * sizes, _TANK_DRIFT[j] * sizes)
-        )
+    for group in (*((j,) for j in SOLUBLES), PARTICULATES):
+        kinds = np.repeat(group, len(fs.tanks))
+        tags = tuple(f"{j}_{k}" for j in group for k in fs.tanks)
+        values = np.array([concentration(tank, j, start).value for j in group for tank in fs.tank.values()])
+        sizes, drifts = np.maximum(values, 1e-4), np.array([_TANK_DRIFT[j] for j in kinds])
+        if group is PARTICULATES:
+            # The recycles mix the sludge within hours, so an error in it is nearly the same in every tank.
+            # Part of it is in the amount of sludge, and part in each component's share.
+            alike, shares = kinds[:, None] == kinds, np.where(kinds == "X_BA", 0.2, 0.07) * sizes
+            spread = _covariance(0.07 * sizes, 0.01 * sizes) + alike * np.outer(shares, shares)
+            noise = (1 + alike) * np.outer(sizes, sizes) * _SLUDGE_DRIFT**2 + np.diag((drifts * sizes) ** 2)
+        else:
+            spread, noise = _covariance(0.2 * sizes, 0.2 * sizes), np.diag((drifts * sizes) ** 2)
+        prior[tags] = ie.Gaussian(mean=values, cov=spread)
+        process_noise[tags] = ie.Gaussian(mean=0 * values, cov=noise)
+    process_noise |= {"S_NH_e": _EFFLUENT_DRIFT, "S_NO_e": _EFFLUENT_DRIFT}
     for layer in fs.settler.layers:
         tag = {TOP: "TSS_e", BOTTOM: "TSS_u"}.get(layer, f"TSS_layer_{layer}")
         process_noise[tag] = _LAYER_DRIFT * fs.settler.solids[start, layer].value
@@ -141,6 +151,6 @@ def _covariance(shared: np.ndarray, own: np.ndarray) -> np.ndarray:
 
 def _sensor_noise(plant: Any, tag: str) -> float:
     if sensor := usual_sensor(tag):
-        return sensor.std
+        return sensor.std * (1.0 if sensor.kind == "A" else _LAG_ALLOWANCE)
     history = pyo.Reference(plant.config.measured[tag])
     return max(0.05 * abs(pyo.value(history[plant.parent_block().time.first()])), 1e-3)

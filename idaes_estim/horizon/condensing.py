@@ -95,4 +95,4 @@ class Condensed:
             return step
 
         flips = np.count_nonzero(factors.diagonal() < 0) + np.count_nonzero(pivots != np.arange(len(free)))
-        return solve, (-1) ** (flips + len(self._defining))
+        return solve, -1.0 if (flips + len(self._defining)) % 2 else 1.0

@@ -1,6 +1,7 @@
 """The optimal control problem of NMPC, and the steady state that it should end near."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,8 @@ class Scales:
 class ControlProblem:
     """`model.value[name, k]` is a quantity at sample k from 1 on, or an input held from sample k, unscaled.
 
-    With `steady`, the horizon is one interval that ends where it began.
+    With `steady`, the horizon is one interval that ends where it began. `floors` are the scaled states'
+    lower bounds, which only guide the solver.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class ControlProblem:
         length: int = 1,
         moves: int = 1,
         steady: bool = False,
+        floors: Vector | None = None,
     ) -> None:
         self._goals, self._scales, self._moves, self._steady = goals, scales, moves, steady
         self._horizon = horizon = Transcription("steady state" if steady else "NMPC", chart, length, scheme)
@@ -100,7 +103,7 @@ class ControlProblem:
         )
         ending = self._add_proximity() if steady else self._add_moves() + self._add_ending()
         m.objective = pyo.Objective(expr=self._add_cost() + ending + self._violations)
-        self.problem = Problem(horizon, choice, None if steady else self._is_chosen)
+        self.problem = Problem(horizon, choice, None if floors is None else partial(self._role, floors))
         self._additions = 0
 
     def add_limits(self, quantities: Readout, lower: Vector, upper: Vector, scale: Vector) -> None:
@@ -114,9 +117,10 @@ class ControlProblem:
             [c for c in m.component_objects((pyo.Var, pyo.Param)) if c.local_name not in before]
         )
 
-    def _is_chosen(self, variable: Any) -> bool:
-        name, k, _ = sample_key(variable)
-        return k < self._moves if name == "scaled_input" else name.endswith("_violation")
+    def _role(self, floors: Vector, variable: Any) -> tuple[bool, float]:
+        name, k, rest = sample_key(variable)
+        chosen = k < self._moves if name == "scaled_input" else name.endswith("_violation")
+        return chosen, floors[rest[-1]] if name in ("state", "path") else -np.inf
 
     def _input_bounds(self, m: Any, k: int, j: int) -> tuple[float | None, float | None]:
         goals, scale = self._goals, self._scales.inputs[j]

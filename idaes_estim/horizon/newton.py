@@ -1,8 +1,11 @@
 """Newton's method on the optimality conditions, with the active set guessed from the last solution.
 
 From a shifted solution it needs one or two factorisations, where an interior-point method needs four or
-more. It has no line search: whatever it cannot do quickly and surely, it leaves to Ipopt.
+more. It has no line search, and only on a large problem does it shorten a step. Whatever it cannot do
+quickly and surely, it leaves to Ipopt.
 """
+
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -25,9 +28,18 @@ _MOST_STEPS = 40
 _MOST_BAND_WORK = 1.5e7
 # Past this many choices and inequalities, their dense matrix is no longer small.
 _MOST_CONDENSED = 600
-_MOST_CONDENSED_STEPS = 100
+_MOST_CONDENSED_STEPS = 150
+# In units of the variables' scales, and as a share of the distance to a floor.
+_SMALL_STEP, _LONGEST_MOVE, _ROOM_KEPT = 0.1, 0.5, 0.2
 # A sparse factorisation costs as much as one or more of Ipopt's iterations, of which ten often suffice.
 _MOST_SPARSE_FACTORISATIONS = 10
+
+
+class Roles(NamedTuple):
+    """Which variables the equations leave open, such as inputs, and the least that each can really be."""
+
+    chosen: Mask
+    floors: Vector
 
 
 class _Symmetric:
@@ -63,9 +75,8 @@ class _Symmetric:
         if singular:
             return None
         flips = np.count_nonzero(factors[2 * width] < 0) + np.count_nonzero(pivots != np.arange(self._size))
-        return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], (
-            -1
-        ) ** flips
+        sign = -1.0 if flips % 2 else 1.0
+        return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], sign
 
 
 def _parity(permutation: Indices) -> int:
@@ -77,8 +88,7 @@ def _parity(permutation: Indices) -> int:
 class Newton:
     """Returns None where it does not converge, or converges to what cannot be a minimum."""
 
-    def __init__(self, program: Program, chosen: Mask | None = None) -> None:
-        """`chosen` marks the variables, such as inputs, that the equations leave open, if they are known."""
+    def __init__(self, program: Program, roles: Roles | None = None) -> None:
         self._program, (x, p, g) = program, (program.x, program.p, program.g)
         self._n, multipliers, weight = x.numel(), ca.SX.sym("multipliers", g.numel()), ca.SX.sym("weight")
         gradient = ca.gradient(weight * program.f + ca.dot(multipliers, g), x)
@@ -114,10 +124,15 @@ class Newton:
         self._least_multipliers = np.where(program.equalities, -np.inf, 0.0)
         self._sign = np.sign(self._shift)
         self._eliminated: tuple[Indices, Indices] | None = None
-        if chosen is not None and not self._factorise.banded:
-            implied, defining = np.flatnonzero(~chosen), self._n + np.flatnonzero(program.equalities)
+        if roles is not None and not self._factorise.banded:
+            implied, defining = np.flatnonzero(~roles.chosen), self._n + np.flatnonzero(program.equalities)
             if len(implied) == len(defining) and 0 < self._size - 2 * len(implied) <= _MOST_CONDENSED:
-                self._eliminated = implied, defining
+                self._eliminated, self._roles = (implied, defining), roles
+
+    @property
+    def condenses(self) -> bool:
+        """If so it shortens long steps, and is worth trying even from a poor guess."""
+        return self._eliminated is not None
 
     def matrix(self, iterate: Iterate) -> sparse.csr_array:
         """[[H, J'], [J, 0]], with H the Hessian of the Lagrangian and J the constraints' Jacobian."""
@@ -139,13 +154,16 @@ class Newton:
         low, high = (w <= lower + 1e-7) & (force < 0) | (lower == upper), (w >= upper - 1e-7) & (force > 0)
         self._residual.inputs[1][:], self._residual.inputs[2][0] = program.data, 1.0
         residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
-        condensed, allowed = None, _MOST_STEPS if self._factorise.banded else _MOST_SPARSE_FACTORISATIONS
+        condensed, allowed = (
+            None,
+            _MOST_STEPS if self._factorise.banded or self.condenses else _MOST_SPARSE_FACTORISATIONS,
+        )
 
         def times(v: Vector) -> Vector:
             product = self._times(off_diagonal, diagonal, v)
             return product if condensed is None else product + condensed.added_times(v)
 
-        for _ in range(_MOST_STEPS if self._eliminated is None else _MOST_CONDENSED_STEPS):
+        for _ in range(_MOST_CONDENSED_STEPS if self.condenses else _MOST_STEPS):
             if factors is None:
                 if fresh:
                     off_diagonal, diagonal = self._linearise(w)
@@ -183,6 +201,10 @@ class Newton:
             if (new_low != low).any() or (new_high != high).any():
                 low, high, factors, fresh, previous = new_low, new_high, None, False, np.inf
                 continue
+            if condensed is not None and not once and size > _SMALL_STEP:
+                w = np.clip(self._cautiously(w, step), lower, upper)
+                residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
+                continue
             w = np.clip(reached, lower, upper)
             if once or size < _CONVERGED:
                 if not self._is_minimum(factors[1], free) or np.abs(push[n:][free[n:]]).max(initial=0) > 1e-6:
@@ -193,6 +215,14 @@ class Newton:
             residual = self._residual(w)[0]
             previous = size
         return None
+
+    def _cautiously(self, w: Vector, step: Vector) -> Vector:
+        """A long step, cut short. Past a floor, such as no substrate, the slopes would point nowhere."""
+        (chosen, floors), x = self._roles, w[: self._n]
+        reached = w + step / max(1.0, np.abs(step[: self._n][chosen]).max() / _LONGEST_MOVE)
+        nearest = np.where(x > floors, _ROOM_KEPT * x + (1 - _ROOM_KEPT) * floors, -np.inf)
+        reached[: self._n] = np.maximum(reached[: self._n], nearest)
+        return reached
 
     def _condense(self, off_diagonal: Vector, diagonal: Vector) -> Condensed | None:
         if self._eliminated is None:

@@ -14,7 +14,7 @@ from pyomo.opt import SolverFactory, check_optimal_termination
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.horizon.ipopt import WARM_START, InProcessIpopt
-from idaes_estim.horizon.newton import Newton
+from idaes_estim.horizon.newton import Newton, Roles
 from idaes_estim.horizon.program import Iterate, Outcome, Program, active
 from idaes_estim.horizon.transcription import Transcription
 
@@ -37,13 +37,20 @@ class Problem:
     """A Pyomo model whose components have the sample as their first index, and its translation.
 
     Numbers go in and out through arrays. The Pyomo model is kept up to date, and is searched for the user's
-    changes, only once it is `exposed`. `is_chosen` tells the variables that the equations leave open.
+    changes, only once it is `exposed`. `role` gives a variable's entries in Newton's `Roles`.
     """
 
+    program: Program
+    _own_data: Indices
+    _seen: list[Any]
+
     def __init__(
-        self, horizon: Transcription, choice: SolverChoice, is_chosen: Callable[[Any], bool] | None = None
+        self,
+        horizon: Transcription,
+        choice: SolverChoice,
+        role: Callable[[Any], tuple[bool, float]] | None = None,
     ) -> None:
-        self._is_chosen = is_chosen
+        self._role = role
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
         self._observed = horizon.observed
         self.exposed = choice.solver is not None
@@ -73,8 +80,8 @@ class Problem:
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
         self._signature, self._places = self._structure(), dict[str, Indices]()
         self._signed = self._seen
-        chosen = None if self._is_chosen is None else np.array([*map(self._is_chosen, program.variables)])
-        self.newton = Newton(program, chosen)
+        roles = self._role and Roles(*map(np.array, zip(*map(self._role, program.variables), strict=True)))
+        self.newton = Newton(program, roles or None)
         self._later_x, self._later_rows = (
             _successors(program.variables),
             _successors(program.rows, program.sides),
@@ -142,12 +149,13 @@ class Problem:
         return outcome
 
     def _solve_inside(self, guess: Iterate, warm: bool) -> Outcome:
-        if warm and "max_iter" not in self.choice.options:
-            found = self.newton(guess, once=self.choice.real_time)
+        if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:
+            found = self.newton(guess, once=warm and self.choice.real_time)
             if found is not None:
                 return Outcome(found)
         outcome = (self._warm if warm else self._cold)(guess)
-        if outcome.failure:
+        # Rounding can stall Ipopt at the solution of a badly scaled problem.
+        if outcome.failure and "too small" not in outcome.failure:
             return outcome
         # An interior point is a little off its bounds. Newton's method puts it on them.
         polished = self.newton(_crisp(self.program, outcome.iterate))
@@ -160,7 +168,8 @@ class Problem:
 
     @cached_property
     def _warm(self) -> InProcessIpopt:
-        return self._ipopt(WARM_START)
+        # On a large problem a fresh start costs less than a warm one that has stalled.
+        return self._ipopt(WARM_START | ({"max_iter": 50} if self.newton.condenses else {}))
 
     def _ipopt(self, start: Mapping[str, Any]) -> InProcessIpopt:
         started = perf_counter()
@@ -216,7 +225,7 @@ def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:
 
 def _successors(elements: Sequence[Any], sides: Sequence[int] | None = None) -> Indices:
     """For each element the place of the same one a sample later, or else its own."""
-    keys = [(*sample_key(element), sides[i] if sides else 0) for i, element in enumerate(elements)]
+    keys: list[Any] = [(*sample_key(element), sides[i] if sides else 0) for i, element in enumerate(elements)]
     places = {key: i for i, key in enumerate(keys)}
     later = (
         places.get((name, k + 1, *rest), i) if isinstance(k, int) else i
