@@ -5,6 +5,8 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+# Parallel workers inherit this, and would otherwise each start a thread for every core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 matplotlib.use("Agg")
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("repeatable")

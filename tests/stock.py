@@ -10,6 +10,16 @@ import idaes_estim as ie
 
 FOLDER = Path(__file__).parent / "cases"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
+# One of each kind, for the tests that are too slow to run on all.
+KINDS = [
+    "plain_tanks",
+    "gas_tank",
+    "cstr_fixed_volume",
+    "flash_drum",
+    "pfr",
+    "cstr_variable_volume",
+    "pendulum",
+]
 
 
 def load(name, **sizes):

@@ -5,45 +5,19 @@ through an Arc, and the flow between them follows only from its derivative.
 """
 
 import pyomo.environ as pyo
-from idaes.core import Component, FlowsheetBlock, VaporPhase
-from idaes.models.properties.modular_properties import GenericParameterBlock
-from idaes.models.properties.modular_properties.eos.ideal import Ideal
-from idaes.models.properties.modular_properties.pure.ConstantProperties import Constant
-from idaes.models.properties.modular_properties.state_definitions import FTPx
+from idaes.core import FlowsheetBlock
 from idaes.models.unit_models import Heater, Valve
 from pyomo.network import Arc
 
+from tests.cases.gas_tank import flue_gas
+
 U = pyo.units
-
-
-def gas(mw, cp):
-    return {
-        "type": Component,
-        "enth_mol_ig_comp": Constant,
-        "parameter_data": {
-            "mw": (mw, U.kg / U.mol),
-            "cp_mol_ig_comp_coeff": (cp, U.J / U.mol / U.K),
-        },
-    }
 
 
 def build():
     m = pyo.ConcreteModel()
     m.fs = fs = FlowsheetBlock(dynamic=True, time_set=[0, 20], time_units=U.s)
-    fs.gas = GenericParameterBlock(
-        components={"N2": gas(0.028, 29.1), "CO2": gas(0.044, 37.1)},
-        phases={"Vap": {"type": VaporPhase, "equation_of_state": Ideal}},
-        base_units={"time": U.s, "length": U.m, "mass": U.kg, "amount": U.mol, "temperature": U.K},
-        state_definition=FTPx,
-        state_bounds={
-            "flow_mol": (0, 5, 100, U.mol / U.s),
-            "temperature": (200, 300, 600, U.K),
-            "pressure": (5e4, 3e5, 2e6, U.Pa),
-        },
-        pressure_ref=(1e5, U.Pa),
-        temperature_ref=(298.15, U.K),
-        include_enthalpy_of_formation=False,
-    )
+    fs.gas = flue_gas()
     fs.fill = Valve(property_package=fs.gas, dynamic=False, has_holdup=False)
     fs.tank = Heater(property_package=fs.gas, has_holdup=True)
     fs.buffer = Heater(property_package=fs.gas, has_holdup=True)

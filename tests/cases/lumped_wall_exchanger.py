@@ -5,42 +5,12 @@ derivative enters the overall energy balance. Both outlets jump with the inputs.
 """
 
 import pyomo.environ as pyo
-from idaes.core import Component, FlowsheetBlock, LiquidPhase
-from idaes.models.properties.modular_properties import GenericParameterBlock
-from idaes.models.properties.modular_properties.eos.ideal import Ideal
-from idaes.models.properties.modular_properties.pure.ConstantProperties import Constant
-from idaes.models.properties.modular_properties.state_definitions import FpcTP
+from idaes.core import FlowsheetBlock
 from idaes.models.unit_models import HeatExchangerLumpedCapacitance
 
+from tests.cases.heat_exchanger import liquid
+
 U = pyo.units
-# Molar mass, heat capacity and molar density.
-DATA = {"water": (0.018, 75.3, 55400.0), "oil": (0.17, 376.0, 4400.0)}
-
-
-def liquid(*names):
-    components = {
-        name: {
-            "type": Component,
-            "enth_mol_liq_comp": Constant,
-            "dens_mol_liq_comp": Constant,
-            "parameter_data": {
-                "mw": (DATA[name][0], U.kg / U.mol),
-                "cp_mol_liq_comp_coeff": (DATA[name][1], U.J / U.mol / U.K),
-                "dens_mol_liq_comp_coeff": (DATA[name][2], U.mol / U.m**3),
-            },
-        }
-        for name in names
-    }
-    return GenericParameterBlock(
-        components=components,
-        phases={"Liq": {"type": LiquidPhase, "equation_of_state": Ideal}},
-        base_units={"time": U.s, "length": U.m, "mass": U.kg, "amount": U.mol, "temperature": U.K},
-        state_definition=FpcTP,
-        state_bounds={"temperature": (273, 320, 450, U.K), "pressure": (5e4, 2e5, 1e6, U.Pa)},
-        pressure_ref=(1e5, U.Pa),
-        temperature_ref=(298.15, U.K),
-        include_enthalpy_of_formation=False,
-    )
 
 
 def build():

@@ -1,4 +1,4 @@
-"""Write the reference step response of a case: ``python make_reference.py CASE... [--ipopt PATH]``.
+"""Write the reference step response of a case: ``python -m tests.cases.make_reference CASE...``.
 
 Nothing here comes from idaes_estim. The flowsheet's own equations, with no index reduction, are solved
 element by element with three-point Radau collocation and the Ipopt executable.

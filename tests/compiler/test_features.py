@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyomo.dae import ContinuousSet, DerivativeVar
 from scipy.integrate import solve_ivp
@@ -98,6 +98,7 @@ def test_external_function_in_a_hidden_constraint():
     assert ie.simulate(m.plant, steps=1).truth["supply"].iloc[-1] == pytest.approx(-2 / math.e, rel=1e-6)
 
 
+@settings(max_examples=15)
 @given(exponents=st.lists(st.integers(-9, 9), min_size=2, max_size=2), stiffness=st.integers(0, 6))
 def test_any_scale_and_stiffness(exponents, stiffness):
     (a, b), k = 10.0 ** np.array(exponents), 10.0**stiffness

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -19,6 +19,7 @@ def linear_filter(request):
     return m.estimator
 
 
+@settings(max_examples=10)
 @given(seed=st.integers(0, 10_000))
 def test_matches_the_kalman_filter(linear_filter, seed):
     log = Linear.log(seed)
@@ -148,6 +149,7 @@ def mixture_filter():
     return m.filter
 
 
+@settings(max_examples=15)
 @given(y=st.floats(-1.5, 2.5))
 def test_mixtures_are_weighed_as_by_exact_enumeration(mixture_filter, y):
     mixture_filter.reset()

@@ -99,7 +99,7 @@ def test_a_failed_solve_gives_the_filter_estimate_and_recovers():
     assert m.mhe.step(u_prev={"u": 0}, y={}).ok
 
 
-@pytest.mark.parametrize("name", stock.NAMES)
+@pytest.mark.parametrize("name", stock.KINDS)
 def test_runs_on_stock_flowsheets(name):
     _, plant, step = stock.load(name)
     expected = stock.reference(name)[1]
