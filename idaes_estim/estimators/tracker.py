@@ -14,7 +14,7 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.history import History, Late, Row, State, Stretch
 from idaes_estim.estimators.screen import FOLLOWED, NEW_SENSOR, WILD, Screen
 from idaes_estim.estimators.widening import Widener
-from idaes_estim.logs.codes import ERROR_CODES
+from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
 from idaes_estim.model.dae import HUGE, usable
 
 OK = "ok"
@@ -121,7 +121,11 @@ class Tracker:
             y = np.where(self._direct, np.nan, y)
             return self._finish(self.belief, y, y.tolist())
         notes = ""
-        if self._screen.inputs_have_ranges or not ERROR_CODES.isdisjoint(given):
+        if (
+            self._screen.inputs_have_ranges
+            or not ERROR_CODES.isdisjoint(given)
+            or math.hypot(*given) >= OVERFLOW
+        ):
             u, notes = self._screen_inputs(given)
             given = u.tolist()
         self.u, self._applied = u, given
@@ -184,14 +188,14 @@ class Tracker:
         """
         count, late = len(times), late or {}
         mean, std = np.empty((2, count, len(self.model.tags.outputs)))
-        ok, status = np.empty(count, dtype=bool), []
+        ok, status = np.empty(count, dtype=bool), list[str]()
         innovation, innovation_std = np.empty((2, *samples.shape))
         if not resume:
             self.reset(float(times[0]))
         track = Track(mean, std, ok, status, innovation, innovation_std)
         stops, k, reach = self._stops(times, inputs, late), 0, 1
         while k < count:
-            if k and not self.row_by_row and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
+            if k and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
                 done = self._gallop(track, slice(k, end), times, inputs, samples, tick)
                 # Rows past a surprise were worked out in vain, so after one the stride starts short again.
                 k, reach = k + done, min(2 * reach, _MOST_AT_ONCE) if k + done == end else 1
@@ -227,7 +231,7 @@ class Tracker:
 
     def _stops(self, times: Vector, inputs: Matrix, late: Mapping[int, Any]) -> Sequence[int]:
         """The rows that `_gallop` cannot take, and the end."""
-        if self.estimator.fused is None:
+        if self.row_by_row or self.estimator.fused is None:
             return range(len(times) + 1)
         self.estimator.fused.expect(len(times))
         odd = self._screen.doubts_inputs(inputs[:-1]) | ~self.estimator.fused.covers(np.diff(times))
@@ -242,7 +246,7 @@ class Tracker:
         samples: Matrix,
         tick: Callable[[], Any] | None,
     ) -> int:
-        """As `_leap` on many rows, which are filtered in one call and screened after. Returns how many it took."""
+        """As `_leap`, on rows that are filtered in one call and screened after. Returns how many it took."""
         fused, first = self.estimator.fused, rows.start
         assert fused is not None
         steps, applied = np.diff(times[first - 1 : rows.stop]), inputs[first - 1 : rows.stop - 1]

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import casadi as ca
@@ -24,7 +24,7 @@ def _at_most(a: Any, b: Any) -> Any:
     return a <= b if numbers else InequalityExpression((a, b), False)
 
 
-_RULES: dict[int, Callable[..., Any]] = {
+_RULES: dict[int, Any] = {
     ca.OP_ADD: operator.add,
     ca.OP_SUB: operator.sub,
     ca.OP_MUL: operator.mul,
@@ -122,7 +122,8 @@ def _external(model: Any, x: ca.SX, y: ca.SX) -> Any:
     upper = [(i, j) for j in range(x.numel()) for i in range(j + 1)]
 
     def fgh(arguments: list[float], order: int, fixed: Any) -> tuple[float, Any, Any]:
-        f, g, h = [*(part.full() for part in evaluate[order].call([arguments])), None, None][:3]
+        parts: list[Any] = [part.full() for part in evaluate[order].call([arguments])]
+        f, g, h = [*parts, None, None][:3]
         return (
             f.item(),
             None if g is None else g.ravel().tolist(),

@@ -14,7 +14,9 @@ from idaes_estim.horizon.condensing import Factors
 from idaes_estim.horizon.program import Program
 
 _INSIDE = ("path", "path_unknown", "path_balance", "path_algebra")
-_LARGEST_INTERVAL, _FEWEST_INTERVALS = 40, 4
+_LARGEST_INTERVAL, _FEWEST_INTERVALS = 300, 2
+# Past this many neighbours of an interval, what is left is no longer narrow.
+_WIDEST_BORDER = 50
 
 
 def interiors(program: Program) -> Indices | None:
@@ -47,9 +49,12 @@ class Staged:
         # Each entry off the diagonal stands for its mirror image too.
         entry, i, j = np.tile(np.arange(len(rows)), 2), np.append(rows, columns), np.append(columns, rows)
         own, edge = (block_of[i] >= 0) & (block_of[j] >= 0), (block_of[i] >= 0) & (block_of[j] < 0)
-        self.fits = bool((block_of[i] == block_of[j])[own].all())
+
         borders = [np.unique(place_in[j[edge & (block_of[i] == k)]]) for k in range(count)]
         self._reach = reach = max(map(len, borders))
+        self.fits = reach <= _WIDEST_BORDER and bool((block_of[i] == block_of[j])[own].all())
+        if not self.fits:
+            return
         # A short border is padded with its own last entry, whose extra columns stay zero.
         self._borders = np.array([np.pad(border, (0, reach - len(border)), "edge") for border in borders])
         across = (self._borders[block_of[i[edge]]] == place_in[j[edge], None]).argmax(axis=1)

@@ -254,7 +254,7 @@ def test_real_time_iterations_lose_little():
     assert costs[1] == pytest.approx(costs[0], rel=0.01)
 
 
-@pytest.mark.parametrize("name", [name for name in stock.NAMES if name != "pendulum"])
+@pytest.mark.parametrize("name", [name for name in stock.KINDS if name != "pendulum"])
 def test_controls_stock_flowsheets(name):
     _, plant, step = stock.load(name)
     expected, start = (

@@ -40,7 +40,8 @@ class FusedStep:
         self.places, self._design, self._sample_time = equations.places, design, sample_time
         arguments = [equations.carried, equations.row, equations.work]
         self._begin = begin = Kernel(arguments, [equations.begun])
-        self._carried, self._row, _ = begin.inputs
+        self._carried: Vector = begin.inputs[0]
+        self._row: Vector = begin.inputs[1]
         self._work = begin.outputs[0]
         shared = [self._carried, self._row, self._work]
         self._attempt, self._finish = (
