@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -122,9 +123,13 @@ positive = number(lambda value: value > 0, "a positive number")
 
 def whole(least: int, most: float = float("inf")) -> Callable[[Any], int]:
     """A domain for whole numbers in a range."""
+    # Not a closure: `clone()` drops a domain that does not pickle.
+    return partial(_whole, least, most)
+
+
+def _whole(least: int, most: float, value: Any) -> int:
     wanted = f"a whole number from {least}" + (f" to {most:,}" if isfinite(most) else " up")
-    check = number(lambda value: value % 1 == 0 and least <= value <= most, wanted)
-    return lambda value: int(check(value))
+    return int(number(lambda value: value % 1 == 0 and least <= value <= most, wanted)(value))
 
 
 def flag(value: Any) -> bool:
@@ -141,9 +146,10 @@ def tag_list(value: Any) -> list[str]:
 
 
 def one_of(*choices: str) -> Callable[[Any], str]:
-    def domain(value: Any) -> str:
-        if value not in choices:
-            raise ValueError(f"give one of {', '.join(map(repr, choices))}, not {value!r}.")
-        return value
+    return partial(_one_of, choices)
 
-    return domain
+
+def _one_of(choices: tuple[str, ...], value: Any) -> str:
+    if value not in choices:
+        raise ValueError(f"give one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value

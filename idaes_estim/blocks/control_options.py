@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.blocks.base import OptionError, number, positive
-from idaes_estim.blocks.binding import Clock
+from idaes_estim.blocks.binding import Clock, clock_for
 from idaes_estim.blocks.horizon_options import horizon_choices
 from idaes_estim.blocks.options import Name, identify, label, parse_bounds
 from idaes_estim.compiler.pipeline import Compilation
@@ -84,7 +84,7 @@ class ControlOptions:
             )
         for option, given in (("setpoints", self.setpoints), ("disturbances", self.disturbances)):
             for name, value in given.items():
-                dated = isinstance(value, pd.Series) and isinstance(value.index, pd.DatetimeIndex)
+                dated = isinstance(value, pd.Series) and value.index.dtype.kind in "Mm"
                 schedule(
                     option,
                     label(name),
@@ -109,6 +109,13 @@ class ControlOptions:
                 raise OptionError(
                     f"{option}: {label(name)} {problem}. {suggestion(label(name), map(label, allowed))}"
                 )
+
+    def own_clock(self) -> Clock:
+        """One that fits the schedules, for as long as no estimate has brought its own."""
+        for value in (*self.setpoints.values(), *self.disturbances.values()):
+            if isinstance(value, pd.Series) and value.index.dtype.kind in "Mm":
+                return clock_for(self._config.plant, value.index.min())
+        return Clock()
 
     def schedules(self, clock: Clock, start: float) -> tuple[dict[str, Schedule], dict[str, Schedule]]:
         """The set points and the disturbances. A list starts at the time `start`."""

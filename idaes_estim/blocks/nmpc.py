@@ -1,6 +1,7 @@
 """Nonlinear model predictive control, as an IDAES block."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from idaes_estim.blocks.base import (
     whole,
 )
 from idaes_estim.blocks.binding import Clock
+from idaes_estim.blocks.changes import Changes
 from idaes_estim.blocks.control_options import ControlOptions, not_negative, schedule
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.options import identify, label
@@ -85,6 +87,12 @@ class NMPCData(CheckedBlockData):
         ControlOptions(config)
         check_solver(config)
 
+    def build(self) -> None:
+        super().build()
+        # Unlike the cache, these outlive a new controller and go along into a clone.
+        self._changes = Changes()
+        self._last: tuple[float, np.ndarray, Clock] | None = None
+
     def step(
         self,
         estimate: Estimate | Mapping[Any, float],
@@ -113,8 +121,10 @@ class NMPCData(CheckedBlockData):
                 clock.time_of(estimate.time, "the estimate's time"),
             )
         else:
-            clock, controller = Clock(), self.controller()
-            time = items["last"][0] + dt if "last" in items else float(self.config.plant.time_set().first())
+            last = self._last
+            clock = last[2] if last else Clock()
+            time = last[0] + dt if last else float(self.config.plant.time_set().first())
+            controller = self.controller(clock=clock)
         others = [
             tag for j, tag in enumerate(controller.goals.inputs) if j not in controller.goals.manipulated
         ]
@@ -124,8 +134,7 @@ class NMPCData(CheckedBlockData):
             self._schedules("disturbances", disturbances, others, time, clock),
         )
         situation = None if isinstance(estimate, Estimate) else self._known(controller, estimate, time)
-        controller.setpoints |= changes[0]
-        controller.disturbances |= changes[1]
+        self._changes.make(controller, *changes, clock)
         if isinstance(estimate, Estimate):
             if "feedback" not in items or items["feedback"].source is not session.estimator.model:
                 items["feedback"] = Feedback(session.estimator.model, controller.model)
@@ -138,12 +147,12 @@ class NMPCData(CheckedBlockData):
             )
         else:
             decision = controller.step(situation)
-        items["last"] = time, decision.u
+        self._last = time, decision.u, clock
         return self._move(controller, decision, time, clock)
 
     def reset(self) -> None:
         """Forget the last plan, what was learned of the model's error, and set points given to `step`."""
-        self._cache.items.pop("last", None)
+        self._changes, self._last = Changes(), None
         if "controller" in self._cache.items:
             self._cache.items["controller"].reset()
 
@@ -156,21 +165,33 @@ class NMPCData(CheckedBlockData):
         return controller.planner(controller.model.start.chart).control.problem.expose()
 
     def controller(self, up_to_date: bool = False, clock: Clock | None = None) -> Controller:
-        """The numeric controller, made anew if the plant has been compiled again or an option has changed."""
+        """The numeric controller, made anew if the plant has been compiled again or an option has changed.
+
+        Its schedules are on `clock`, by default the one that was last in use.
+        """
         items, options = self._cache.items, self.snapshot()
         compilation = self.config.plant.compilation(up_to_date)
         old, same_options = items.get("controller"), unchanged(options, items.get("options"))
         if old is None or old.model is not compilation.model or not same_options:
             try:
-                controller = Controller(
-                    compilation.model, ControlOptions(self.config).setting(compilation, clock or Clock())
-                )
+                checked = ControlOptions(self.config)
+                clock = clock or (self._last[2] if self._last else checked.own_clock())
+                controller = Controller(compilation.model, checked.setting(compilation, clock))
             except EstimationError as error:
                 raise type(error)(f"{self.name}: {error}") from None
             if old is not None:
-                controller.take_over(old, same_options)
-            items.update(controller=controller, options=options)
+                controller.take_over(old)
+            self._changes.apply(controller, clock)
+            items.update(controller=controller, options=options, clock=clock)
             items.pop("feedback", None)
+        elif clock is not None and clock is not items["clock"]:
+            # Each dated log counts its time from its own first row.
+            if clock != items["clock"]:
+                first = float(compilation.reading.first)
+                setpoints, disturbances = ControlOptions(self.config).schedules(clock, first)
+                old.setting = replace(old.setting, setpoints=setpoints, disturbances=disturbances)
+                self._changes.apply(old, clock)
+            items["clock"] = clock
         return items["controller"]
 
     def _schedules(
@@ -194,12 +215,13 @@ class NMPCData(CheckedBlockData):
         return found
 
     def _last_input(self, controller: Controller) -> np.ndarray:
-        return self._cache.items["last"][1] if "last" in self._cache.items else controller.model.start.u
+        return self._last[1] if self._last else controller.model.start.u
 
     def _known(self, controller: Controller, given: Any, time: float) -> Situation | None:
         if not hasattr(given, "items"):
             raise OptionError(
-                f"step: give an estimate, or the state as a dict by tag, not a {type(given).__name__}."
+                "step: give the result of an estimator's `step`, or the state as a dict by tag, not a "
+                f"{type(given).__name__}."
             )
         point = point_at(
             self.config.plant, "step", dict(given.items()), self._last_input(controller), complete=True

@@ -103,12 +103,12 @@ class Controller:
             )
         return self._planners[chart]
 
-    def take_over(self, old: "Controller", with_targets: bool) -> None:
+    def take_over(self, old: "Controller") -> None:
         """Go on from a controller of an earlier compilation, with its plan to fall back on."""
         if old.goals.inputs == self.goals.inputs:
             self._plan, self._spent = old._plan, old._spent
-        if with_targets:
-            self.setpoints, self.disturbances = old.setpoints, old.disturbances
+        if old.model is self.model and self.setting.memory:
+            self._mismatch.drift, self._mismatch.offset = old._mismatch.drift, old._mismatch.offset
         if any(planner.control.problem.is_extended() for planner in old._planners.values()):
             raise EstimationError(
                 "the horizon problem must be built again, since the flowsheet or an option has changed, and what "

@@ -20,6 +20,8 @@ from idaes_estim.model.kernel import Kernel
 
 # Violations smaller than these, in units of a quantity's scale, are rounding or the scheme's own error.
 _NOTICED, _BREACHED = 1e-6, 1e-3
+# A best steady input this many times its usual size is held back only by the preference for the nearest.
+_RUNAWAY = 1e5
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Planner:
         self._model, self._goals, self._scales, self._length = model, goals, scales, length
         self._interval = choose_interval(model, chart, discretisation)
         scheme = self._interval.scheme
-        self.control = ControlProblem(chart, goals, scales, scheme, solver, length, moves)
+        floors = model.variables.lower[chart.states] / chart.scale
+        self.control = ControlProblem(chart, goals, scales, scheme, solver, length, moves, floors=floors)
         self._steady = None
         if settle and goals.gains.any():
             self._steady = ControlProblem(chart, goals, scales, scheme, SolverChoice(), steady=True)
@@ -154,6 +157,15 @@ class Planner:
             self._target = None
             problem.set(price=0.0, curvature=0.0, pull=0.0)
             return False
+        if np.abs(inputs).max() > _RUNAWAY:
+            goals = self._goals
+            bound = np.where(
+                inputs > 0, goals.input_upper[goals.manipulated], goals.input_lower[goals.manipulated]
+            )
+            if len(free := goals.manipulated[(np.abs(inputs) > _RUNAWAY) & np.isinf(bound)]):
+                self._target = self._convexity = None
+                names = listing(goals.inputs[j] for j in free)
+                raise EvaluationError(f"the objective improves without end, so give `bounds` to {names}")
         shape = self._convexity[1]
         price = target.on_rows[closing_rows(steady)]
         problem.set(

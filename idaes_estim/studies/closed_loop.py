@@ -105,6 +105,9 @@ def run_loop(
         verdicts.append((decision.ok, decision.status))
         if watch is not None:
             watch(k, record)
+    # From here on, these inputs are whatever the estimates say.
+    for tag in told:
+        del controller.disturbances[tag]
     track = None
     if tracker is not None:
         tracker.u = u[known]

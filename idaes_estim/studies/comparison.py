@@ -9,7 +9,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.base import OptionError, flag, mapping, tag_list, whole
-from idaes_estim.blocks.binding import BoundLog
+from idaes_estim.blocks.binding import BoundLog, clock_for
 from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.distributions import Gaussian
@@ -112,7 +112,7 @@ def compare(
     plant.compilation(up_to_date=True)
     index, times, applied = schedule(plant, inputs, steps)
     world = _world(field, plant, initial, process_noise, measurement_noise, times, applied, seed)
-    control = None if controller is None else _control(controller, plant, inputs)
+    control = None if controller is None else _control(controller, plant, inputs, index)
     scored = _scored(field, world.model.tags.outputs, wanted)
     yardstick = Yardstick(scored, _limits(field), _within(skip, len(times)))
     study = Simulated([entry.entrant for entry in field.values()], world, yardstick, control)
@@ -208,16 +208,16 @@ def _world(
     return World(model, start, prior, noise, sensors, times, applied, seed)
 
 
-def _control(block: Any, plant: PlantModelData, inputs: Any) -> Control:
+def _control(block: Any, plant: PlantModelData, inputs: Any, index: pd.Index) -> Control:
     from idaes_estim.blocks.nmpc import NMPCData
     from idaes_estim.control.nmpc import Controller
 
     if not isinstance(block, NMPCData):
         raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
     block.construct()
-    controller = block.controller(up_to_date=True)
+    controller = block.controller(up_to_date=True, clock=clock_for(plant, index[0]))
     try:
-        Controller(controller.model, controller.setting).take_over(controller, False)
+        Controller(controller.model, controller.setting).take_over(controller)
     except EstimationError:
         raise OptionError(extended(block)) from None
     goals, tags = controller.setting.goals, plant.compiled.tags
