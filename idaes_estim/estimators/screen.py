@@ -9,7 +9,8 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Spread
-from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
+from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW, are_codes
+from idaes_estim.model.dae import HUGE
 
 INFINITE = "infinite, set aside"
 OUT_OF_RANGE = "out of range, set aside"
@@ -140,7 +141,10 @@ class Screen:
             if value < low or value > high:
                 verdicts[i] = OUT_OF_RANGE
             elif (
-                value in ERROR_CODES and not trusted and abs(value) > 5 * nominal and not 0 < value / 5 < last
+                (value in ERROR_CODES or OVERFLOW <= abs(value) < HUGE)
+                and not trusted
+                and abs(value) > 5 * nominal
+                and not 0 < value / 5 < last
             ):
                 verdicts[i] = ERROR_CODE
         return verdicts
@@ -148,7 +152,7 @@ class Screen:
     def doubts_inputs(self, rows: Matrix) -> Mask:
         """The rows of inputs that `judge_inputs` might not believe."""
         low, high = np.reshape([limits[:2] for limits in self._inputs], (-1, 2)).T
-        return (np.isin(rows, list(ERROR_CODES)) | (rows < low) | (rows > high)).any(axis=1)
+        return (are_codes(rows) | (rows < low) | (rows > high)).any(axis=1)
 
     def _examine(
         self, sensor: int, habit: Habit, y: float, miss: float, std: float, time: float

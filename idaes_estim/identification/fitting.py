@@ -16,6 +16,7 @@ from idaes_estim.identification.rows import Rows
 from idaes_estim.identification.search import fewest_rows
 from idaes_estim.identification.selection import Candidate, select
 from idaes_estim.identification.structure import Structure
+from idaes_estim.logs.codes import are_codes
 
 # An output this many times the span of the central 98% beyond it is a code for a fault, not a reading.
 _WILD = 20
@@ -52,7 +53,7 @@ def fit_model(
 ) -> Fit:
     """`signals` holds the output and then the inputs, evenly spaced. A known label of -1 is missing."""
     check_signals(structure, signals)
-    signals, notes = _without_wild_outputs(structure, signals)
+    signals, notes = _without_wild_values(structure, signals)
     scaling = Scaling.of(signals, structure.offset)
     scaled = scaling.apply(signals)
     y, u = scaled[:, 0], scaled[:, 1:]
@@ -94,16 +95,24 @@ def fit_model(
     return Fit(model, probabilities, unexcited, notes, chosen, tried)
 
 
-def _without_wild_outputs(structure: Structure, signals: Matrix) -> tuple[Matrix, list[str]]:
-    y = signals[:, 0]
-    low, high = np.nanquantile(y, (0.01, 0.99))
-    wild = (np.abs(y - np.clip(y, low, high)) > _WILD * (high - low)) & (high > low)
+def _without_wild_values(structure: Structure, signals: Matrix) -> tuple[Matrix, list[str]]:
+    """An input may truly make a rare, large move, so of the inputs only error codes go."""
+    coded = are_codes(signals)
+    usual = np.where(coded & ~(coded | np.isnan(signals)).all(axis=0), np.nan, signals)
+    low, high = np.nanquantile(usual, (0.01, 0.99), axis=0)
+    wild = (np.abs(signals - np.clip(signals, low, high)) > _WILD * (high - low)) & (high > low)
+    wild[:, 1:] &= coded[:, 1:]
     if not wild.any():
         return signals, []
-    signals = np.column_stack([np.where(wild, np.nan, y), signals[:, 1:]])
+    notes = [
+        f"{name!r} is far outside its range in {rows.sum()} rows (first {values[rows][0]:g}). "
+        "They were left out."
+        for name, values, rows in zip((structure.output, *structure.inputs), signals.T, wild.T, strict=True)
+        if rows.any()
+    ]
+    signals = np.where(wild, np.nan, signals)
     check_signals(structure, signals)
-    note = f"{structure.output!r} is far outside its range in {wild.sum()} rows (first {y[wild][0]:g})."
-    return signals, [f"{note} They were left out."]
+    return signals, notes
 
 
 def _from_labels(method: Method, rows: Rows, labels: Indices, modes: int) -> Detection:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from idaes_estim.arrays import Mask, Matrix
+
 # Beyond this lie the largest single-precision number and the round figures written for an overflow.
 OVERFLOW = 1e30
 
@@ -12,3 +14,8 @@ _SINGLE = [single for code in _NINES if not (single := float(np.float32(code))).
 ERROR_CODES = frozenset(
     [sign * code for code in (*_NINES, *_SINGLE, *_INTEGER_LIMITS) for sign in (1, -1)] + [-999.25]
 )
+
+
+def are_codes(values: Matrix) -> Mask:
+    """Those that could be codes. Whether one is a true reading depends on what is usual for its tag."""
+    return np.isin(values, list(ERROR_CODES)) | (np.abs(values) >= OVERFLOW)

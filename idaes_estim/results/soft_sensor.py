@@ -1,5 +1,6 @@
 """An identified model run online."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.errors import EstimationError, LogError, TagError, suggestion
+from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.identification.forecaster import OK, Forecaster, Outlook, summarise
 from idaes_estim.logs import tidy_log
+from idaes_estim.logs.codes import are_codes
 from idaes_estim.results.forecast import Forecast
 from idaes_estim.results.sampling import signals_of
 
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from idaes_estim.results.identified import Identification
 
 ONE_STEP, FREE_RUN = "one step ahead", "free run"
+# An error code is not believed this many standard deviations from its tag's mean in training.
+_FAR = 20
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class SoftSensor:
         `u` holds this sample's own inputs. Those with no delay need it. It stands in for the next `u_prev`.
         """
         inputs = self._inputs_with(u_prev, u)
-        measured = _values("y", y, [self._structure.output])[0]
+        measured = self._screened(_values("y", y, [self._structure.output]), slice(1))[0]
         outlook = self._outlook(inputs)
         weights = self._forecaster.absorb(
             outlook, (measured - self._scaling.centre[0]) / self._scaling.spread[0]
@@ -121,7 +125,7 @@ class SoftSensor:
         """What `run`, `predict` and `simulate` share."""
         log, structure = tidy_log(log), self._structure
         places = self._identified.sampling.places(log.index, structure.memory)
-        signals = signals_of(log, structure, places)
+        signals = self._screened(signals_of(log, structure, places), slice(None))
         known = np.full(len(signals), -1)
         if modes is not None:
             known[places] = labels_for(modes, log.index, "mode", self._identified.n_modes)
@@ -143,11 +147,22 @@ class SoftSensor:
         status = pd.Series(statuses[places], log.index, name="status", dtype=str)
         return Forecast(kind, self._level, *series, measured, probabilities, status, self._identified.units)  # type: ignore[call-arg]
 
+    def _screened(self, values: Matrix, tags: slice) -> Matrix:
+        """With NaN for error codes. The last axis holds those `tags` of the output and the inputs."""
+        far = np.abs(values - self._scaling.centre[tags]) > _FAR * self._scaling.spread[tags]
+        if not (far.any() and (coded := far & are_codes(values)).any()):
+            return values
+        names = np.array([self._structure.output, *self._structure.inputs])[tags]
+        affected = listing(names[np.atleast_2d(coded).any(axis=0)])
+        warnings.warn(f"{affected}: error codes such as {values[coded][0]:g} count as missing.", stacklevel=3)
+        return np.where(coded, np.nan, values)
+
     def _inputs_with(self, u_prev: Mapping[str, float] | None, u: Mapping[str, float] | None) -> Matrix:
         structure, scaling = self._structure, self._scaling
         inputs = np.roll(self._inputs, 1, axis=0)
         for name, given, row in (("u", u, 0), ("u_prev", u_prev, 1)):
-            values = (_values(name, given, structure.inputs) - scaling.centre[1:]) / scaling.spread[1:]
+            values = self._screened(_values(name, given, structure.inputs), slice(1, None))
+            values = (values - scaling.centre[1:]) / scaling.spread[1:]
             inputs[row : row + 1] = np.where(np.isnan(values) & (row > 0), inputs[row : row + 1], values)
         for tag, delay in zip(structure.inputs, structure.delay, strict=True):
             if not delay and tag not in (u or {}):
