@@ -16,6 +16,7 @@ from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.control.nmpc import ControlSetting, Schedule
 from idaes_estim.errors import listing, suggestion
 from idaes_estim.horizon.control_problem import Goals
+from idaes_estim.model.readout import Readout
 
 not_negative = number(lambda value: value >= 0, "a number that is not negative")
 
@@ -132,7 +133,8 @@ class ControlOptions:
             self.gains
         )
         names: list[Name] = list(dict.fromkeys([*model.tags.outputs, *wanted]))
-        quantities = compilation.readout(names)
+        # Set points are found by these labels. The readout's own differ for a sensor with a bias.
+        quantities = Readout([label(name) for name in names], compilation.readout(names).quantities)
         weights = {name: self.weights.get(name, 1.0) for name in self.setpoints}
         inert = ~np.logical_or(*model.responds(quantities))
         if stuck := [

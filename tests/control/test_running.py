@@ -83,3 +83,14 @@ def test_an_objective_without_an_optimum_is_a_failure_that_names_the_input():
 def test_a_clone_still_checks_its_options():
     with pytest.raises(ValueError, match="whole number"):
         lag().clone().nmpc.config.horizon = 0
+
+
+@pytest.mark.parametrize("tag", ["x", "x_unbiased"])
+def test_a_set_point_on_a_biased_sensor_is_for_the_true_value(tag):
+    m = ode({"x": 1.0}, lambda v: {"x": v["u"] - v["x"]}, inputs={"u": 1.0}, measured=["x"], biases=["x"])
+    m.ekf = ie.EKF(plant=m.plant, prior={"x_bias": ie.Gaussian(0.3, 1e-3)}, measurement_noise={"x": 0.02})
+    m.nmpc = ie.NMPC(plant=m.plant, horizon=4, setpoints={tag: 2.0})
+    loop = {"initial": {"x_bias": 0.3}, "steps": 10, "controller": m.nmpc}
+    last = ie.simulate(m.plant, estimator=m.ekf, **loop).truth.iloc[-1]
+    assert (last["x_unbiased"], last["x"]) == pytest.approx((2.0, 2.3), abs=1e-3)
+    assert ie.compare([m.ekf], runs=2, skip=4, **loop).summary["control_cost"].iloc[0] < 0.01
