@@ -33,9 +33,12 @@ def check_balance(sliced: Slice, system: System) -> None:
         equations = dict.fromkeys(
             system.equations[i] for i in np.flatnonzero(parts.overdetermined_rows)[::-1]
         )
+        fixed = _fixed(sliced, parts)
         faults.append(
             f"too many variables are fixed or listed as inputs, by {surplus}: {listing(equations, 4)} cannot "
-            f"all hold. Unfix one of {listing(_fixed(sliced, parts))}, or deactivate one of those equations."
+            f"all hold. Unfix one of {listing(fixed)}, or deactivate one of those equations."
+            if fixed
+            else f"there are too many equations, by {surplus}. Deactivate one of {listing(equations, 4)}."
         )
     if faults:
         raise FlowsheetError(" Also, ".join(faults))

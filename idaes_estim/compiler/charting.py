@@ -80,9 +80,12 @@ class ChartMaker:
         mobility[unsettled] = 1e-2
         held = mobility.copy()
         held[specified], mobility[specified] = 0.0, 1e-5
+        # States with no initial condition keep their stored values too, if the equations allow it.
+        still = held.copy()
+        still[unsettled] = 0.0
         values = system.values
         for attempt in range(2):
-            for freedom in (held, mobility):
+            for freedom in (still, held, mobility) if unsettled else (held, mobility):
                 solved = project(scaled, values, freedom)
                 if solved is not None:
                     return replace(system, values=solved)

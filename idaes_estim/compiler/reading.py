@@ -91,6 +91,8 @@ class Reading:
 
     def _check_time_invariance(self) -> None:
         reference = self.equations[self.second]
+        if len(self.time) == 2:
+            self._check_both_ends()
         for t in list(self.time)[2:]:
             here = self.equations[t]
             odd = [here[sides] for sides in here.keys() - reference.keys()]
@@ -104,6 +106,25 @@ class Reading:
                     "Deactivate a condition that holds at one time only. Make a term that changes with time "
                     "a variable or mutable Param, and list it in `inputs`."
                 )
+
+    def _check_both_ends(self) -> None:
+        """With no third point to compare, the same variables in another formula are what betrays time."""
+        start, end = (
+            {self.addresses.split(constraint)[0]: sides for sides, constraint in self.equations[t].items()}
+            for t in (self.first, self.second)
+        )
+        odd = [
+            name_of(address)
+            for address, sides in end.items()
+            if start.get(address, sides) != sides
+            and set(self.graph.leaves(start[address])) == set(self.graph.leaves(sides))
+        ]
+        if odd:
+            raise FlowsheetError(
+                f"{listing(odd, 4)} is not the same equation at time {self.second} as at time {self.first}. "
+                "Make a term that changes with time a variable or mutable Param, and list it in `inputs`. "
+                "If only the first time point differs, discretise time with at least two elements."
+            )
 
 
 def _refuse_other_components(flowsheet: Any) -> None:

@@ -9,10 +9,12 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.compiler.scaling import natural_scale, row_weights
 from idaes_estim.compiler.structure import triangular_blocks
 from idaes_estim.compiler.system import System
+from idaes_estim.model.chart import reachable
 from idaes_estim.model.kernel import pick
 from idaes_estim.model.linear import Solve
 
 SOLVED = 1e-9
+_REMNANT = 1e-11
 
 QUIET_IPOPT = {
     "print_time": False,
@@ -99,7 +101,23 @@ def solve_square(system: System, rows: Indices, free: Indices) -> Vector:
 def _newton(system: System, values: Vector, rows: Indices, free: Indices) -> Vector | None:
     mobility = np.zeros(len(values))
     mobility[free] = 1.0
-    return project(system.rescaled(natural_scale(system, values)), values, mobility, rows)
+    solved = project(system.rescaled(natural_scale(system, values)), values, mobility, rows)
+    return None if solved is None else _with_exact_zeros(system, solved, rows, free)
+
+
+def _with_exact_zeros(system: System, values: Vector, rows: Indices, free: Indices) -> Vector:
+    """An absent species only approaches its bound of zero, and what is left of it would pass for its size."""
+
+    def errors(point: Vector) -> Vector:
+        return misfit(system.rescaled(natural_scale(system, point)), point)[rows]
+
+    tiny = free[(values[free] != 0) & (np.abs(values[free]) < _REMNANT)]
+    if not len(tiny):
+        return values
+    before, pattern = errors(values), system.pattern[rows][:, tiny]
+    zeroed = values.copy()
+    zeroed[tiny[reachable(pattern.T @ pattern, pattern.T @ (before > SOLVED) > 0)]] = 0.0
+    return zeroed if errors(zeroed).max() < before.max() else values
 
 
 def _ipopt(system: System, values: Vector, rows: Indices, free: Indices) -> Vector:

@@ -41,12 +41,19 @@ def natural_scale(
     rows, columns, entries = slopes.row[usable], slopes.col[usable], slopes.data[usable]
     scale = np.abs(values) if given is None else np.fmax(np.abs(values), given)
     states, rates = list(system.rate_of), list(system.rate_of.values())
+    first_totals = None
     for _ in range(12):
         if sample_time:
             scale[rates] = np.fmax(scale[rates], scale[states] / sample_time)
         terms = entries * scale[columns]
         totals = np.bincount(rows, terms, len(system.equations))[rows]
-        lost = (terms < 1e-5 * totals) & (scale[columns] < 1e-4)
+        first_totals = totals if first_totals is None else first_totals
+        small = scale[columns] < 1e-4
+        # Raising the fraction of a trace species swamps its holdup and flows, which must follow however large
+        # they are, or its balance looks singular.
+        idle = np.bincount(columns, terms > 0.01 * totals, len(scale))[columns] == 0
+        swamped = (totals > 1e4 * first_totals) & (terms < 1e-3 * totals)
+        lost = (small & (terms < 1e-5 * totals)) | (swamped & (small | idle))
         implied = np.full(len(scale), np.inf)
         np.minimum.at(implied, columns[lost], totals[lost] / entries[lost])
         # A vanishing coefficient would imply any size at all.
