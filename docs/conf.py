@@ -1,4 +1,7 @@
-"""Sphinx's settings. The source folder is the repository's root, so that the notebooks are part of the manual."""
+"""Sphinx's settings.
+
+The source folder is the repository's root, so that the notebooks are part of the manual.
+"""
 
 from importlib.metadata import version as installed_version
 

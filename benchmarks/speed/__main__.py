@@ -129,7 +129,8 @@ def closed_loop(plant: Plant) -> None:
         moves = truth[list(control["move_weights"])].diff() ** 2 * pd.Series(control["move_weights"])
         costs.append(misses.sum().sum() + moves.sum().sum())
     print(
-        f"\n{plant.name}: closed-loop cost {costs[0]:.5g} converged, {costs[1]:.5g} real-time ({costs[1] / costs[0] - 1:+.3%})"
+        f"\n{plant.name}: closed-loop cost {costs[0]:.5g} converged, "
+        f"{costs[1]:.5g} real-time ({costs[1] / costs[0] - 1:+.3%})"
     )
     mhe, nmpc = plant.attach(ie.MHE, **plant.options), plant.attach(ie.NMPC, **control)
     steps, peaks = ours.estimator_rows(plant), []

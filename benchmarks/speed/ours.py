@@ -1,4 +1,7 @@
-"""Our contenders, through the public interface. Each returns a function from a sample's number to a result."""
+"""Our contenders, through the public interface.
+
+Each returns a function from a sample's number to a result.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -129,14 +129,17 @@ class BoundLog:
         unnamed = isinstance(log.index, pd.RangeIndex) and log.index.name is None and log.index.step == 1
         if unnamed and len(log.columns) == len(self.frame.columns) and not 0.5 <= sample_time <= 2:
             raise LogError(
-                f"the log has row numbers but no times, and {self._plant.name} is sampled every {sample_time:g}. "
+                "the log has row numbers but no times, "
+                f"and {self._plant.name} is sampled every {sample_time:g}. "
                 f"Give it times, as in log.index = {sample_time:g} * log.index, or a column named time."
             )
         seconds = self._plant.seconds_per_time_unit()
         if seconds and 20_000 < self.times[0] < 80_000 and step < sample_time / 100 < step * 86_400 / seconds:
             raise LogError(
-                f"the log's times, such as {self.times[0]:g}, are {step:.3g} apart, but {self._plant.name} is "
-                f"sampled every {sample_time:g} {self._plant.time_unit()}. If they are a spreadsheet's dates, "
+                f"the log's times, such as {self.times[0]:g}, are {step:.3g} apart, "
+                f"but {self._plant.name} is "
+                f"sampled every {sample_time:g} {self._plant.time_unit()}. "
+                "If they are a spreadsheet's dates, "
                 "name the column 'date'. Otherwise give their unit in the header, as in 'time (h)'."
             )
 

@@ -85,7 +85,8 @@ def time_of(block: Any, tagged: list[Any]) -> Any:
     if not sets:
         raise FlowsheetError(
             f"{block.name} is a steady-state model, with no states to estimate. Build it with "
-            "FlowsheetBlock(dynamic=True, time_set=..., time_units=...), or give it a pyomo.dae ContinuousSet."
+            "FlowsheetBlock(dynamic=True, time_set=..., time_units=...), "
+            "or give it a pyomo.dae ContinuousSet."
         )
     if len(sets) > 1:
         components = [find(block, item) if isinstance(item, str) else item for item in tagged]

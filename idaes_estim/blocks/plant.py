@@ -124,9 +124,12 @@ class PlantModelData(CheckedBlockData):
         measurement_noise: Any = None,
         input_ranges: Any = None,
     ) -> "PlantReport":
-        """The states, degrees of freedom and time scales, and what the sensors can determine. Print the result.
+        """The states, degrees of freedom and time scales, and what the sensors can determine.
 
-        The first four arguments are those of every IDAES block's `report`; the text is written to an `ostream`.
+        Print the result.
+
+        The first four arguments are those of every IDAES block's `report`; the text is written to an
+        `ostream`.
 
         Args:
             narrow: A tag or component. New sensors are ranked by how much they would narrow it.

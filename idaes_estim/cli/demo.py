@@ -37,7 +37,8 @@ def demo(
     )
     print(
         f"Root mean square error, with {demonstration.OUTLIER_SHARE:.0%} of the readings "
-        f"{demonstration.OUTLIER_SIZE:g} times as noisy as the rest:\n{errors.to_string(float_format='{:.3g}'.format)}",
+        f"{demonstration.OUTLIER_SIZE:g} times as noisy as the "
+        f"rest:\n{errors.to_string(float_format='{:.3g}'.format)}",
         file=console.results(),
     )
     plot_estimates(shown.runs, plot, truth=shown.simulation.truth)
@@ -50,7 +51,8 @@ def demo(
         )
         late = loop.truth.iloc[-demonstration.STEPS // 4 :].mean()
         print(
-            f"\nUnder NMPC, with {int((~loop.control.ok).sum())} failed steps, the last quarter of the run averages:\n"
+            f"\nUnder NMPC, with {int((~loop.control.ok).sum())} failed steps, "
+            "the last quarter of the run averages:\n"
             f"{late.iloc[:16].to_string(float_format='{:.4g}'.format)}",
             file=console.results(),
         )

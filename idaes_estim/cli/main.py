@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, compare, console, demo, estimate, hindsight, screen, identify, lox
+from idaes_estim.cli import check, compare, console, demo, estimate, hindsight, identify, lox, screen
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -14,9 +14,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, estimate.estimate, screen.screen, identify.identify, lox.train_lox):
-    app.command()(console.results_only(command))
-for command in (check.check, compare.compare, hindsight.tune, hindsight.diagnose, hindsight.smooth):
+for command in (
+    demo.demo,
+    estimate.estimate,
+    check.check,
+    screen.screen,
+    hindsight.diagnose,
+    hindsight.tune,
+    hindsight.smooth,
+    compare.compare,
+    lox.train_lox,
+    identify.identify,
+):
     app.command()(console.results_only(command))
 
 

@@ -24,14 +24,14 @@ class ChartMaker:
     sample_time: float
 
     def first(self, specified: list[int], unsettled: list[int]) -> Chart:
-        """The chart at the start, where the `specified` states have initial conditions. It sets the scales."""
+        """The chart at the start, where the `specified` states have initial conditions. It sets scales."""
         system = self._consistent(self.system, specified, unsettled)
         system = system.rescaled(natural_scale(system, system.values, self.given_scale, self.sample_time))
         reduced = self._consistent(reduce_index(system, self.sample_time), specified, unsettled)
         if not reduced.states:
             raise FlowsheetError(
-                f"the equations leave no freedom to {listing(system.names[i] for i in system.states)}, so there "
-                "is no state to estimate. Unfix the variables that pin them."
+                f"the equations leave no freedom to {listing(system.names[i] for i in system.states)}, "
+                "so there is no state to estimate. Unfix the variables that pin them."
             )
         moved = [
             i for i in specified if abs(reduced.values[i] - self.system.values[i]) > 1e-3 * system.scale[i]
@@ -53,7 +53,7 @@ class ChartMaker:
         return eliminate(self._consistent(reduced, self.system.states, []), len(values), self.sample_time)
 
     def _check_jumps(self, system: System) -> None:
-        """A step has one outcome only if the states' rates are linear in the input's, however fast it moves."""
+        """A step has one outcome only if the states' rates are linear in the input's, at any speed."""
         rates = [system.rate_of[state] for state in system.states]
         mobility = np.zeros(len(system.names))
         mobility[system.unknowns] = 1.0
@@ -96,6 +96,7 @@ class ChartMaker:
                 values = solve_square(system, rows, system.unknowns[column_of[rows]])
         worst = [system.equations[i] for i in np.argsort(-misfit(scaled, values))[:3]]
         raise FlowsheetError(
-            f"the equations could not be solved at the initial state; furthest off: {listing(dict.fromkeys(worst))}. "
+            "the equations could not be solved at the initial state; "
+            f"furthest off: {listing(dict.fromkeys(worst))}. "
             "Check the fixed values and bounds in them, or initialise the flowsheet for better guesses."
         )

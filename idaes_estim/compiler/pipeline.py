@@ -59,7 +59,8 @@ class Compilation:
         unvalued = set(problem.unvalued_states()) & {system.names[i] for i in chart.states}
         if unvalued:
             raise FlowsheetError(
-                f"there is no initial condition for {listing(sorted(unvalued))}. Fix it at the first time point."
+                f"there is no initial condition for {listing(sorted(unvalued))}. "
+                "Fix it at the first time point."
             )
         self.assumed = [name_of(a) for a in start.assumed] if set(unsettled) & set(chart.states) else []
         self.system = maker.system

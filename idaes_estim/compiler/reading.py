@@ -83,9 +83,9 @@ class Reading:
         times |= more_times
         if len(times) > 1:
             raise FlowsheetError(
-                f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an integral "
-                "or a periodic condition does. Deactivate it, or write it as a differential equation "
-                "(a delay as a chain of lags)."
+                f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an "
+                "integral or a periodic condition does. Deactivate it, or write it as a differential "
+                "equation (a delay as a chain of lags)."
             )
         self.equations[times.pop() if times else None].setdefault((left, right), constraint)
 
@@ -158,7 +158,7 @@ def _time_derivatives(model: Any, time: Any) -> tuple[set[int], set[int]]:
 
 
 def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
-    """The flowsheet's equations, and those elsewhere in the model that share an unfixed variable with them."""
+    """The flowsheet's equations, and those elsewhere that share an unfixed variable with them."""
 
     def active_in(block: Any) -> dict[int, Any]:
         return {

@@ -47,7 +47,8 @@ def reduce_index(system: System, sample_time: float) -> System:
         twice = np.flatnonzero(np.abs(reach @ on_rates).max(axis=0) > 1e-6)
         if len(twice):
             raise FlowsheetError(
-                f"the equations need the second derivative of the input {listing(system.names[system.inputs[i]] for i in twice)}, "
+                "the equations need the second derivative of the input "
+                f"{listing(system.names[system.inputs[i]] for i in twice)}, "
                 "which a sampled input does not have. Pass it through a lag, or choose another input."
             )
         involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-9)
@@ -122,9 +123,9 @@ def _demote(system: System, on_states: Matrix, null: Matrix, in_unknowns: sparse
         equations = (system.equations[i] for i in np.argsort(-redundant) if redundant[i] > 1e-3)
         variables = (system.names[system.unknowns[i]] for i in np.argsort(-loose) if loose[i] > 1e-3)
         raise FlowsheetError(
-            f"the model is singular: {listing(dict.fromkeys(equations))} repeat or contradict each other, and "
-            f"nothing determines {listing(dict.fromkeys(variables))}. Unfix a variable in those equations or "
-            "deactivate one, and fix one of those variables."
+            f"the model is singular: {listing(dict.fromkeys(equations))} repeat or contradict each other, "
+            f"and nothing determines {listing(dict.fromkeys(variables))}. Unfix a variable in those "
+            "equations or deactivate one, and fix one of those variables."
         )
     return [system.states[i] for i in linalg.qr(on_states, mode="r", pivoting=True)[1][:count]]
 

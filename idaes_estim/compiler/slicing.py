@@ -97,8 +97,9 @@ class Slice:
             )
         if len(self.equations) > MOST_EQUATIONS or len(self.derivatives) > MOST_STATES:
             raise FlowsheetError(
-                f"{len(self.equations)} equations and {len(self.derivatives)} derivatives at each time point are "
-                f"past the limits of {MOST_EQUATIONS} and {MOST_STATES}. Estimate a part of the plant."
+                f"{len(self.equations)} equations and {len(self.derivatives)} derivatives at each time "
+                f"point are past the limits of {MOST_EQUATIONS} and {MOST_STATES}. "
+                "Estimate a part of the plant."
             )
         addresses += [derivative.state for derivative in self.derivatives]
         addresses += reading.graph.leaves([node for sides in reading.equations[None] for node in sides])
@@ -130,7 +131,7 @@ class Slice:
         return known
 
     def _is_unknown(self, address: Address) -> bool:
-        """Whether it is for the equations to determine. One that is not must have one value after the start."""
+        """Whether the equations are to determine it. If not, it must have one value after the start."""
         element = self.reading.element(address)
         later = [e for t, e in self.reading.elements[address].items() if t != self.reading.first] or [element]
         free = {is_free(other) for other in later}
@@ -172,7 +173,7 @@ class Slice:
     def system(self, timeless: Mapping[Sides, Any]) -> System:
         """The system, with `timeless` among its equations, and the stored guesses as its values.
 
-        Each differentiated variable gets a rate of its own, and one that is given gets a state of its own too.
+        Each differentiated variable gets a rate of its own, and one that is given gets a state too.
         Index reduction then needs no special case for a fixed holdup or the derivative of an input.
         """
         names = [name_of(address) for address in self.places]

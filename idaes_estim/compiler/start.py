@@ -106,7 +106,8 @@ class InitialProblem:
             worst = [system.equations[i] for i in np.argsort(-errors)[:3] if errors[i] > 100 * SOLVED]
             raise FlowsheetError(
                 f"the equations at the first time point could not be solved within the bounds; furthest off: "
-                f"{listing(worst)}. Check the initial conditions, or initialise the flowsheet for better guesses."
+                f"{listing(worst)}. Check the initial conditions, "
+                "or initialise the flowsheet for better guesses."
             )
         if (errors > 1e-5).any():
             surplus = [

@@ -46,7 +46,8 @@ class Feedback:
         slopes = self._ours.linearize(target.nearby[-1])[2] / self._norms[:, None]
         if not len(shared) or np.linalg.matrix_rank(slopes[:, : target.n_states], 1e-8) < target.n_states:
             raise TagError(
-                "the controller's plant has states that the other plant does not give it. Give both plants tags "
+                "the controller's plant has states that the other plant does not give it. "
+                "Give both plants tags "
                 f"for {listing(names[: target.n_states])}, or use an estimator on the controller's plant."
             )
 

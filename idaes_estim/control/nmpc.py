@@ -111,7 +111,8 @@ class Controller:
             self._mismatch.drift, self._mismatch.offset = old._mismatch.drift, old._mismatch.offset
         if any(planner.control.problem.is_extended() for planner in old._planners.values()):
             raise EstimationError(
-                "the horizon problem must be built again, since the flowsheet or an option has changed, and what "
+                "the horizon problem must be built again, since the flowsheet or an option has changed, "
+                "and what "
                 "you added to it would be lost. Build a new block, and add it there."
             )
 
@@ -128,7 +129,10 @@ class Controller:
         return self.step(now)
 
     def step(self, now: Situation) -> Decision:
-        """The input to hold until the next sample. It is within its bounds and rate limits, whatever happens."""
+        """The input to hold until the next sample.
+
+        It is within its bounds and rate limits, whatever happens.
+        """
         try:
             self._mismatch.learn(now)
             request = self._request(now)

@@ -68,7 +68,10 @@ class Planner:
         self._convexity: tuple[Vector, Convexity] | None = None
 
     def plan(self, request: Request) -> tuple[Matrix, Matrix, str]:
-        """The inputs, the states at the samples, and a remark. Raises `EvaluationError` if the solve fails."""
+        """The inputs, the states at the samples, and a remark.
+
+        Raises `EvaluationError` if the solve fails.
+        """
         problem, goals = self.control.problem, self._goals
         problem.take_up_changes()
         last, self._last = self._last, None
@@ -96,7 +99,8 @@ class Planner:
         violated = solution.x[problem.places("soft_violation")].max(axis=0) > _NOTICED
         if violated.any():
             notes.append(
-                f"the bound on {listing(goals.quantities.names[i] for i in goals.bounded[violated])} cannot be kept"
+                f"the bound on {listing(goals.quantities.names[i] for i in goals.bounded[violated])} "
+                "cannot be kept"
             )
         return inputs, states, "; ".join(notes)
 

@@ -19,7 +19,10 @@ class Linearised:
 
 
 class Extra(NamedTuple):
-    """`share` and `pull` are those of `BoundedBelief`. `loading` is that of process noise yet to be weighed."""
+    """`share` and `pull` are those of `BoundedBelief`.
+
+    `loading` is that of process noise yet to be weighed.
+    """
 
     share: Vector
     pull: Vector

@@ -134,7 +134,9 @@ def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> t
 
 
 class ProcessNoise:
-    """Over `t` samples the state gains `loading(point) @ (t * mean + sqrt(t) * (e - mean))`, e from `spread`."""
+    """Over `t` samples the state gains `loading(point) @ (t * mean + sqrt(t) * (e - mean))`, e from
+    `spread`.
+    """
 
     def __init__(self, model: CompiledModel, given: Uncertain | None) -> None:
         self._model, self._given = model, given

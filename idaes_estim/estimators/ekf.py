@@ -91,7 +91,9 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
     def propagate(
         self, belief: Linearised, u: Vector, dt: float
     ) -> tuple[Linearised, Matrix, Matrix, Matrix]:
-        """The prediction, the step's Jacobian, and the loading and covariance of one sample's process noise."""
+        """The prediction, the step's Jacobian, and the loading and covariance of one sample's process
+        noise.
+        """
         P, samples = belief.cov, dt / self.model.sample_time
         stds, chart, probe = np.sqrt(np.abs(P.diagonal())), belief.point.chart, None
         tolerance = np.minimum(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)

@@ -31,7 +31,7 @@ def usable(values: Matrix) -> bool:
 
 @dataclass(frozen=True)
 class Unknowns:
-    """The algebraic unknowns of a system, scaled, and a point (x, z, u) at which they are on the right root."""
+    """The algebraic unknowns, scaled, and a point (x, z, u) at which they are on the right root."""
 
     names: list[str]
     lower: Vector

@@ -58,8 +58,8 @@ def transition(dae: Dae, entries: ca.SX) -> ca.SX:
 def attempt(dae: Dae, directions: int) -> tuple[list[ca.SX], ca.SX, ca.SX]:
     """One try at a step: its arguments (work, u, tolerance, ...), the next work, and the stages' Jacobians.
 
-    The work vector is [time remaining, step size, x, tangents], with that many tangent `directions`. With any,
-    the last arguments are a probe, and the error allowed in where it leads.
+    The work vector is [time remaining, step size, x, tangents], with that many tangent `directions`.
+    With any, the last arguments are a probe, and the error allowed in where it leads.
     """
     n = dae.x.numel()
     slope = jacobian(dae.f, dae.x) if directions else ca.SX(n, n)

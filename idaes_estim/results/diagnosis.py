@@ -102,7 +102,8 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
             "" if coloured else f" Raise measurement_noise[{tag!r}] and process_noise by about that factor."
         )
         faults["overconfident"] = (
-            f"Its misses are {scatter:.2g} times what the filter expects, so error bars are too narrow.{cure}"
+            f"Apart from any bias, its misses are {scatter:.2g} times what the filter expects, "
+            f"so error bars are too narrow.{cure}"
         )
     elif size < min(1 / _SIZE, least):
         cure = (

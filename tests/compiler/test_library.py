@@ -13,7 +13,10 @@ from tests.plants import ode
 SOURCE = r"""
 #include <string.h>
 typedef struct { int n, nr, *at; double *ra; const char **sa; double *derivs, *hes; } arglist;
-typedef struct exports { void *err; void (*add)(const char *, double (*)(arglist *), int, int, void *, struct exports *); } exports;
+typedef struct exports {
+    void *err;
+    void (*add)(const char *, double (*)(arglist *), int, int, void *, struct exports *);
+} exports;
 
 static double rate(arglist *a) {
     double k = strcmp(a->sa[0], "fast") ? 0.5 : 1.0, x = a->ra[0], y = a->ra[1];

@@ -193,6 +193,24 @@ def test_the_soft_sensor_follows_an_influent_that_it_is_not_told(m):
         assert error < 0.5 * blind_error, tag
 
 
+def test_nmpc_answers_a_surge_of_ammonia_as_ipopt_alone_would(m):
+    # A limit on iterations leaves every solve to Ipopt, which makes a second implementation.
+    own, reference = (
+        ie.simulate(
+            m.fs.plant,
+            inputs={"Q_0": 30_000, "S_NH_0": 50},
+            steps=6,
+            controller=bsm1.build_controller(horizon=4, **options).fs.nmpc,
+        )
+        for options in ({}, {"solver_options": {"max_iter": 500}})
+    )
+    assert own.control.ok.all()
+    moved = ["KLa_3", "KLa_4", "KLa_5", "Q_a"]
+    np.testing.assert_allclose(own.truth[moved], reference.truth[moved], rtol=1e-3)
+    left_alone = ie.simulate(m.fs.plant, inputs={"Q_0": 30_000, "S_NH_0": 50}, steps=6).truth
+    assert own.truth["S_NH_5"].iloc[-1] < left_alone["S_NH_5"].iloc[-1] - 0.5
+
+
 def test_halving_a_tank_adds_its_states_and_tags():
     m = bsm1.build(measured=["S_NH_6"], tanks=[*bsm1.TANKS[:4], (666.5, 84), (666.5, 84)])
     truth = ie.simulate(m.fs.plant, steps=1).truth

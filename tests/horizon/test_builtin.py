@@ -27,15 +27,16 @@ def flash():
     m.fs = FlowsheetBlock(dynamic=False)
     m.fs.aromatics = GenericParameterBlock(**configuration)
     m.fs.flash = unit = Flash(property_package=m.fs.aromatics)
-    for variable, value in ((unit.inlet.flow_mol, 1), (unit.inlet.temperature, 368), (unit.inlet.pressure, 101325),
-                            (unit.inlet.mole_frac_comp, 0.5), (unit.heat_duty, 0), (unit.deltaP, 0)):
+    for variable, value in ((unit.inlet.flow_mol, 1), (unit.inlet.temperature, 368), (unit.heat_duty, 0),
+                            (unit.inlet.pressure, 101325), (unit.inlet.mole_frac_comp, 0.5),
+                            (unit.deltaP, 0)):
         variable.fix(value)
     return m, unit
 
 if is_installed("ipopt"):
     raise SystemExit(77)
 with ie.builtin_ipopt():
-    for initialise in (lambda unit: unit.initialize(), lambda unit: unit.default_initializer().initialize(unit)):
+    for initialise in (lambda u: u.initialize(), lambda u: u.default_initializer().initialize(u)):
         m, unit = flash()
         initialise(unit)
         pyo.assert_optimal_termination(get_solver().solve(m))

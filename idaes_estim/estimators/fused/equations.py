@@ -24,7 +24,9 @@ ERROR_SHARE, LEAST_ERROR, MOST_ERROR = 1e-3, 1e-9, 1e-5
 
 
 def sensitivity_tolerance(stds: Any, noise: Any) -> tuple[Any, Any]:
-    """A probe as wide as the belief, and the error allowed in it, which may be larger where noise will hide it."""
+    """A probe as wide as the belief, and the error allowed in it, which may be larger where noise will hide
+    it.
+    """
     return stds * probe_direction(
         stds.shape[0]
     ), SENSITIVITY_TOLERANCE * stds + 2 * ERROR_SHARE * noise + 1e-30
