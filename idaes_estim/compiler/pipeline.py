@@ -30,7 +30,7 @@ class Compilation:
     def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
         self.derived: dict[Any, Any] = {}  # What others have worked out from it, and would not do twice.
         self.in_use = True  # Until a newer one takes its place.
-        self.reading = Reading(flowsheet, time)
+        self.reading = Reading(flowsheet, time, set(declared.inputs.values()))
         self.slice = sliced = Slice(self.reading, declared)
         physical = physical_variables(sliced)
         problem = InitialProblem(sliced, [address for tier in physical for address in tier])

@@ -1,7 +1,7 @@
 """Reading a Pyomo model's equations, and checking that they are the same at every time point."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,8 @@ class Derivative:
 class Reading:
     """The active equations of a flowsheet, sorted by the time point that they speak of."""
 
-    def __init__(self, flowsheet: Any, time: Any) -> None:
+    def __init__(self, flowsheet: Any, time: Any, inputs: Collection[Address]) -> None:
+        self._inputs = inputs
         self.model, self.time = flowsheet.model(), time
         self.first, self.second = time.first(), time.at(2)
         self.addresses = Addresses(time)
@@ -82,6 +83,9 @@ class Reading:
             raise FlowsheetError(f"In {constraint.name}, {error}") from None
         times |= more_times
         if len(times) > 1:
+            # Such as those that hold an input over an element, which the samples now do.
+            if all(leaf in self._inputs for leaf in self.graph.leaves([left, right])):
+                return
             raise FlowsheetError(
                 f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an "
                 "integral or a periodic condition does. Deactivate it, or write it as a differential "

@@ -83,6 +83,7 @@ class Algebra:
     def within_bounds(self, z: Vector) -> bool:
         return not ((z < self._lower) | (z > self._upper)).any()
 
+    @np.errstate(over="ignore", invalid="ignore")  # A step that diverges is caught by its size.
     def _newton(self, x: Vector, z: Vector, u: Vector) -> tuple[Vector, Solve] | None:
         g, g_z = self._linearised(x, z, u)
         trial = self._linearised.inputs[1]

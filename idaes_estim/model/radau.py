@@ -59,6 +59,7 @@ class Radau:
         self._factorise_damping = Factoriser(damping.sparsity())
         self._probe = probe_direction(n)
 
+    @np.errstate(over="ignore", invalid="ignore")  # A step that diverges is caught by its size.
     def __call__(
         self,
         progress: Progress,

@@ -202,3 +202,16 @@ def test_williams_otto_follows_a_tight_integration():
     for u, reached in zip(inputs.to_numpy(), truth[1:], strict=False):
         x = solve_ivp(rates, (0, 30), x, "DOP853", args=tuple(u), rtol=1e-12, atol=1e-13).y[:, -1]
         np.testing.assert_allclose(reached, x, atol=1e-7)
+
+
+def test_an_input_with_reduced_collocation_points():
+    m = decay()
+    m.u = pyo.Var(m.t, initialize=0.0)
+    m.balance.deactivate()
+    m.fed = pyo.Constraint(m.t, rule=lambda m, t: m.dx[t] == m.u[t])
+    collocation = pyo.TransformationFactory("dae.collocation")
+    collocation.apply_to(m, nfe=2, ncp=3)
+    collocation.reduce_collocation_points(m, var=m.u, ncp=1, contset=m.t)
+    m.del_component("plant")
+    m.plant = ie.PlantModel(inputs={"u": m.u}, measured={"x": m.x}, sample_time=1)
+    assert final(m, inputs={"u": 1.5}) == pytest.approx(5)
