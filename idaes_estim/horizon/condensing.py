@@ -4,17 +4,13 @@ The equations determine the states once the inputs are given. Factorising those 
 part of factorising everything, and a change of active set then touches only a small dense matrix.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
-
-# A solver for a matrix, and the sign of its determinant.
-Factors = tuple[Callable[[Vector], Vector], float]
+from idaes_estim.horizon.factorising import Factors
 
 # In a problem that has been made convex, as a share of the most negative curvature that it had.
 _LEAST_CURVATURE = 0.5

@@ -10,12 +10,10 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dgbtrf, dgbtrs
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
 
 from idaes_estim.arrays import Indices, Mask, Vector
-from idaes_estim.horizon.condensing import Condensed, Factors
+from idaes_estim.horizon.condensing import Condensed
+from idaes_estim.horizon.factorising import Symmetric
 from idaes_estim.horizon.program import Iterate, Program
 from idaes_estim.horizon.staged import Staged, interiors
 from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
@@ -25,7 +23,6 @@ _REGULARISATION = 1e-11
 _CONVERGED = 1e-6
 _SLACK = 1e-9
 _MOST_STEPS = 40
-_MOST_BAND_WORK = 1.5e7
 # Past this many choices and inequalities, their dense matrix is no longer small.
 _MOST_CONDENSED = 600
 _MOST_CONDENSED_STEPS = 150
@@ -40,49 +37,6 @@ class Roles(NamedTuple):
 
     chosen: Mask
     floors: Vector
-
-
-class _Symmetric:
-    """LU factors, and the determinant's sign, of a symmetric matrix given by its diagonal and the rest."""
-
-    def __init__(self, rows: Indices, columns: Indices, size: int) -> None:
-        everything = np.arange(size)
-        rows, columns = (
-            np.concatenate([rows, columns, everything]),
-            np.concatenate([columns, rows, everything]),
-        )
-        numbered = sparse.csc_array((np.arange(1.0, len(rows) + 1), (rows, columns)), (size, size))
-        self._order = reverse_cuthill_mckee(sparse.csr_matrix(numbered), symmetric_mode=True).astype(int)
-        self._rank = np.argsort(self._order)
-        rows, columns = self._rank[rows], self._rank[columns]
-        self._size, self._width = size, int(np.abs(rows - columns).max())
-        self.banded = size * self._width**2 < _MOST_BAND_WORK
-        self._places = columns * (3 * self._width + 1) + 2 * self._width + rows - columns
-        self._sparse, self._source = numbered, numbered.data.astype(int) - 1
-
-    def __call__(self, off_diagonal: Vector, diagonal: Vector) -> Factors | None:
-        values, width = np.concatenate([off_diagonal, off_diagonal, diagonal]), self._width
-        if not self.banded:
-            self._sparse.data[:] = values[self._source]
-            try:
-                lu = splu(self._sparse, diag_pivot_thresh=0.01)
-            except RuntimeError:
-                return None
-            return lu.solve, np.prod(np.sign(lu.U.diagonal())) * _parity(lu.perm_r) * _parity(lu.perm_c)
-        band = np.zeros(self._size * (3 * width + 1))
-        band[self._places] = values
-        factors, pivots, singular = dgbtrf(band.reshape(self._size, -1).T, width, width, overwrite_ab=True)
-        if singular:
-            return None
-        flips = np.count_nonzero(factors[2 * width] < 0) + np.count_nonzero(pivots != np.arange(self._size))
-        sign = -1.0 if flips % 2 else 1.0
-        return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], sign
-
-
-def _parity(permutation: Indices) -> int:
-    size = len(permutation)
-    links = sparse.csr_matrix((np.ones(size), (np.arange(size), permutation)), (size, size))
-    return (-1) ** (size - sparse.csgraph.connected_components(links, return_labels=False))
 
 
 class Newton:
@@ -115,9 +69,9 @@ class Newton:
         self._diagonal_places = rows[self._on_diagonal]
         self._rows, self._columns = rows[self._off_diagonal], columns[self._off_diagonal]
         self._size = both.numel()
-        self._factorise: _Symmetric | Staged = _Symmetric(self._rows, self._columns, self._size)
+        self._factorise: Symmetric | Staged = Symmetric(self._rows, self._columns, self._size)
         if (inside := interiors(program)) is not None:
-            staged = Staged(self._rows, self._columns, self._size, inside, _Symmetric)
+            staged = Staged(self._rows, self._columns, self._size, inside)
             self._factorise = staged if staged.fits else self._factorise
         self._shift = _REGULARISATION * np.where(np.arange(self._size) < self._n, 1.0, -1.0)
         # A multiplier is a variable too: that of an inequality has the lower bound zero.

@@ -4,13 +4,10 @@ The variables inside an interval follow from its own equations, so they are elim
 intervals in one batched call. What is left has a fraction of the size and of the bandwidth.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from idaes_estim.arrays import Indices, Vector
-from idaes_estim.horizon.condensing import Factors
+from idaes_estim.horizon.factorising import Factors, Symmetric
 from idaes_estim.horizon.program import Program
 
 _INSIDE = ("path", "path_unknown", "path_balance", "path_algebra")
@@ -33,14 +30,12 @@ def interiors(program: Program) -> Indices | None:
 
 
 class Staged:
-    """Called like the factoriser that `whole` makes, which it falls back on where an interval is singular."""
+    """Called like `Symmetric`, which it falls back on where an interval is singular."""
 
     banded = True
 
-    def __init__(
-        self, rows: Indices, columns: Indices, size: int, inside: Indices, whole: Callable[..., Any]
-    ) -> None:
-        self._whole, self._inside, self._size = whole(rows, columns, size), inside, size
+    def __init__(self, rows: Indices, columns: Indices, size: int, inside: Indices) -> None:
+        self._whole, self._inside, self._size = Symmetric(rows, columns, size), inside, size
         count, width = inside.shape
         block_of, place_in = np.full(size, -1), np.zeros(size, dtype=int)
         block_of[inside], place_in[inside] = np.arange(count)[:, None], np.arange(width)
@@ -73,7 +68,7 @@ class Staged:
         keys = np.concatenate([np.arange(m) * (m + 1), low * m + high, (a * m + b).ravel()[self._upper]])
         pattern, self._slots = np.unique(keys, return_inverse=True)
         self._on, self._off = np.flatnonzero(pattern % (m + 1) == 0), np.flatnonzero(pattern % (m + 1))
-        self._reduced = whole(pattern[self._off] // m, pattern[self._off] % m, m)
+        self._reduced = Symmetric(pattern[self._off] // m, pattern[self._off] % m, m)
 
     def __call__(self, off_diagonal: Vector, diagonal: Vector) -> Factors | None:
         inside, outside, borders = self._inside, self._outside, self._borders
