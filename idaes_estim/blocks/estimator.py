@@ -26,7 +26,7 @@ from idaes_estim.blocks.session import Session
 from idaes_estim.errors import EstimationError, LogError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Setting
-from idaes_estim.estimators.tracker import TrackerOptions
+from idaes_estim.estimators.stepper import TrackerOptions
 from idaes_estim.files import PathLike
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate

@@ -11,7 +11,7 @@ from idaes_estim.blocks.session import Session, to_vector
 from idaes_estim.compiler.units import Conversion, between
 from idaes_estim.errors import LogError, listing
 from idaes_estim.estimators.history import Late
-from idaes_estim.estimators.tracker import Record
+from idaes_estim.estimators.stepper import Record
 from idaes_estim.results.estimate import Estimate
 
 LATE_INPUT = "late input, set aside"

@@ -15,7 +15,7 @@ from idaes_estim.compiler.slicing import BIAS
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
 from idaes_estim.estimators.setting import Limits, Setting, Spread, Uncertain
-from idaes_estim.estimators.tracker import TrackerOptions
+from idaes_estim.estimators.stepper import TrackerOptions
 
 Name = str | Address
 

@@ -11,7 +11,7 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tracker import TrackerOptions
+from idaes_estim.estimators.stepper import TrackerOptions
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
 

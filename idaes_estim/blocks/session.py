@@ -15,7 +15,8 @@ from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.history import Late
-from idaes_estim.estimators.tracker import Record, Track, Tracker, TrackerOptions
+from idaes_estim.estimators.stepper import Record, TrackerOptions
+from idaes_estim.estimators.tracker import Track, Tracker
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates

@@ -6,7 +6,7 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.mismatch import Situation
 from idaes_estim.errors import TagError, listing
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tracker import Record
+from idaes_estim.estimators.stepper import Record
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 

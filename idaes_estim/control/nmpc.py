@@ -11,7 +11,7 @@ from idaes_estim.control.planner import Planner, Request
 from idaes_estim.control.scales import scale_goals
 from idaes_estim.errors import EstimationError, EvaluationError, listing
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tracker import Record
+from idaes_estim.estimators.stepper import Record
 from idaes_estim.horizon.control_problem import Goals
 from idaes_estim.horizon.interval import Discretisation
 from idaes_estim.horizon.solving import SolverChoice

@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tracker import strides
+from idaes_estim.estimators.stepper import strides
 from idaes_estim.model.chart import Point
 
 _TOLERANCE = 1e-8

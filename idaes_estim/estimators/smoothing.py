@@ -20,7 +20,7 @@ from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.bounds import LinearBounds, project
 from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.tracker import strides
+from idaes_estim.estimators.stepper import strides
 from idaes_estim.model.chart import Point
 
 _MOST_PROJECTIONS = 5

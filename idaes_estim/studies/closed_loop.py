@@ -11,7 +11,8 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.control.feedback import Feedback, places_of
 from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.tracker import Record, Track, Tracker
+from idaes_estim.estimators.stepper import Record
+from idaes_estim.estimators.tracker import Track, Tracker
 from idaes_estim.studies.process import Process
 
 

@@ -15,7 +15,8 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.history import Late
 from idaes_estim.estimators.particle_filter import BootstrapFilter
 from idaes_estim.estimators.setting import Setting, Spread, Uncertain
-from idaes_estim.estimators.tracker import Record, Track, Tracker, TrackerOptions
+from idaes_estim.estimators.stepper import Record, TrackerOptions
+from idaes_estim.estimators.tracker import Track, Tracker
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import idaes_estim as ie
 from idaes_estim.estimators.history import Late
-from idaes_estim.estimators.tracker import Tracker, TrackerOptions
+from idaes_estim.estimators.stepper import TrackerOptions
+from idaes_estim.estimators.tracker import Tracker
 from tests.plants import Linear, random_walk
 
 METHODS = [name for name in ("EKF", "AGSEKF", "UKF", "GSF", "ParticleFilter", "MHE") if hasattr(ie, name)]
