@@ -16,6 +16,7 @@ from idaes_estim.compiler.units import between
 from idaes_estim.errors import LogError, listing
 from idaes_estim.estimators.history import Late
 from idaes_estim.logs import match_columns, tidy_log
+from idaes_estim.results.files import as_text
 
 # The column `<tag>_age` says how long before its row the tag's sample was taken.
 AGE = "_age"
@@ -77,6 +78,8 @@ def find_columns(plant: PlantModelData, columns: Sequence[str]) -> dict[str, str
     aliases = {
         tag: [names] if isinstance(names, str) else names for tag, names in plant.config.aliases.items()
     }
+    # As we write a name that a spreadsheet would take for a formula.
+    aliases |= {tag: [*aliases.get(tag, ()), as_text(tag)] for tag in plant.tags if as_text(tag) != tag}
     ages = [tag + AGE for tag in plant.config.measured if tag + AGE not in plant.tags]
     return match_columns(columns, [*plant.tags, *ages], aliases)
 

@@ -205,7 +205,9 @@ class PlantModelData(CheckedBlockData):
             raise TagError(f"{self.name}: {role}: {tag}: {error}") from None
 
     def _declaration(self) -> Declaration:
-        roles = {role: {tag: self.address(tag) for tag in self.config[role]} for role in ROLES}
+        roles: dict[str, Any] = {
+            role: {tag: self.address(tag) for tag in self.config[role]} for role in ROLES
+        }
         rest = {name: self.config[name] for name in ("sample_time", "units", "biases")}
         return Declaration(**roles | rest)
 

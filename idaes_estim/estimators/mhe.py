@@ -32,6 +32,7 @@ _USUAL_STEP, _LONGEST_STEP = 1.3, 4.0
 _LARGEST_DEFECT = 0.02
 # A component with no spread has no density. It gets this share of its mixture's variance.
 _LEAST_VARIANCE = 1e-4
+_DISAGREEMENT = 1.5  # In the filter's standard deviations.
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,8 @@ class MovingHorizonEstimator(Estimator[Window]):
         )
         self.noise_root, groups = _standardised(self.process_noise.spread)
         self.process = Likelihood(self.noise_root.shape[1], groups)
+        spreads = sensors, self.process_noise.spread
+        self._has_modes = any(len(d.weights) > 1 for spread in spreads for _, d in spread.groups)
         self._unsampled = np.full(sensors.size, np.nan)
         self._parts: dict[tuple[Chart, bool], _Parts] = {}
 
@@ -142,6 +145,8 @@ class MovingHorizonEstimator(Estimator[Window]):
         try:
             parts = self.parts(filtered.point.chart, belief.stretched)
             solution = parts.solve(samples, belief.solution, filtered.point)
+            if self._has_modes and len(samples) > 1:
+                solution = parts.better_mode(solution, samples[-1], filtered)
             x = solution.x[parts.problem.places("state")[-1]]
             at_estimate = self.filter.linearised(filtered.point.moved_to(x), filtered.cov)
         except EvaluationError as error:
@@ -246,6 +251,23 @@ class _Parts:
         if outcome.failure:
             raise EvaluationError(outcome.failure)
         return outcome.iterate
+
+    def better_mode(self, solution: Iterate, newest: Sample, filtered: Linearised) -> Iterate:
+        """Mixtures make local minima. If the filter, which weighs them all, disagrees, start from it too."""
+        problem = self.problem
+        state, noise = problem.places("state")[-1], problem.places("noise")[-1]
+        apart, stds = filtered.point.x - solution.x[state], np.sqrt(filtered.cov.diagonal()) + 1e-12
+        if not (np.abs(apart) > _DISAGREEMENT * stds).any():
+            return solution
+        loading, x = np.zeros(self.pattern.shape), solution.x.copy()
+        loading[self.pattern] = newest.loading
+        x[noise] += np.linalg.lstsq(loading / stds[:, None], apart / stds)[0]
+        x[state] = filtered.point.x
+        other = problem.solve(replace(solution, x=x), warm=True)
+        if other.failure or problem.program.cost(other.iterate.x) >= problem.program.cost(solution.x):
+            problem.keep(solution)
+            return solution
+        return other.iterate
 
     def _along_filter(self, points: list[Point], spans: Vector) -> Iterate:
         guess = self.problem.program.stored()

@@ -115,6 +115,7 @@ class Program:
             )
             formulas, (self.f, self.g) = resolve(defined, formulas, [self.f, self.g])
         self._defined_values = ca.Function("defined", [self.x, self.p], [formulas])
+        self._cost = ca.Function("cost", [self.x, self.p], [self.f])
         self.data = np.zeros(len(self.parameters))
         self.read_bounds()
         self.read_data(np.arange(len(self.parameters)))
@@ -122,6 +123,9 @@ class Program:
     def places(self, elements: Sequence[Any]) -> Indices:
         """Of variables in x, or of Params in `data`."""
         return np.array([self._places[id(element)] for element in elements], dtype=int)
+
+    def cost(self, x: Vector) -> float:
+        return float(self._cost(x, self.data))
 
     def read_bounds(self) -> None:
         bounds = [(v.value, v.value) if v.fixed else bounds_of(v) for v in self.variables]

@@ -123,9 +123,9 @@ def _external(model: Any, x: ca.SX, y: ca.SX) -> Any:
 
     def fgh(arguments: list[float], order: int, fixed: Any) -> tuple[float, Any, Any]:
         parts: list[Any] = [part.full() for part in evaluate[order].call([arguments])]
-        f, g, h = [*parts, None, None][:3]
+        g, h = [*parts, None, None][1:3]
         return (
-            f.item(),
+            parts[0].item(),
             None if g is None else g.ravel().tolist(),
             None if h is None else [h[i] for i in upper],
         )

@@ -143,10 +143,15 @@ class Problem:
             outcome = Outcome(guess, "the solution is not finite")
         if limit is not None and perf_counter() - started - self._building > limit:
             outcome = Outcome(outcome.iterate, f"time limit of {limit:g} s exceeded")
-        self._latest, self._building = outcome.iterate, 0.0
-        if self.exposed:
-            self.program.write(outcome.iterate.x, self._own_data)
+        self._building = 0.0
+        self.keep(outcome.iterate)
         return outcome
+
+    def keep(self, iterate: Iterate) -> None:
+        """Make it the solution that the Pyomo model shows."""
+        self._latest = iterate
+        if self.exposed:
+            self.program.write(iterate.x, self._own_data)
 
     def _solve_inside(self, guess: Iterate, warm: bool) -> Outcome:
         if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:

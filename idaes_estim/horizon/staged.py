@@ -4,6 +4,8 @@ The variables inside an interval follow from its own equations, so they are elim
 intervals in one batched call. What is left has a fraction of the size and of the bandwidth.
 """
 
+from typing import Any
+
 import numpy as np
 
 from idaes_estim.arrays import Indices, Vector
@@ -89,7 +91,7 @@ class Staged:
 
         response = within(coupling)
         added = -(coupling.mT @ response).reshape(-1)[self._upper]
-        values = np.bincount(
+        values: Any = np.bincount(
             self._slots, np.concatenate([diagonal[outside], off_diagonal[self._rest], added])
         )
         factors = self._reduced(values[self._off], values[self._on])

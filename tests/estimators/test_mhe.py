@@ -109,3 +109,10 @@ def test_runs_on_stock_flowsheets(name):
     run = ie.simulate(plant, inputs=step, steps=10, measurement_noise=noise, seed=0, estimator=mhe)
     assert run.estimates.ok.all(), run.estimates.status.tolist()
     assert ((run.estimates.mean - run.truth)[expected.columns].abs().iloc[3:].mean() < 0.03 * ranges).all()
+
+
+def test_a_jump_that_the_process_noise_allows_is_followed_at_once():
+    m, jumps = random_walk(), ie.GaussianMixture([0.95, 0.05], [0, 0], [0.01, 1.0])
+    m.mhe = ie.MHE(plant=m.plant, screening=False, process_noise={"x": jumps}, measurement_noise={"x": 0.1})
+    found = [m.mhe.step(u_prev={"u": 0}, y={"x": 0.6 * (k >= 15)})["x"] for k in range(18)]
+    assert found[15:] == pytest.approx([0.6] * 3, abs=0.02)

@@ -179,7 +179,7 @@ def test_a_stock_flowsheet_with_no_estimator_and_no_guesses():
 
 def test_trials_build_no_kernels(log, monkeypatch):
     built, counts, build = [], [], Kernel.__init__
-    monkeypatch.setattr(Kernel, "__init__", lambda *args: built.append(build(*args)))
+    monkeypatch.setattr(Kernel, "__init__", lambda *args, **named: built.append(build(*args, **named)))
     ie.tune(lag(0.6, parameters=["k"]), log.iloc[:200], progress=lambda: counts.append(len(built)))
     assert counts[1] == counts[2] == counts[3]
 
