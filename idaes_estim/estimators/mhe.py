@@ -237,7 +237,7 @@ class _Parts:
             defect=defect,
             loading=loading,
             given_input=np.array([sample.point.u for sample in padded]),
-            observation=np.array([self._sensors.numbers_for(sample.y) for sample in padded]),
+            observation=self._sensors.numbers_for_rows(np.array([sample.y for sample in padded])),
         )
         if guess is not None and problem.fits(guess):
             outcome = problem.solve(guess, warm=True)
