@@ -13,6 +13,7 @@ Row = tuple[float, float, list[float], list[float]]
 
 _COVARIANCE_BYTES = 32 * 2**20
 _SHORTEST_STRETCH = 10
+_MOST_STRETCHES, _KEPT_SHORT = 64, 16
 
 
 class Late(NamedTuple):
@@ -59,8 +60,20 @@ class History:
             self._closed += len(stretches[-1].rows)
         while stretches and self._closed - len(stretches[0].rows) >= self.length:
             self._closed -= len(stretches.pop(0).rows)
+        if len(stretches) >= _MOST_STRETCHES:
+            stretches[:-_KEPT_SHORT] = self._joined(stretches[:-_KEPT_SHORT])
         stretches.append(Stretch(start, []))
         return stretches[-1].rows
+
+    def _joined(self, old: list[Stretch]) -> list[Stretch]:
+        """In fewer stretches, so that the beliefs kept do not grow with the rows."""
+        joined = old[:1]
+        for stretch in old[1:]:
+            if len(joined[-1].rows) + len(stretch.rows) <= self.length // 16:
+                joined[-1] = Stretch(joined[-1].start, joined[-1].rows + stretch.rows)
+            else:
+                joined.append(stretch)
+        return joined
 
     def slack(self, time: float) -> float:
         """Times this close are the same, since steps that are added up gather rounding."""
