@@ -1,4 +1,4 @@
-"""The figures of docs/figures/identification.md.
+"""The figures of docs/figures.md.
 
 Run as `python benchmarks/identification.py [PART ...]`. The parts on measured data need IDAES_ESTIM_DATA.
 """

@@ -121,7 +121,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         return Linearised(point, cov, values, slopes)
 
     def moved(self, belief: Linearised, move: Vector, cov: Matrix) -> Linearised:
-        """The belief after an update, with the gain cut back if the model has no value where it would lead."""
+        """The belief after an update, with the gain cut back if the model has no value where it leads."""
         point, share = belief.point, 1.0
         try:
             return self.linearised(point.moved_to(point.x + move), cov)

@@ -103,7 +103,8 @@ class Explicit:
         # Small sensitivities ride along in the same call. Large ones are faster in BLAS, stage by stage.
         self._fused = with_sensitivity and n <= LARGEST_FUSED
         self._replayed = with_sensitivity and not self._fused
-        self.budget = 100 if self._replayed else 500
+        # About as many as an implicit integration costs, whose sensitivities are dear in a large plant.
+        self.budget = 100 if self._replayed and n <= _LARGEST_DENSE else 500
         arguments, following, slopes = attempt(dae, n if self._fused else int(with_sensitivity))
         self._attempt = Kernel(arguments, [following, slopes] if self._replayed else [following])
         self._identity = np.eye(n * self._fused).ravel()

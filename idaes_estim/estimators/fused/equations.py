@@ -24,12 +24,11 @@ ERROR_SHARE, LEAST_ERROR, MOST_ERROR = 1e-3, 1e-9, 1e-5
 
 
 def sensitivity_tolerance(stds: Any, noise: Any) -> tuple[Any, Any]:
-    """A probe as wide as the belief, and the error allowed in it, which may be larger where noise will hide
-    it.
-    """
-    return stds * probe_direction(
-        stds.shape[0]
-    ), SENSITIVITY_TOLERANCE * stds + 2 * ERROR_SHARE * noise + 1e-30
+    """A probe as wide as the belief, and the error allowed in it: more where noise will hide it."""
+    n = stds.shape[0]
+    # A state that is known exactly, and that the others disturb, must not ask for exact steps.
+    least = 0.3 * (stds.T @ stds / n) ** 0.5 + 1e-30
+    return stds * probe_direction(n), SENSITIVITY_TOLERANCE * (stds + least) + 2 * ERROR_SHARE * noise
 
 
 @dataclass(frozen=True)
