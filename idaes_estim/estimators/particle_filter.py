@@ -10,7 +10,7 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.sampling import Fence, Key, square_root, weighted_moments
+from idaes_estim.estimators.sampling import Fence, Key, square_root, squared_distance, weighted_moments
 from idaes_estim.estimators.setting import Setting, Spread
 from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
@@ -22,8 +22,8 @@ MOST_NUMBERS = 50_000_000
 _RESAMPLE_BELOW, _STAGES_BELOW = 0.5, 0.2
 _MOST_STAGES = 50
 # A cloud that has moved this many standard deviations in one update has run out of tail, and would shrink
-# to a point on the way. From then on its copies are parted by this wide a kernel.
-_FAR, _WIDE = 1.5, 0.95
+# to a point on the way. From then on it is renewed by so many sweeps of Metropolis moves, this wide.
+_FAR, _SWEEPS, _WIDE = 1.5, 3, 0.8
 _REDRAWS = 50
 _FEWEST = 3
 # The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
@@ -129,7 +129,7 @@ class BootstrapFilter(Estimator[Particles]):
 
     def predict(self, belief: Particles, u: Vector, dt: float) -> Particles:
         if _effective(belief.weights) < _RESAMPLE_BELOW:
-            belief = self._resampled(belief, self._bandwidth)
+            belief = self._resampled(belief)
         (random, key), weights = belief.key.split(), belief.weights
         centre, cov = self.to_gaussian(belief)
         allowed = np.minimum(_ERROR_SHARE * np.sqrt(cov.diagonal()) + _LEAST_ERROR, _MOST_ERROR)
@@ -153,8 +153,16 @@ class BootstrapFilter(Estimator[Particles]):
         if np.isnan(y).all():
             return belief
         left, travelled = 1.0, 0.0
+        from_prediction = squared_distance(*weighted_moments(belief.weights, belief.x))
+
+        def fit(values: Matrix) -> Vector:
+            return log_likelihood(self.setting.sensor_noise, y - values[:, : len(y)])
+
+        def posterior_so_far(x: Matrix, values: Matrix) -> Vector:
+            return (1 - left) * fit(values) - from_prediction(x) / 2
+
         for _ in range(_MOST_STAGES):
-            logs = log_likelihood(self.setting.sensor_noise, y - belief.values[:, : len(y)])
+            logs = fit(belief.values)
             weights = _reweighed(belief.weights, left * logs)
             if _effective(weights) >= _STAGES_BELOW and _effective(weights) * len(weights) >= _FEWEST:
                 return replace(belief, weights=weights)
@@ -162,10 +170,9 @@ class BootstrapFilter(Estimator[Particles]):
             weights, left = _reweighed(belief.weights, power * logs), left - power
             mean, std = self.outputs(belief)
             belief = replace(belief, weights=weights)
-            travelled += (
-                np.abs(self.outputs(belief)[0] - mean) / (std + 1e-12 * np.abs(mean) + 1e-300)
-            ).max()
-            belief = self._resampled(belief, _WIDE if travelled > _FAR else self._bandwidth)
+            shift = np.abs(self.outputs(belief)[0] - mean)
+            travelled += (shift / (std + 1e-12 * np.abs(mean) + 1e-300)).max()
+            belief = self._renewed(belief, posterior_so_far) if travelled > _FAR else self._resampled(belief)
         raise EvaluationError(
             "the particles collapsed, as the readings are far from all of them; "
             "check the sensors, or raise `process_noise` or `n_particles`"
@@ -191,9 +198,9 @@ class BootstrapFilter(Estimator[Particles]):
             )
         return weights / weights.sum()
 
-    def _resampled(self, belief: Particles, h: float) -> Particles:
-        """Copies are parted by a kernel of width `h`, and drawn in so that the mean and covariance stay."""
-        random, key = belief.key.split()
+    def _resampled(self, belief: Particles) -> Particles:
+        """Copies are parted by a narrow kernel, and drawn in so that the mean and covariance stay."""
+        (random, key), h = belief.key.split(), self._bandwidth
         mean, cov = weighted_moments(belief.weights, belief.x)
         parents = systematic(belief.weights, random.random())
         copies = belief.cloud.take(parents)
@@ -206,6 +213,27 @@ class BootstrapFilter(Estimator[Particles]):
                 cloud.with_rows(outside, copies.take(outside)),
                 belief.values[parents[outside]],
             )
+        return Particles.of(cloud, np.full(len(cloud), 1 / len(cloud)), values, key)
+
+    def _renewed(self, belief: Particles, log_density: Callable[[Matrix, Matrix], Vector]) -> Particles:
+        """Copies are parted by Metropolis moves, so that a wide kernel's errors do not add up over stages."""
+        random, key = belief.key.split()
+        mean, cov = weighted_moments(belief.weights, belief.x)
+        root, from_mean = square_root(cov), squared_distance(mean, cov)
+        parents = systematic(belief.weights, random.random())
+        cloud, values = belief.cloud.take(parents), belief.values[parents]
+
+        def merit(x: Matrix, values: Matrix) -> Vector:
+            # The kernel by itself would keep N(mean, cov), so that is divided out.
+            return log_density(x, values) + from_mean(x) / 2
+
+        for _ in range(_SWEEPS):
+            jitter = _WIDE * random.standard_normal(cloud.x.shape).dot(root.T)
+            x = mean + math.sqrt(1 - _WIDE**2) * (cloud.x - mean) + jitter
+            tried, found = self._fence.read(cloud.moved_to(x))
+            loss = merit(cloud.x, values) - merit(x, found)
+            taken = self._fence.inside(tried, found) & (loss < random.exponential(size=len(x)))
+            cloud, values[taken] = cloud.with_rows(taken, tried.take(taken)), found[taken]
         return Particles.of(cloud, np.full(len(cloud), 1 / len(cloud)), values, key)
 
 

@@ -35,13 +35,26 @@ class Key(NamedTuple):
 
 def square_root(cov: Matrix) -> Matrix:
     """The symmetric root of the correlations, rescaled: it exists for a singular `cov`, and is unique."""
+    stds, values, vectors = _principal_axes(cov)
+    return stds[:, None] * (vectors * np.sqrt(values)).dot(vectors.T)
+
+
+def squared_distance(mean: Vector, cov: Matrix) -> Callable[[Matrix], Vector]:
+    """A function that gives Mahalanobis's for each row, along the directions in which `cov` has a spread."""
+    stds, values, vectors = _principal_axes(cov)
+    whitening = vectors / np.sqrt(values) / np.where(stds > 0, stds, np.inf)[:, None]
+    return lambda rows: np.square((rows - mean).dot(whitening)).sum(axis=1)
+
+
+def _principal_axes(cov: Matrix) -> tuple[Vector, Vector, Matrix]:
+    """The standard deviations, and those eigenvalues and vectors of the correlations that are no rounding."""
     stds = np.sqrt(np.maximum(cov.diagonal(), 0.0))
     divisors = np.where(stds > 0, stds, 1.0)
     correlations = cov / divisors / divisors[:, None]
     if not np.isfinite(correlations).all():
         raise EvaluationError("the covariance is not finite")
     values, vectors = np.linalg.eigh(correlations)
-    return stds[:, None] * (vectors * np.sqrt(np.where(values > 1e-14, values, 0.0))).dot(vectors.T)
+    return stds, values[values > 1e-14], vectors[:, values > 1e-14]
 
 
 def weighted_moments(weights: Vector, rows: Matrix) -> tuple[Vector, Matrix]:

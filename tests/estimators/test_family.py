@@ -18,7 +18,7 @@ from idaes_estim.estimators.ags_ekf_published import fit_mixture
 from idaes_estim.estimators.mixture_reduction import Terms, reduce
 from idaes_estim.estimators.particle_filter import systematic
 from tests import stock
-from tests.plants import Linear, gas_reactor, ode, random_walk
+from tests.plants import Linear, batch_reactor, gas_reactor, ode, random_walk
 
 METHODS = ["ags-ekf-published", "gsf", "ukf", "particle-filter"]
 BOUNDED = ["ags-ekf-published", "gsf", "particle-filter"]
@@ -251,6 +251,21 @@ def test_particles_travel_to_a_reading_far_out_in_the_priors_tail():
     estimates = make("particle-filter", random_walk().plant, options).run(walk_log([8.0]))
     assert estimates.mean["x"].iloc[0] == pytest.approx(8 / 1.0001, abs=0.003)
     assert estimates.std["x"].iloc[0] == pytest.approx(0.01, rel=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_particles_find_the_corner_into_which_a_bad_guess_and_the_bounds_press_them(seed):
+    m, noise, spread = batch_reactor()
+    guess, total = np.array([1, 0, 4]), 0.55
+    prior = {tag: ie.Gaussian(mean, spread) for tag, mean in zip("ABC", guess, strict=True)}
+    particles = make("particle-filter", m.plant, noise | {"prior": prior, "screening": False}, seed=seed)
+    estimates = particles.run(pd.DataFrame({"P": [32.84 * total]}))
+    # The reading all but fixes the sum, which leaves the prior on a triangle.
+    points = total * np.random.default_rng(0).dirichlet([1, 1, 1], 100_000)
+    weights = stats.norm.pdf(points, guess, spread).prod(axis=1)
+    mean = np.average(points, axis=0, weights=weights)
+    std = np.sqrt(np.average((points - mean) ** 2, axis=0, weights=weights))
+    assert (np.abs(estimates.mean.iloc[0][list("ABC")] - mean) < 0.6 * std).all()
 
 
 @pytest.mark.parametrize(
