@@ -1,5 +1,6 @@
 """Influent: reading the benchmark's files, a synthetic stand-in, and holding either between rows."""
 
+import re
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
@@ -24,67 +25,53 @@ CONSTANT_INFLUENT = {
 MOST_ROWS = 5_000_000
 # The benchmark defines these as constants, so files may leave them out.
 _OPTIONAL = ("X_BA_0", "X_P_0", "S_O_0", "S_NO_0", "S_ALK_0")
+_ROW = "row in the file"
 
 
 def read_influent(
-    path: str | PathLike[str], *, columns: Sequence[str] | None = None, waste_flow: float = WASTE_FLOW
+    path: str | PathLike[str], *, waste_flow: float = WASTE_FLOW, **options: Any
 ) -> pd.DataFrame:
     """Read an influent file as a log of `Q_0`, `S_NH_0` and so on, indexed by time in days.
 
-    Values are separated by commas or blanks. The header names `t`, `Q` and the components, in any order and
-    case, with or without underscores. A column `Q_w` is kept as the waste flow; others are left out.
+    The header names `t`, `Q` and the components, in any order and case, with or without underscores.
+    A column `Q_w` is kept as the waste flow; others are left out. Dates count from the first.
 
     Args:
-        columns: The names of the columns, for a file without a header.
         waste_flow: What the influent must not fall below (m³/d), if the file has no `Q_w`.
+        options: Those of `ie.read_log`, such as `header=` for a file that has none.
     """
-    try:
-        cells = pd.read_csv(
-            path,
-            sep=r"\s*,\s*|\s+",
-            engine="python",
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            encoding="utf-8-sig",
-        ).fillna("")
-    except (OSError, ValueError) as error:
-        raise ie.LogError(f"{path} cannot be read as a table of text: {error}") from None
-    cells.index += 1
-    cells = cells[(cells != "").any(axis=1)]
-    if columns is None and len(cells):
-        columns, cells = cells.iloc[0].tolist(), cells.iloc[1:]
-    if cells.empty or columns is None:
-        raise ie.LogError(f"{path} has no rows of influent.")
-    if len(columns) != cells.shape[1]:
-        raise ie.LogError(f"{path} has {cells.shape[1]} columns, but `columns` names {len(columns)}.")
-    places = _find_columns(path, columns)
-    table = pd.DataFrame({tag: pd.to_numeric(cells[i], errors="coerce") for tag, i in places.items()})
-    influent = table.astype(float).set_index("time")
-    names = {tag: columns[i] for tag, i in places.items()}
-    _check(influent, waste_flow, names, [f"{path}, row {row}" for row in cells.index])
+    log = ie.read_log(path, row_column=_ROW, **options)
+    names = _find_columns(path, list(log))
+    for name in filter(None, ("time", names["Q_0"], names.get("Q_w"))):
+        unit = log.attrs["units"].get(name)
+        wanted, spellings = ("days", r"d(ays?)?") if name == "time" else ("m³/d", r"m\W*[3³]\W*d(ay)?(\W*1)?")
+        if unit and not re.fullmatch(spellings, unit, re.IGNORECASE):
+            raise ie.LogError(f"{path}: {name} is in {unit}. Convert it to {wanted}.")
+    days = log.index
+    if isinstance(days, pd.DatetimeIndex):
+        days = (days - days[0]) / pd.Timedelta(days=1)
+    influent = pd.DataFrame({tag: log[name].to_numpy() for tag, name in names.items()}, days)
+    _check(influent, waste_flow, names, [f"{path}, row {row}" for row in log[_ROW]])
     absent = {tag: CONSTANT_INFLUENT[tag] for tag in _OPTIONAL if tag not in influent}
     return influent.assign(**absent)[[*CONSTANT_INFLUENT, *(["Q_w"] if "Q_w" in influent else [])]]
 
 
-def _find_columns(path: Any, columns: Sequence[str]) -> dict[str, int]:
+def _find_columns(path: Any, columns: Sequence[str]) -> dict[str, str]:
     def folded(name: str) -> str:
-        return name.strip('"').replace("_", "").casefold()
+        return re.sub(r"[\s_,]|[(\[].*", "", name).casefold()
 
-    known = {"t": "time", "time": "time", "qw": "Q_w"}
-    known |= {folded(name): tag for tag in CONSTANT_INFLUENT for name in (tag, tag.removesuffix("_0"))}
-    places: dict[str, int] = {}
-    for i, name in enumerate(columns):
-        if (tag := known.get(folded(name))) and places.setdefault(tag, i) != i:
-            raise ie.LogError(f"{path}: {columns[places[tag]]} and {name} are both {tag}. Keep one.")
-    missing = [tag for tag in ("time", *CONSTANT_INFLUENT) if tag not in places and tag not in _OPTIONAL]
-    if missing:
+    known = {folded(name): tag for tag in CONSTANT_INFLUENT for name in (tag, tag.removesuffix("_0"))}
+    known["qw"] = "Q_w"
+    names: dict[str, str] = {}
+    for name in columns:
+        if (tag := known.get(folded(name))) and names.setdefault(tag, name) != name:
+            raise ie.LogError(f"{path}: {names[tag]} and {name} are both {tag}. Keep one.")
+    if missing := [tag for tag in CONSTANT_INFLUENT if tag not in names and tag not in _OPTIONAL]:
         raise ie.LogError(
-            f"{path} has no column for {', '.join(tag.removesuffix('_0') for tag in missing)}. Name the "
-            "columns in its first row, or give `columns=` if it has no header."
+            f"{path} has no column of numbers for {', '.join(tag.removesuffix('_0') for tag in missing)}. "
+            "Add each one, or map your names to these with `columns=`."
         )
-    return places
+    return names
 
 
 def check_influent(influent: pd.DataFrame, waste_flow: float = WASTE_FLOW) -> None:

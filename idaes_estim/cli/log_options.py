@@ -23,6 +23,7 @@ _OPTIONS = {
     "columns": _option(
         list[str], "Read a file's column as a tag. Repeatable.", "--column", "-c", metavar="COLUMN=TAG"
     ),
+    "header": _option(str, "The columns' names, for a file without them.", metavar="NAME,NAME,..."),
     "time": _option(str, "The time column, if it is not obvious."),
     "dayfirst": _option(bool, "Whether 01/02/2024 is in February or in January.", "--dayfirst/--monthfirst"),
     "decimal": _option(str, "The decimal mark, '.' or ','."),

@@ -106,6 +106,9 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
     """Find the table in the first rows, below any titles. `live` says that more rows are yet to come."""
     rows = [(number, cells) for number, cells in head if "".join(cells).strip()]
     data = [_is_data(cells) for _, cells in rows]
+    if options.header and any(data):
+        first = data.index(True)
+        rows, data = [(rows[first][0], list(options.header)), *rows[first:]], [False, *data[first:]]
     for by_name in (True, False):
         for k, (_, cells) in enumerate(rows):
             header = _names(cells)
@@ -260,10 +263,11 @@ def no_table(source: str, head: Sequence[Row], options: Options) -> LogError:
     start = next((k for k, cells in enumerate(rows) if _is_data(cells)), None)
     if start is None:
         return LogError(f"{source} has no rows of data. A log needs a header row, then times and numbers.")
-    words = [_names(cells) for cells in rows if not _is_data(cells)]
+    words = [list(options.header)] if options.header else [_names(c) for c in rows if not _is_data(c)]
     if not words:
         return LogError(
-            f"{source} has no header row. Add a first row that names the time column and the tags."
+            f"{source} has no header row. Add a first row that names the time column and the tags, "
+            f"or name them as in {option('header', 'time,T1,T2')}."
         )
     header = max(words, key=len)
     if options.time is not None:

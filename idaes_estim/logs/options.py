@@ -20,6 +20,7 @@ class Options:
     """What the user has said about a log. `read_log` documents each field."""
 
     columns: Mapping[str, str | None] = field(default_factory=dict)
+    header: Sequence[str] = ()
     time: str | None = None
     dayfirst: bool | None = None
     decimal: str | None = None
@@ -36,6 +37,8 @@ class Options:
         self.columns = self.columns or {}
         if not isinstance(self.columns, Mapping):
             raise LogError("columns must map the file's column names to tags, as in {'TI-101': 'T1'}.")
+        names = self.header.split(",") if isinstance(self.header, str) else self.header
+        self.header = [] if names is None else [str(name) for name in names]
         self.missing = _words(self.missing)
         self.good_quality = _words(self.good_quality)
         if self.dayfirst not in (None, True, False):

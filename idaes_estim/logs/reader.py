@@ -24,6 +24,7 @@ def read_log(
     source: str | PathLike[str] | Iterable[str | PathLike[str]],
     *,
     columns: Mapping[str, str | None] | None = None,
+    header: Sequence[str] = (),
     time: str | None = None,
     dayfirst: bool | None = None,
     decimal: str | None = None,
@@ -35,6 +36,7 @@ def read_log(
     missing: Sequence[str] = (),
     good_quality: Sequence[str | int] = (),
     repeated: str | None = None,
+    row_column: str | None = None,
 ) -> pd.DataFrame:
     """Read delimited text, Excel or Parquet files, wide or long, as one log.
 
@@ -46,6 +48,7 @@ def read_log(
     Args:
         source: A path, or several.
         columns: Maps a name in the file to a tag, or to None to leave it out. Other columns keep their names.
+        header: The name of each column, for a file that has no header or in place of its own.
         time: The time column, if neither its name nor its dates give it away.
         dayfirst: Whether 01/02/2024 is in February.
         decimal: The decimal mark, "." or ",".
@@ -57,9 +60,11 @@ def read_log(
         missing: More words or codes that stand for a missing sample.
         good_quality: The quality flags of samples to keep.
         repeated: "last" or "mean", to accept any differing values at one time.
+        row_column: Adds a column of this name with each time's last row in its file, for checks of your own.
     """
     options = Options(
         columns=columns or {},
+        header=header,
         time=time,
         dayfirst=dayfirst,
         decimal=decimal,
@@ -88,6 +93,11 @@ def read_log(
     names = list(tags)
     index, values, attrs["overruled"] = merge(files[0].source, tags, repeated, dated and zone is None)
     log = pd.DataFrame(values, index=_index(index, dated, zone), columns=names, copy=False)
+    if row_column is not None:
+        if row_column in names:
+            raise LogError(f"{files[0].source} has a column {row_column!r}. Choose another row_column.")
+        rows_read = pd.Series(np.concatenate([file.rows for file in files]))
+        log[row_column] = rows_read.groupby(np.concatenate(times)).last().to_numpy()
     log.attrs = attrs
     return log
 

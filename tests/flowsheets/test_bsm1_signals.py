@@ -36,7 +36,22 @@ def test_reads_blanks_other_spellings_and_no_header(read):
     assert expected.loc[1, ["Q_0", "X_BH_0", "S_ALK_0", "S_O_0"]].tolist() == [3e4, 28, 7, 0]
     rows = [line.replace(",", " \t") for line in (f" 0,{ROW},2e4", "", f" 1,{ROW},3e4")]
     pd.testing.assert_frame_equal(read("t Si Ss Xi Xs Xbh Snh Snd Xnd Q", *rows), expected)
-    pd.testing.assert_frame_equal(read(*rows, columns=HEADER.split(",")), expected)
+    pd.testing.assert_frame_equal(read(*rows, header=HEADER.split(",")), expected)
+
+
+def test_reads_a_spreadsheets_export_with_dates(read):
+    header, row = (text.replace(",", ";") for text in (HEADER.replace("Q", "Q [m³/d]"), ROW))
+    lines = ["Inlet works", header, f"25.03.2024 06:00;{row};20000,5", f"25.03.2024 18:00;{row};30000"]
+    assert read(*lines)["Q_0"].to_dict() == {0: 20000.5, 0.5: 30000}
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [(f"{HEADER} (m3/h)", "is in m3/h. Convert it to m³/d"), (f"t [h]{HEADER[1:]}", "time is in h")],
+)
+def test_other_units_are_refused(read, header, message):
+    with pytest.raises(ie.LogError, match=message):
+        read(header, f"0,{ROW},800", f"1,{ROW},900")
 
 
 @pytest.mark.parametrize(
@@ -47,7 +62,7 @@ def test_reads_blanks_other_spellings_and_no_header(read):
         (f"1,{ROW},300", "row 4: the waste flow Q_w, 385 m³/d, is above the influent, 300"),
         (f"1,{ROW},Bad", "row 4: Q is not a finite number"),
         (f"1,{ROW}", "row 4: Q is not a finite number"),
-        (f"0,{ROW},2e4", "row 4: the time 0 is not after 0"),
+        (f"-1,{ROW},-5", "row 4: Q is negative"),
     ],
 )
 def test_a_bad_row_is_named(read, row, message):
@@ -64,9 +79,9 @@ def test_a_waste_flow_of_the_users_own_is_checked(read):
 
 @pytest.mark.parametrize(
     ("lines", "message"),
-    [([f"0,{ROW},2e4"] * 2, "no column for time"), ([HEADER], "no rows"), ([], "no rows|cannot be read")],
+    [([f"0,{ROW},2e4"] * 2, "no header row"), (["t,Q", "0,2e4"], "no column of numbers for S_I, S_S")],
 )
-def test_a_file_without_names_or_rows(read, lines, message):
+def test_a_file_without_the_names(read, lines, message):
     with pytest.raises(ie.LogError, match=message):
         read(*lines)
 

@@ -118,3 +118,13 @@ def test_historian_weeks_need_no_options(measured_data):
     assert log.index.equals(times)
     assert read_log(weeks[0]).index.equals(times[:2016])
     assert sum(words == {"Bad": len(log)} for words in log.attrs["status_words"].values()) == 18
+
+
+@pytest.mark.parametrize("text", ["1;2,5\n0;3\n", "Rig\n1 2.5\n0 3\n", "when,level\n1,2.5\n0,3\n"])
+def test_a_header_can_be_given(read, text):
+    assert read(text, header=["time", "h"])["h"].to_dict() == {0: 3, 1: 2.5}
+
+
+def test_each_time_can_keep_its_row_in_the_file(read):
+    log = read("Title\ntime,a\n2,5\n\n1,6\n2,7\n", row_column="row")
+    assert log.to_dict("index") == {1: {"a": 6, "row": 5}, 2: {"a": 7, "row": 6}}
