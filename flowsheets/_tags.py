@@ -13,3 +13,9 @@ def choose(option: str, names: Iterable[str], offered: Mapping[str, Any]) -> dic
         if name not in offered:
             raise ie.TagError(f"`{option}` cannot hold {name!r}. Choose from {', '.join(offered)}.")
     return {name: offered[name] for name in names}
+
+
+def divide(outputs: Mapping[str, Any], measured: Iterable[str]) -> dict[str, Any]:
+    """The options `measured` and `inferred` of a plant that reports all of `outputs`."""
+    sensors = choose("measured", measured, outputs)
+    return {"measured": sensors, "inferred": {tag: outputs[tag] for tag in outputs if tag not in sensors}}

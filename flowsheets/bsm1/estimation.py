@@ -1,6 +1,6 @@
 """The plant model and the ready-made estimator."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,13 @@ import pyomo.environ as pyo
 
 import idaes_estim as ie
 
-from .._tags import choose
+from .._tags import choose, divide
 from .flowsheet import TANKS, build_flowsheet
-from .influent import CONSTANT_INFLUENT, SAMPLE_TIME
+from .influent import SAMPLE_TIME
 from .properties import COMPONENTS, PARTICULATES, SOLUBLES, concentration
 from .sensors import usual_sensor
 from .settler import BOTTOM, TOP
-from .tags import composition_tags, constant_tags, input_tags, output_tags
+from .tags import composition_tags, constant_tags, input_tags, knows_influent, output_tags
 
 MEASURED = ("S_O_3", "S_O_4", "S_O_5", "S_NO_2", "S_NO_5", "S_NH_5", "TSS_5")
 INPUT_RANGES = {
@@ -23,20 +23,19 @@ INPUT_RANGES = {
     "KLa_5": (40.0, 240.0),
     "Q_a": (15_000.0, 70_000.0),
 }
-# How far each part of the influent may move by itself in a sample, as a share of its usual value.
-# It must cover the morning's steep rise, or the filter explains that by the make-up of the sludge.
-# The sensors say little of the inert ones, whose spread would otherwise grow past all reason.
-_OWN_DRIFT = {"S_S_0": 0.08, "X_S_0": 0.05, "S_NH_0": 0.07, "S_ND_0": 0.03, "X_ND_0": 0.03, "X_I_0": 0.01}
-_SLOW_DRIFT = 0.004
-# Sewage also grows stronger and weaker as a whole: through the day, and when rain dilutes it.
-_SHARED_DRIFT = 0.025
-# Likewise in the tanks and the settler, for errors in the model and in the metered flow.
+# How far each concentration may move by itself in a sample, as a share of its usual value. In the tanks and
+# the settler that is for errors in the model and in the metered flow.
 _TANK_DRIFT = dict.fromkeys(SOLUBLES, 0.015) | dict.fromkeys(PARTICULATES, 0.002)
 _TANK_DRIFT |= {"S_S": 0.1, "X_S": 0.01, "S_NH": 0.05}
-_LAYER_DRIFT = 0.01
-_SLUDGE_DRIFT = 0.003  # In all of the tanks at once.
-# The analysers' lag is not modelled. It counts as more noise, and as an error in the effluent (g/m³).
-_LAG_ALLOWANCE, _EFFLUENT_DRIFT = 1.3, 0.08
+_SLUDGE_DRIFT = 0.002  # In all of the tanks at once.
+_LAYER_DRIFT, _BLANKET_DRIFT = 0.02, 0.01
+# For parts of the influent among `parameters`. The sensors say too little of the others to follow them fast.
+_INFLUENT_DRIFT = {"S_S": 0.08, "X_S": 0.05, "S_NH": 0.07, "S_ND": 0.03, "X_ND": 0.03}
+_SLOW_DRIFT = 0.01
+# The analysers' lag is not modelled. It counts as more noise, and as an error in both outlets (g/m³).
+_LAG_ALLOWANCE, _OUTLET_DRIFT = 1.3, 0.08
+
+_Uncertainty = tuple[dict[Any, Any], dict[Any, Any]]  # A prior, and process noise.
 
 
 def build(
@@ -55,15 +54,15 @@ def build(
     Args:
         measured: Tags such as `S_NH_5`, `TSS_u` or `COD_e`. The rest are inferred.
         parameters: To estimate too: ASM1's constants, such as `mu_A`; the settler's `v_0`, `r_h`, `r_p`
-            and `f_ns`; or concentrations in the influent, such as `S_NH_0`, which are then not inputs.
+            and `f_ns`; or parts of a known influent, such as `S_NH_0`, which are then not inputs.
         known_influent: If false, the model is a soft sensor, which is told only the influent's flow. It
             takes `X_BA_0`, `X_P_0`, `S_O_0` and `S_NO_0` as zero, and estimates the other nine.
         pi_loops: Whether the default PI loops move `KLa_5` and `Q_a`. The inputs `S_O_setpoint`,
             `S_NO_setpoint`, `S_O_noise` and `S_NO_noise` then take their place.
         tanks: The volume (m³) and KLa (1/d) of each tank.
     """
-    m = build_flowsheet(tanks=tanks, pi_loops=pi_loops)
-    attach_plant(m.fs, measured, parameters, known_influent=known_influent)
+    m = build_flowsheet(tanks=tanks, pi_loops=pi_loops, known_influent=known_influent)
+    attach_plant(m.fs, measured, parameters)
     m.fs.estimator = ie.AGSEKF(plant=m.fs.plant, **estimator_options(m.fs.plant))
     return m
 
@@ -73,20 +72,13 @@ def attach_plant(
     measured: Iterable[str] = MEASURED,
     parameters: Iterable[str] = (),
     *,
-    known_influent: bool = True,
     sample_time: float = SAMPLE_TIME,
 ) -> None:
     """Add `fs.plant` to a flowsheet from `build_flowsheet`. The other arguments are those of `build`."""
-    outputs, composition = output_tags(fs), composition_tags(fs)
-    sensors = choose("measured", measured, outputs)
-    estimated = choose("parameters", parameters, constant_tags(fs) | composition)
-    if not known_influent:
-        estimated |= {tag: part for tag, part in composition.items() if CONSTANT_INFLUENT[tag]}
-    unknown = estimated.keys() | (() if known_influent else composition.keys())
+    estimated = choose("parameters", parameters, constant_tags(fs) | composition_tags(fs))
     fs.plant = ie.PlantModel(
-        inputs={tag: value for tag, value in input_tags(fs).items() if tag not in unknown},
-        measured=sensors,
-        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        inputs={tag: value for tag, value in input_tags(fs).items() if tag not in estimated},
+        **divide(output_tags(fs), measured),
         parameters=estimated,
         sample_time=sample_time,
     )
@@ -98,10 +90,20 @@ def estimator_options(plant: Any) -> dict[str, Any]:
     Sensors have the benchmark's noise, and 30% more if they are slow. Where it has no such instrument they
     have 5% of the starting value. The rest are round figures.
     """
-    fs = plant.parent_block()
-    start = fs.time.first()
-    prior: dict[Any, Any] = {}
-    process_noise: dict[Any, Any] = {}
+    fs, estimated = plant.parent_block(), plant.config.parameters
+    parts = [_in_tanks(fs), _in_settler(fs), _of_parameters(fs, estimated)]
+    if not knows_influent(fs):
+        parts.append(fs.sewage.uncertainty(plant.config.sample_time))
+    return {
+        "prior": {key: spread for prior, _ in parts for key, spread in prior.items()},
+        "process_noise": {key: spread for _, noise in parts for key, spread in noise.items()},
+        "measurement_noise": {tag: _sensor_noise(plant, tag) for tag in plant.config.measured},
+        "bounds": {tag: (0.1 * c.value, None) for tag, c in constant_tags(fs).items() if tag in estimated},
+    }
+
+
+def _in_tanks(fs: Any) -> _Uncertainty:
+    prior, process_noise, start = {}, {}, fs.time.first()
     for group in (*((j,) for j in SOLUBLES), PARTICULATES):
         kinds = np.repeat(group, len(fs.tanks))
         tags = tuple(f"{j}_{k}" for j in group for k in fs.tanks)
@@ -117,32 +119,30 @@ def estimator_options(plant: Any) -> dict[str, Any]:
             spread, noise = _covariance(0.2 * sizes, 0.2 * sizes), np.diag((drifts * sizes) ** 2)
         prior[tags] = ie.Gaussian(mean=values, cov=spread)
         process_noise[tags] = ie.Gaussian(mean=0 * values, cov=noise)
-    process_noise |= {"S_NH_e": _EFFLUENT_DRIFT, "S_NO_e": _EFFLUENT_DRIFT}
+    return prior, process_noise
+
+
+def _in_settler(fs: Any) -> _Uncertainty:
+    noise = dict.fromkeys(("S_NH_e", "S_NO_e", "S_NH_u", "S_NO_u"), _OUTLET_DRIFT)
     for layer in fs.settler.layers:
         tag = {TOP: "TSS_e", BOTTOM: "TSS_u"}.get(layer, f"TSS_layer_{layer}")
-        process_noise[tag] = _LAYER_DRIFT * fs.settler.solids[start, layer].value
+        drift = _BLANKET_DRIFT if layer == BOTTOM else _LAYER_DRIFT
+        noise[tag] = drift * fs.settler.solids[fs.time.first(), layer].value
+    return {}, noise
 
-    bounds = {}
+
+def _of_parameters(fs: Any, estimated: Collection[str]) -> _Uncertainty:
+    prior, noise = {}, {}
     for tag, constant in constant_tags(fs).items():
-        if tag in plant.config.parameters:
+        if tag in estimated:
             spread = constant.value * (0.05 if tag.startswith("Y") else 0.2)
-            prior[tag], process_noise[tag] = ie.Gaussian(mean=constant.value, std=spread), spread / 200
-            bounds[tag] = (0.1 * constant.value, None)
-    if parts := [j for j in COMPONENTS if f"{j}_0" in plant.config.parameters]:
-        tags = tuple(f"{j}_0" for j in parts)
-        values = np.array([concentration(fs.influent, j, start).value for j in parts])
-        sizes, diluted = np.maximum(values, 1.0), np.array([j not in ("S_I", "S_ALK") for j in parts])
-        drifts = np.array([_OWN_DRIFT.get(tag, _SLOW_DRIFT) for tag in tags])
-        prior[tags] = ie.Gaussian(mean=values, cov=_covariance(0.2 * sizes * diluted, 0.15 * sizes))
-        process_noise[tags] = ie.Gaussian(
-            mean=0 * values, cov=_covariance(_SHARED_DRIFT * sizes * diluted, drifts * sizes)
-        )
-    return {
-        "prior": prior,
-        "process_noise": process_noise,
-        "measurement_noise": {tag: _sensor_noise(plant, tag) for tag in plant.config.measured},
-        "bounds": bounds,
-    }
+            prior[tag], noise[tag] = ie.Gaussian(mean=constant.value, std=spread), spread / 200
+    for j in COMPONENTS:
+        if (tag := f"{j}_0") in estimated:
+            usual = concentration(fs.influent, j, fs.time.first()).value
+            prior[tag] = ie.Gaussian(mean=usual, std=0.25 * max(usual, 1.0))
+            noise[tag] = _INFLUENT_DRIFT.get(j, _SLOW_DRIFT) * max(usual, 1.0)
+    return prior, noise
 
 
 def _covariance(shared: np.ndarray, own: np.ndarray) -> np.ndarray:

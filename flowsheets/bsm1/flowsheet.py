@@ -1,6 +1,6 @@
 """Tanks in series and a settler, with an internal recycle and returned sludge."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import inf
 from typing import Any
 
@@ -21,6 +21,7 @@ from .influent import CONSTANT_INFLUENT, SAMPLE_TIME, WASTE_FLOW
 from .properties import COMPONENTS, ASM1Properties, concentration
 from .reactions import ASM1Reactions
 from .settler import Settler
+from .sewage import PRESENT, add_sewage
 from .tank import AerationTank
 
 # The volume (m³) and KLa (1/d) of each tank, in the order of the flow.
@@ -29,7 +30,11 @@ MOST_TANKS = 50
 
 
 def build_flowsheet(
-    samples: int = 1, *, tanks: Sequence[tuple[float, float]] = TANKS, pi_loops: bool = False
+    samples: int = 1,
+    *,
+    tanks: Sequence[tuple[float, float]] = TANKS,
+    pi_loops: bool = False,
+    known_influent: bool = True,
 ) -> pyo.ConcreteModel:
     """The flowsheet alone, at its steady state under the constant influent, over `samples` of 15 minutes.
 
@@ -37,6 +42,7 @@ def build_flowsheet(
         tanks: The volume (m³) and KLa (1/d) of each tank. The internal recycle leaves from the last.
         pi_loops: Whether the default PI loops move the last tank's KLa and the internal recycle.
             Nitrate is then measured in the last of the unaerated tanks at the head of the plant.
+        known_influent: If false, the influent's composition follows from the states of `fs.sewage`.
     """
     _check_tanks(tanks, pi_loops)
     m = pyo.ConcreteModel(name="Benchmark Simulation Model no. 1")
@@ -44,12 +50,14 @@ def build_flowsheet(
     _add_units(fs, len(tanks))
     _connect(fs)
     add_indices(fs)
+    if not known_influent:
+        add_sewage(fs)
     if pi_loops:
         anoxic = next((k for k, (_, KLa) in enumerate(tanks) if KLa > 0), len(tanks) - 1)
         add_pi_loops(fs, fs.tank[anoxic], fs.tank[len(tanks)])
     pyo.TransformationFactory("network.expand_arcs").apply_to(m)
     discretise(fs, samples)
-    _set_operating_point(fs, tanks)
+    _set_operating_point(fs, tanks, COMPONENTS if known_influent else set(COMPONENTS) - set(PRESENT))
     if pi_loops:
         fs.tank[len(tanks)].KLa.unfix()
         fs.recycle_splitter.recycle.flow_vol.unfix()
@@ -108,10 +116,10 @@ def _connect(fs: Any) -> None:
     fs.return_sludge = Arc(source=fs.sludge_splitter.recycle, destination=fs.mixer.return_sludge)
 
 
-def _set_operating_point(fs: Any, tanks: Sequence[tuple[float, float]]) -> None:
+def _set_operating_point(fs: Any, tanks: Sequence[tuple[float, float]], known: Collection[str]) -> None:
     fs.influent.flow_vol.fix(CONSTANT_INFLUENT["Q_0"])
     for t in fs.time:
-        for j in COMPONENTS:
+        for j in known:
             concentration(fs.influent, j, t).fix(CONSTANT_INFLUENT[f"{j}_0"])
             concentration(fs.influent, j, t).setlb(0)
     for tank, (volume, KLa) in zip(fs.tank.values(), tanks, strict=True):

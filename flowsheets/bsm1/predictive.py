@@ -38,11 +38,12 @@ def build_controller(
     Args:
         energy_price: Per kWh/d of aeration and pumping.
         ammonia_price: Per (g/m³)² of ammonia above 2.5 g/m³, to flatten its peaks.
-        known_influent: As for the estimator that feeds it.
+        known_influent: As for the estimator that feeds it. If false, it plans on the daily pattern that the
+            estimator has learnt.
         tanks: Likewise.
         options: Any of `ie.NMPC`'s, in place of those chosen here.
     """
-    m = build_flowsheet(tanks=tanks)
+    m = build_flowsheet(tanks=tanks, known_influent=known_influent)
     fs, last = m.fs, m.fs.tank[len(tanks)]
     fs.settler.smoothing = _SMOOTHING
 
@@ -54,7 +55,7 @@ def build_controller(
         energy = (fs.AE[t] + fs.PE[t]) / units.kWh
         return (pollution + energy_price * energy) * units.day + ammonia_price * excess**2
 
-    attach_plant(fs, (), known_influent=known_influent, sample_time=_STEP)
+    attach_plant(fs, (), sample_time=_STEP)
     blowers = [f"KLa_{k}" for k, (_, KLa) in enumerate(tanks, 1) if KLa > 0]
     chosen = {
         "manipulated": [*blowers, "Q_a"],

@@ -1,11 +1,13 @@
 """The plant's tags. A suffix gives the place: 0 influent, 1 to 5 the tanks, e effluent, u underflow."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from . import reactions
 from .evaluation import RATES
 from .properties import COMPONENTS, SOLUBLES, concentration
 from .settler import BOTTOM, TOP
+from .sewage import PRESENT
 
 _ALWAYS = slice(None)
 
@@ -14,8 +16,17 @@ def has_pi_loops(fs: Any) -> bool:
     return fs.component("oxygen_loop") is not None
 
 
+def knows_influent(fs: Any) -> bool:
+    return fs.component("sewage") is None
+
+
+def _influent(fs: Any, components: Iterable[str]) -> dict[str, Any]:
+    return {f"{j}_0": concentration(fs.influent, j, _ALWAYS) for j in components}
+
+
 def composition_tags(fs: Any) -> dict[str, Any]:
-    return {f"{j}_0": concentration(fs.influent, j, _ALWAYS) for j in COMPONENTS}
+    """The influent's concentrations, if they are given from outside."""
+    return _influent(fs, COMPONENTS if knows_influent(fs) else ())
 
 
 def _handles(fs: Any) -> dict[str, Any]:
@@ -57,6 +68,7 @@ def output_tags(fs: Any) -> dict[str, Any]:
     tags |= {"Q_e": effluent[:].flow_vol, "COD_e": effluent[:].COD, "TKN_e": effluent[:].TKN}
     tags |= {"N_tot_e": effluent[:].N_tot, "TSS_0": influent[:].TSS, "COD_0": influent[:].COD}
     tags |= {name: fs.component(name) for name in ("BOD5_e", *RATES, "solids_wasted", "solids_held")}
+    tags |= _influent(fs, () if knows_influent(fs) else PRESENT)
     return tags | {tag: _handles(fs)[tag] for tag in _moved_by_loops(fs)}
 
 
