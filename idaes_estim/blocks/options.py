@@ -206,7 +206,7 @@ class EstimatorOptions:
         for tag, std in zip(plant.config.measured, np.sqrt(self.sensor_noise.cov.diagonal()), strict=True):
             names, spread = self.prior
             if tag in plant.config.biases and tag + BIAS not in names:
-                default = Spread(1, [(np.array([0]), Gaussian(0.0, DEFAULT_BIAS_SPREAD * std))])
+                default = Spread.independent([0.0], [DEFAULT_BIAS_SPREAD * std])
                 self.prior = [*names, tag + BIAS], spread + default
 
     def setting(self, compilation: Compilation) -> Setting:

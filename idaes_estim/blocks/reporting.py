@@ -13,6 +13,7 @@ from idaes_estim.blocks.discovery import blocks_on
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.options import Name, identify, label, parse_bounds, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.compiler.clock import CLOCK
 from idaes_estim.errors import listing, suggestion
 from idaes_estim.estimators import precision
 from idaes_estim.estimators.base import spread_of
@@ -54,6 +55,7 @@ def make_report(
         not_states=structure.not_states(compilation),
         assumed=list(compilation.assumed),
         jumps=[tag for tag, jumps in zip(model.tags.inputs, chart.jumps, strict=True) if jumps],
+        timed=compilation.timed,
         inputs=list(model.tags.inputs),
         parameters=list(model.tags.parameters),
         **structure.counts(compilation),
@@ -100,6 +102,7 @@ class SensorStudy:
     def fields(self) -> dict[str, Any]:
         model, tags = self.model, self.model.tags
         loading = self.default_prior.loading * np.sqrt(self.default_prior.spread.cov.diagonal())
+        loading = loading[:, loading.any(axis=0)]  # Time is known.
         moving = observe(model, self.watched, loading, self.ranges)
         resting = (
             observe(model, self.watched, loading, np.array([model.start.u] * 2)) if tags.inputs else moving
@@ -230,7 +233,7 @@ class SensorStudy:
             if not set(names) - {self.target}:
                 places = complete(model, model.start, model.tags.readout)
                 addresses = {place: address for address, place in self.compilation.slice.places.items()}
-                names += [addresses[place] for place in places[:_MOST_DEFAULT_CANDIDATES]]
+                names += [addresses[i] for i in places[:_MOST_DEFAULT_CANDIDATES] if addresses[i] != CLOCK]
         if not names:
             raise OptionError("candidates: there is nothing left to measure. Name the variables to consider.")
         return names

@@ -20,7 +20,7 @@ def counts(compilation: Compilation) -> dict[str, Any]:
     sliced, system = compilation.slice, compilation.system
     added = len(system.names) - len(sliced.places) - len(system.input_rates)
     return {
-        "n_variables": len(sliced.places),
+        "n_variables": len(sliced.places) - len(system.clock),
         "n_equations": len(system.equations) - added,
         "n_derivatives": len(system.rate_of),
     }
@@ -38,6 +38,7 @@ def _dependent(compilation: Compilation) -> dict[str, str]:
     causes = [
         *model.state_names(chart)[: model.n_states],
         *(f"the parameter {tag}" for tag in model.tags.parameters),
+        *(["time"] if model.variables.timed else []),
         *(f"the input {tag}" for tag in model.tags.inputs),
     ]
     reasons = {}

@@ -24,6 +24,8 @@ def locate(model: Any, address: Address, t: float) -> ComponentData:
     found = model
     for name, index in address:
         found = found.component(name)
+        if found is None:
+            raise KeyError(name)
         if index:
             found = found[tuple(t if i is ... else i for i in index)]
     return found

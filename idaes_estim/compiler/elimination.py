@@ -202,6 +202,8 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
     )
     rates = pick(v, [system.rate_of[state] for state in system.states])
     f = ca.vertcat(rates * (sample_time / scale[system.states]), ca.SX.zeros(len(system.parameters)))
+    if system.clock:
+        f[-1] = sample_time / scale[system.clock[0]]
     g = pick(g, np.argsort(match(incidence(g, z)))) + _PULL * (z - values[torn] / scale[torn])
     held = ca.substitute(v[:n_variables], rate, ca.SX.zeros(rate.numel()))
     unknowns = Unknowns(

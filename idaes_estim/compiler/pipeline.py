@@ -1,6 +1,7 @@
 """The compiler's passes in order: read, slice, check, start, reduce, scale, eliminate."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ class Compilation:
     def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
         self.derived: dict[Any, Any] = {}  # What others have worked out from it, and would not do twice.
         self.in_use = True  # Until a newer one takes its place.
-        self.reading = Reading(flowsheet, time, set(declared.inputs.values()))
+        self.reading = Reading(flowsheet, time, set(declared.inputs.values()), declared.sample_time)
         self.slice = sliced = Slice(self.reading, declared)
         physical = physical_variables(sliced)
         problem = InitialProblem(sliced, [address for tier in physical for address in tier])
@@ -39,7 +40,7 @@ class Compilation:
         unstarted = sliced.system(timeless)
         check_balance(sliced, unstarted.pinned(pinned))
         self._size = len(unstarted.names)
-        bias_places = unstarted.parameters[len(declared.parameters) :]
+        bias_places = unstarted.parameters[len(declared.parameters) :][: len(declared.biases)]
         self._biases = dict(zip((tag + BIAS for tag in declared.biases), bias_places, strict=True))
 
         start = problem.solve()
@@ -74,6 +75,7 @@ class Compilation:
             physical=tiers,
             temperatures=tiers[0],
             parameters=np.array(system.parameters, dtype=int),
+            timed=bool(system.clock),
         )
         tags = Tags(
             list(declared.inputs),
@@ -97,6 +99,30 @@ class Compilation:
             raise FlowsheetError(
                 f"at the initial state, {error}. Check the values that they depend on."
             ) from None
+        if system.clock:
+            self._check_switches()
+
+    def _check_switches(self) -> None:
+        """Holdups can follow a jump in an input, whose path is integrated, but not one in time."""
+        model, clock = self.model, self.reading.clock
+        places = model.start.chart.dependent
+        dependent = model.readout_of(places)
+        for t in sorted(clock.switches) if len(places) else ():
+            with suppress(EvaluationError):
+                before, after = (
+                    dependent.values(model.at_time(model.start, t + k * clock.lag))[1] for k in (0, 2)
+                )
+                if (jumps := np.abs(after - before) > 1e-4 * model.variables.scale[places]).any():
+                    raise FlowsheetError(
+                        f"the step at time {t:g} in {listing(self.timed)} would make "
+                        f"{listing(np.array(dependent.names)[jumps], 3)} jump. List what steps in `inputs`, "
+                        "and give its values in the log."
+                    )
+
+    @property
+    def timed(self) -> list[str]:
+        """The given values, equations and tags that change with time."""
+        return [name_of(address) for address in (*self.slice.profiles, *self.reading.restater.restated)]
 
     def readout(self, names: Sequence[str | Address]) -> Readout:
         """Tags, in their own units, and other components, in the flowsheet's.

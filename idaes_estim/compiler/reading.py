@@ -1,17 +1,19 @@
-"""Reading a Pyomo model's equations, and checking that they are the same at every time point."""
+"""Reading a Pyomo model's equations, and writing those after the first time point as one set."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pyomo.core import Block, Constraint, LogicalConstraint, SOSConstraint, Var
+from pyomo.core import Block, Constraint, LogicalConstraint, Param, Reals, SOSConstraint, Var
 from pyomo.core.expr.visitor import identify_variables
 from pyomo.dae import DerivativeVar
 from pyomo.gdp import Disjunction
 from pyomo.network import Arc
 
 from idaes_estim.compiler.addresses import Address, Addresses, name_of
+from idaes_estim.compiler.clock import CLOCK, Clock, Now
+from idaes_estim.compiler.restating import Restater
 from idaes_estim.compiler.translation import Graph
 from idaes_estim.errors import FlowsheetError, listing
 
@@ -26,9 +28,12 @@ class Derivative:
 
 
 class Reading:
-    """The active equations of a flowsheet, sorted by the time point that they speak of."""
+    """The active equations of a flowsheet, sorted by the time point that they speak of.
 
-    def __init__(self, flowsheet: Any, time: Any, inputs: Collection[Address]) -> None:
+    Those of the second stand for all later ones, with the leaf `CLOCK` where they change with time.
+    """
+
+    def __init__(self, flowsheet: Any, time: Any, inputs: Collection[Address], sample_time: float) -> None:
         self._inputs = inputs
         self.model, self.time = flowsheet.model(), time
         self.first, self.second = time.first(), time.at(2)
@@ -36,14 +41,20 @@ class Reading:
         # Each variable and mutable parameter met, by address and time.
         self.elements: dict[Address, dict[float | None, Any]] = defaultdict(dict)
         self.graph = Graph(self.identify)
+        self.clock = Clock(time, sample_time)
+        self.restater = Restater(time, self.clock, self.graph, self.addresses)
+        self.elements[CLOCK][None] = Param(initialize=self.first, mutable=True, within=Reals)
+        self.elements[CLOCK][None].construct()
         self.equations: dict[float | None, dict[Sides, Any]] = defaultdict(dict)
         _refuse_other_components(flowsheet)
         self._by_time, discretisations = _time_derivatives(self.model, time)
         for constraint in _equalities(flowsheet, discretisations):
             self._read(constraint)
-        self._check_time_invariance()
+        self._restate(self._changing())
 
     def identify(self, element: Any) -> tuple[Address, float | None]:
+        if isinstance(element, Now):
+            return CLOCK, None
         address, t = self.addresses.split(element)
         self.elements[address][t] = element
         return address, t
@@ -93,42 +104,52 @@ class Reading:
             )
         self.equations[times.pop() if times else None].setdefault((left, right), constraint)
 
-    def _check_time_invariance(self) -> None:
+    def _by_address(self, t: float) -> dict[Address, Sides]:
+        return {self.addresses.split(constraint)[0]: sides for sides, constraint in self.equations[t].items()}
+
+    def _changing(self) -> list[Address]:
+        """The equations that change with time. Those that come or go are refused."""
         reference = self.equations[self.second]
+        changing = [self.addresses.split(c)[0] for c in reference.values() if self.restater.hides_time(c)]
         if len(self.time) == 2:
-            self._check_both_ends()
+            self._check_both_ends(changing)
         for t in list(self.time)[2:]:
             here = self.equations[t]
-            odd = [here[sides] for sides in here.keys() - reference.keys()]
+            new = {self.addresses.split(here[sides])[0] for sides in here.keys() - reference.keys()}
+            gone = {self.addresses.split(reference[sides])[0] for sides in reference.keys() - here.keys()}
             # Forward differences leave equations out at the last point.
-            if not odd and t != self.time.last():
-                odd = [reference[sides] for sides in reference.keys() - here.keys()]
-            if odd:
-                names = sorted({name_of(self.addresses.split(constraint)[0]) for constraint in odd})
+            if odd := new - gone if t == self.time.last() else new ^ gone:
                 raise FlowsheetError(
-                    f"{listing(names, 4)} is not the same equation at time {t} as at time {self.second}. "
-                    "Deactivate a condition that holds at one time only. Make a term that changes with time "
-                    "a variable or mutable Param, and list it in `inputs`."
+                    f"{listing(sorted(map(name_of, odd)), 4)} holds at only one of the times {self.second} "
+                    f"and {t}. Deactivate a condition that holds at one time only, and write an equation for "
+                    "all times as one Constraint indexed by time."
                 )
+            changing += sorted(new, key=name_of)
+        return list(dict.fromkeys(changing))
 
-    def _check_both_ends(self) -> None:
+    def _check_both_ends(self, explained: list[Address]) -> None:
         """With no third point to compare, the same variables in another formula are what betrays time."""
-        start, end = (
-            {self.addresses.split(constraint)[0]: sides for sides, constraint in self.equations[t].items()}
-            for t in (self.first, self.second)
-        )
+        start = self._by_address(self.first)
         odd = [
             name_of(address)
-            for address, sides in end.items()
-            if start.get(address, sides) != sides
+            for address, sides in self._by_address(self.second).items()
+            if address not in explained
+            and start.get(address, sides) != sides
             and set(self.graph.leaves(start[address])) == set(self.graph.leaves(sides))
         ]
         if odd:
             raise FlowsheetError(
-                f"{listing(odd, 4)} is not the same equation at time {self.second} as at time {self.first}. "
-                "Make a term that changes with time a variable or mutable Param, and list it in `inputs`. "
-                "If only the first time point differs, discretise time with at least two elements."
+                f"{listing(odd, 4)} is not the same equation at time {self.second} as at time {self.first}, "
+                "and nothing says what it is in between. Discretise time with at least two elements, "
+                "or write it with Pyomo's functions (pyo.sin, not math.sin)."
             )
+
+    def _restate(self, changing: list[Address]) -> None:
+        if changing:
+            equations, sides_of = self.equations[self.second], self._by_address(self.second)
+            for address in changing:
+                residual = self.graph.add(self.restater.formula(address))[0]
+                equations[residual, self.graph.add(0)[0]] = equations.pop(sides_of[address])
 
 
 def _refuse_other_components(flowsheet: Any) -> None:

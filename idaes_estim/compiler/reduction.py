@@ -149,6 +149,8 @@ def _differentiate(
     rates = ca.SX.zeros(v.numel())
     changing = system.states + system.inputs
     rates[changing] = pick(v, [system.rate_of[state] for state in system.states] + system.input_rates)
+    if system.clock:
+        rates[system.clock] = 1
     if len(moving):
         rates[moving.tolist()] = added
     residual = ca.vertcat(residual, ca.jtimes(pick(residual, rows), v, rates))

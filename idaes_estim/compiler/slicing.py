@@ -1,6 +1,7 @@
 """The flowsheet at one time point, as a `System`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from pyomo.core import Var
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, locate, name_of
+from idaes_estim.compiler.clock import CLOCK
 from idaes_estim.compiler.reading import Reading, Sides
 from idaes_estim.compiler.system import System
 from idaes_estim.compiler.translation import binary
@@ -103,8 +105,14 @@ class Slice:
             )
         addresses += [derivative.state for derivative in self.derivatives]
         addresses += reading.graph.leaves([node for sides in reading.equations[None] for node in sides])
+        # The node of each given value that changes with time.
+        self.profiles: dict[Address, int] = {}
         free = [address for address in addresses if address not in self.known and self._is_unknown(address)]
         self.places = {address: i for i, address in enumerate(dict.fromkeys([*self.known, *free]))}
+        reported = (declared.measured | declared.inferred).values()
+        self.in_tags = set(reading.graph.leaves([self._node(address) for address in reported]))
+        if self.profiles or CLOCK in addresses or CLOCK in self.in_tags:
+            self.places[CLOCK] = len(self.places)
 
     def at(self, address: Address, t: float | None = None) -> Any:
         """The flowsheet's element at time `t`, by default that of the slice."""
@@ -131,7 +139,7 @@ class Slice:
         return known
 
     def _is_unknown(self, address: Address) -> bool:
-        """Whether the equations are to determine it. If not, it must have one value after the start."""
+        """Whether the equations are to determine it. If not, and its value changes, it gets a profile."""
         element = self.reading.element(address)
         later = [e for t, e in self.reading.elements[address].items() if t != self.reading.first] or [element]
         free = {is_free(other) for other in later}
@@ -147,12 +155,58 @@ class Slice:
                 f"{name_of(address)} is fixed at some time points after the first and free at others. "
                 "Fix it at all of them (after discretising), or at none, or list it in `inputs`."
             )
-        if len({stored_value(other) for other in later}) > 1:
-            raise FlowsheetError(
-                f"{name_of(address)} is given values that change with time. List it in `inputs`, "
-                "and give its values in the log."
-            )
+        if address not in self.profiles:
+            self._note_profile(address, later)
         return False
+
+    def _note_profile(self, address: Address, later: list[Any]) -> None:
+        reading, elements = self.reading, self.reading.elements[address]
+        if len(reading.time) == 2 and not is_variable(later[0]):
+            if len({stored_value(element) for element in elements.values()}) > 1:
+                raise FlowsheetError(
+                    f"{name_of(address)} differs between the only two time points, and nothing says what it "
+                    "is in between. Discretise time, or list it in `inputs`."
+                )
+        elif len({stored_value(element) for element in later}) > 1:
+            times = [t for t in reading.time if t in elements and not is_free(elements[t])]
+            values = [stored_value(elements[t]) for t in times]
+            if None in values:
+                raise FlowsheetError(f"{elements[times[values.index(None)]].name} has no value. Set one.")
+            self.profiles[address] = reading.graph.add(reading.clock.profile(times, values, values))[0]
+
+    def _node(self, address: Address) -> int:
+        """A variable, parameter or Expression in the graph, with the profiles below it noted."""
+        reading, element = self.reading, self.at(address)
+        node, times = reading.graph.add(element)
+        if times - {reading.second}:
+            raise FlowsheetError(f"{name_of(address)} refers to other time points than its own.")
+        if element.is_named_expression_type():
+            node = reading.graph.add(reading.restater.named(element))[0]
+        elif address not in self.places:
+            for t in reading.time:
+                with suppress(KeyError):
+                    reading.identify(self.at(address, t))
+        for leaf in reading.graph.leaves([node]):
+            if leaf not in self.places and not is_free(reading.element(leaf)):
+                self._is_unknown(leaf)
+        return node
+
+    def _leaf(self, symbols: Any) -> Callable[[Address], ca.SX]:
+        """What stands for each variable and parameter, given the system's `symbols`."""
+
+        def leaf(address: Address) -> ca.SX:
+            if address in self.places:
+                return self.in_flowsheet_unit(address, symbols[self.places[address]])
+            if address in self.profiles:
+                return self.reading.graph.build([self.profiles[address]], leaf)[0]
+            if is_free(self.reading.element(address)):
+                raise FlowsheetError(
+                    f"{name_of(address)} is in no active equation and is not fixed, so it has no value. "
+                    "Fix it, or add the equation that defines it."
+                )
+            return ca.SX(self.constant(address))
+
+        return leaf
 
     def constant(self, address: Address, t: float | None = None) -> float:
         value = stored_value(self.reading.element(address, t))
@@ -188,10 +242,7 @@ class Slice:
         equations = {**self.equations, **timeless}
         labels = [name_of(self.reading.addresses.split(constraint)[0]) for constraint in equations.values()]
 
-        def leaf(address: Address) -> ca.SX:
-            if address in self.places:
-                return self.in_flowsheet_unit(address, symbols[self.places[address]])
-            return ca.SX(self.constant(address))
+        leaf = self._leaf(symbols)
 
         def add_variable(name: str, value: float) -> int:
             names.append(name)
@@ -218,6 +269,7 @@ class Slice:
         inputs = [self.places[address] for address in self.declared.inputs.values()]
         input_rates = [add_variable(f"d({tag})/dt", 0.0) for tag in self.declared.inputs]
         biases = [add_variable(tag + BIAS, 0.0) for tag in self.declared.biases]
+        clock = [self.places[CLOCK]] if CLOCK in self.places else []
         lower, upper = np.array(bounds).T
         return System(
             ca.Function("slice", [column(symbols)], [column(residuals)]),
@@ -229,32 +281,22 @@ class Slice:
             upper,
             inputs=inputs,
             input_rates=input_rates,
-            parameters=[self.places[address] for address in self.declared.parameters.values()] + biases,
+            parameters=[self.places[address] for address in self.declared.parameters.values()]
+            + biases
+            + clock,
+            clock=clock,
             states=list(rate_of),
             rate_of=rate_of,
         )
 
     def quantities(self, addresses: Sequence[Address], units: Sequence[Conversion], size: int) -> ca.Function:
         """Variables, parameters or Expressions as a function of the system's `size` variables."""
-        v, nodes = ca.SX.sym("v", size), []
-        for address in addresses:
-            node, times = self.reading.graph.add(self.at(address))
-            if times - {self.reading.second}:
-                raise FlowsheetError(f"{name_of(address)} refers to other time points than its own.")
-            nodes.append(node)
-
-        def leaf(address: Address) -> ca.SX:
-            if address in self.places:
-                return self.in_flowsheet_unit(address, v[self.places[address]])
-            if is_free(self.reading.element(address)):
-                raise FlowsheetError(
-                    f"{name_of(address)} is in no active equation and is not fixed, so it has no value. "
-                    "Fix it, or add the equation that defines it."
-                )
-            self._is_unknown(address)
-            return ca.SX(self.constant(address))
-
-        values = self.reading.graph.build(nodes, leaf)
+        v, graph = ca.SX.sym("v", size), self.reading.graph
+        nodes = [self._node(address) for address in addresses]
+        for address, node in zip(addresses, nodes, strict=True) if CLOCK not in self.places else ():
+            if any(leaf == CLOCK or leaf in self.profiles for leaf in graph.leaves([node])):
+                raise FlowsheetError(f"{name_of(address)} changes with time. List it in `inferred`.")
+        values = graph.build(nodes, self._leaf(v))
         return ca.Function(
             "quantities", [v], [column([u.to_tag(x) for u, x in zip(units, values, strict=True)])]
         )
@@ -263,6 +305,9 @@ class Slice:
         """One over each variable's IDAES scaling factor, and zero where it has none."""
         scales = np.zeros(size)
         for address, place in self.places.items():
+            if address == CLOCK:
+                scales[place] = self.declared.sample_time
+                continue
             for t in (self.reading.second, self.reading.first):
                 element = self.reading.element(address, t)
                 for item in (element, element.parent_component()):

@@ -1,5 +1,6 @@
 """The flowsheet's own initial conditions, solved."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,11 +25,35 @@ class Start:
     assumed: list[Address]  # Those among them that were held at their stored values.
 
 
+def _refuse_parameters_of_the_start(sliced: Slice) -> None:
+    """A parameter is a state, so no sensor could tell of one that has no effect after the first point."""
+    reading = sliced.reading
+
+    def leaves(equations: Iterable[Sides]) -> set[Address]:
+        return set(reading.graph.leaves([node for sides in equations for node in sides]))
+
+    first, later = leaves(reading.equations[reading.first]), leaves(sliced.equations) | sliced.in_tags
+    timeless = [leaves([sides]) for sides in reading.equations[None]]
+    for tag, address in sliced.declared.parameters.items():
+        reached = {address}
+        while not reached & later and (
+            more := {a for e in timeless if e & reached for a in e - reached if is_free(reading.element(a))}
+        ):
+            reached |= more
+        if reached & first and not reached & later:
+            raise FlowsheetError(
+                f"parameters: {tag} ({name_of(address)}) is used at the first time point alone. Take it out "
+                "of `parameters`, and give the estimator a `prior` on the variable that it starts. "
+                "Row 0 of the estimator's `smooth` then estimates that start."
+            )
+
+
 class InitialProblem:
     """The equations at the first time point, together with those that have no time."""
 
     def __init__(self, sliced: Slice, physical: list[Address]) -> None:
         self._sliced, reading = sliced, sliced.reading
+        _refuse_parameters_of_the_start(sliced)
         self._equations = reading.equations[reading.first] | reading.equations[None]
         leaves = reading.graph.leaves([node for sides in self._equations for node in sides])
         states = [derivative.state for derivative in sliced.derivatives]
@@ -104,9 +129,17 @@ class InitialProblem:
         errors = misfit(system.rescaled(natural_scale(system, values)), values)
         if (errors[~parts.spare_rows] > 100 * SOLVED).any():
             worst = [system.equations[i] for i in np.argsort(-errors)[:3] if errors[i] > 100 * SOLVED]
+            pressed = [
+                f"{name} ({bound:g})"
+                for name, value, *bounds in zip(system.names, values, system.lower, system.upper, strict=True)
+                for bound in bounds
+                # Absent species rest on a bound at zero in any case.
+                if 1e-6 < abs(bound) < np.inf and abs(value - bound) < 1e-5 * abs(bound)
+            ]
             raise FlowsheetError(
-                f"the equations at the first time point could not be solved within the bounds; furthest off: "
-                f"{listing(worst)}. Check the initial conditions, "
+                "the equations at the first time point could not be solved within the bounds; "
+                + (f"stopped by the bound on {listing(pressed, 3)}; " if pressed else "")
+                + f"furthest off: {listing(worst, 3)}. Check the initial conditions and fixed values, "
                 "or initialise the flowsheet for better guesses."
             )
         if (errors > 1e-5).any():

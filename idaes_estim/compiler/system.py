@@ -30,6 +30,7 @@ class System:
     inputs: list[int] = field(default_factory=list)
     input_rates: list[int] = field(default_factory=list)
     parameters: list[int] = field(default_factory=list)
+    clock: list[int] = field(default_factory=list)  # Time, if it is used. It counts as the last parameter.
     states: list[int] = field(default_factory=list)
     rate_of: dict[int, int] = field(default_factory=dict)  # For states, and for those that were states.
 

@@ -13,6 +13,7 @@ from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core import expr as ex
 from pyomo.core.base.units_container import _PyomoUnit
 
+from idaes_estim.compiler.clock import Now
 from idaes_estim.compiler.external import ExternalCall
 from idaes_estim.errors import FlowsheetError
 
@@ -147,7 +148,7 @@ class Graph:
             return self._visit_operation(item)
         elif isinstance(item, _PyomoUnit):
             number, times = self._node("number", 1.0), frozenset()
-        elif item.is_constant() or item.parent_component() is None:
+        elif not isinstance(item, Now) and (item.is_constant() or item.parent_component() is None):
             number, times = self._node("number", float(item())), frozenset()
         else:
             key, t = self._identify(item)

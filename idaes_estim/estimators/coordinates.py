@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.distributions import Gaussian
 from idaes_estim.errors import EstimationError, EvaluationError, listing
 from idaes_estim.estimators.setting import Spread, Uncertain
 from idaes_estim.model.chart import Chart, Point
@@ -25,12 +24,14 @@ DEFAULT_TEMPERATURE_SPREAD = 0.01
 DEFAULT_NOISE = 0.01
 
 _INDEPENDENT = 1e-5
+# In its own standard deviations, how far a prior's mean may be from every value that the model can give.
+_MOST_MISS = 4.0
 
 
 def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
     """Places of the variables that, with the `named` ones, determine the state."""
     slopes = model.everything.linearize(point)[2] / model.variables.scale[:, None]
-    span = _unit_rows(named.linearize(point)[2])
+    span = _unit_rows(model.without_time(named.linearize(point)[2]))
     _, strengths, span = np.linalg.svd(span, full_matrices=False)
     span = span[strengths > _INDEPENDENT]
     chosen: list[int] = []
@@ -52,6 +53,8 @@ def default_spread(model: CompiledModel, places: Indices) -> Vector:
     variables = model.variables
     size = np.abs(model.everything.values(model.start)[1][places])
     size = np.where(size > 1e-3 * variables.scale[places], size, variables.scale[places])
+    if variables.timed:
+        size[places == variables.parameters[-1]] = 0.0
     return size * np.where(
         np.isin(places, variables.temperatures), DEFAULT_TEMPERATURE_SPREAD, DEFAULT_SPREAD
     )
@@ -94,22 +97,31 @@ class Prior:
 
 def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
     """Whatever `given` leaves open starts at the flowsheet's initial condition, with the default spread."""
-    rest = complete(model, model.start, given.quantities)
-    values = model.everything.values(model.start)[1][rest]
-    defaults = [Gaussian(mean, std) for mean, std in zip(values, default_spread(model, rest), strict=True)]
-    spread = given.spread + Spread(len(rest), [(np.array([i]), d) for i, d in enumerate(defaults)])
-    coordinates, target, stds = (
-        given.quantities + model.readout_of(rest),
-        spread.mean,
-        np.sqrt(spread.cov.diagonal()),
+    named = given.quantities
+    if (prior := _prior_with(model, given, complete(model, model.start, named))) is not None:
+        return prior
+    # A flow that mostly follows the inputs says too little of the state to stand for a part of it.
+    led = model.responds(named)[1]
+    if led.any():
+        prior = _prior_with(model, given, complete(model, model.start, named.select(np.flatnonzero(~led))))
+    if prior is not None:
+        misses = np.abs(named.values(prior.point)[1] - given.spread.mean)
+        if (misses <= _MOST_MISS * np.sqrt(given.spread.cov.diagonal()))[led].all():
+            return prior
+    raise EstimationError(
+        f"prior: the model has no state at which {listing(named.names)} take these means"
+        f"{', with the inputs at their values in the flowsheet' if led.any() else ''}. "
+        "Check their units, or move them nearer to the flowsheet's initial condition."
     )
-    found = reach(coordinates, model.start, target, stds)
-    if found is None:
-        raise EstimationError(
-            f"prior: the model has no state at which {listing(given.quantities.names)} take these means. "
-            "Check their units, or move them nearer to the flowsheet's initial condition."
-        )
-    return Prior(*found, spread)
+
+
+def _prior_with(model: CompiledModel, given: Uncertain, rest: Indices) -> Prior | None:
+    """With the default prior on the variables at `rest`."""
+    values = model.everything.values(model.start)[1][rest]
+    spread = given.spread + Spread.independent(values, default_spread(model, rest))
+    coordinates = given.quantities + model.readout_of(rest)
+    found = reach(coordinates, model.start, spread.mean, np.sqrt(spread.cov.diagonal()))
+    return None if found is None else Prior(*found, spread)
 
 
 def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> tuple[Point, Matrix] | None:
@@ -134,8 +146,9 @@ def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> t
 
 
 class ProcessNoise:
-    """Over `t` samples the state gains `loading(point) @ (t * mean + sqrt(t) * (e - mean))`, e from
-    `spread`.
+    """Noise on named variables, or by default on the physical ones, as it acts on the state.
+
+    Over `t` samples the state gains `loading @ (t * mean + sqrt(t) * (e - mean))`, with e from `spread`.
     """
 
     def __init__(self, model: CompiledModel, given: Uncertain | None) -> None:
@@ -143,9 +156,7 @@ class ProcessNoise:
         if given is None:
             places = complete(model, model.start, model.readout_of(np.arange(0)))
             stds = DEFAULT_NOISE * default_spread(model, places[~np.isin(places, model.variables.parameters)])
-            self.spread = Spread(
-                len(stds), [(np.array([i]), Gaussian(0.0, std)) for i, std in enumerate(stds)]
-            )
+            self.spread = Spread.independent(0 * stds, stds)
         else:
             self.spread = given.spread
         self._mean, self._cov = self.spread.mean, self.spread.cov

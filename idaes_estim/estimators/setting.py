@@ -1,11 +1,12 @@
 """What an estimator is told, in terms of the compiled model. It pickles, like the model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.distributions import Distribution
+from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.model.readout import Readout
 
 
@@ -15,6 +16,12 @@ class Spread:
 
     size: int
     groups: list[tuple[Indices, Distribution]]
+
+    @classmethod
+    def independent(cls, means: Iterable[float], stds: Iterable[float]) -> "Spread":
+        """A Gaussian on each quantity."""
+        groups = [(np.array([i]), Gaussian(*pair)) for i, pair in enumerate(zip(means, stds, strict=True))]
+        return cls(len(groups), [*groups])
 
     @property
     def mean(self) -> Vector:

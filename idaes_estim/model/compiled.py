@@ -35,6 +35,7 @@ class Variables:
     physical: list[Indices]
     temperatures: Indices
     parameters: Indices
+    timed: bool = False  # Whether the equations use time, which is then the last parameter and entry of x.
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class CompiledModel:
     @property
     def n_states(self) -> int:
         """The number of independent states, without the parameters."""
-        return len(self.start.x) - len(self.tags.parameters)
+        return len(self.start.x) - len(self.variables.parameters)
 
     @cached_property
     def everything(self) -> Readout:
@@ -82,6 +83,16 @@ class CompiledModel:
 
     def readout_of(self, places: Indices) -> Readout:
         return Readout.of_variables(self.variables.names, places)
+
+    def at_time(self, point: Point, time: float) -> Point:
+        """The same states at another time of the flowsheet."""
+        if not self.variables.timed:
+            return point
+        return point.moved_to(np.append(point.x[:-1], time / point.chart.scale[-1]))
+
+    def without_time(self, slopes: Matrix) -> Matrix:
+        """Slopes in x, less those in time, which is never uncertain."""
+        return slopes * (np.arange(slopes.shape[1]) < slopes.shape[1] - 1) if self.variables.timed else slopes
 
     def state_names(self, chart: Chart) -> list[str]:
         return [self.variables.names[i] for i in chart.states]
@@ -110,7 +121,7 @@ class CompiledModel:
             point, total = jump(point, u, tolerance, with_sensitivity)
         for _ in range(_MOST_CHARTS_A_STEP):
             chart, places = point.chart, point.chart.dynamics[1]
-            stop = self._watcher(point, u) if len(chart.dependent) else None
+            stop = self._watcher(point, u)
             try:
                 path = integrator(chart, with_sensitivity)(
                     point.x, point.z[places], u, remaining, point.step, tolerance, stop, probe
@@ -152,9 +163,10 @@ class CompiledModel:
         slopes = chart.cache["dependent"].linearize(point)[2]
         return float(np.abs(slopes[:, : self.n_states] / self.variables.scale[chart.dependent, None]).max())
 
-    def _watcher(self, point: Point, u: Vector) -> Callable[[Vector, Vector], bool] | None:
-        """A test of whether the states have become poor coordinates; None if they never can."""
-        chart = point.chart
+    def strain_limit(self, chart: Chart) -> float:
+        """The strain at which other states are chosen; infinite if these always serve."""
+        if not len(chart.dependent):
+            return np.inf
         if chart not in self._strain_limits:
             x, z, _ = chart.symbols
             dependent = chart.express(self.readout_of(chart.dependent).quantities)
@@ -162,7 +174,12 @@ class CompiledModel:
             folds = ca.depends_on(dependent, z) or ca.depends_on(jacobian(dependent, states), states)
             limit = _STRAIN_LIMIT * max(1.0, self._strain(chart.anchor)) if folds else np.inf
             self._strain_limits[chart] = limit
-        if self._strain_limits[chart] == np.inf:
+        return self._strain_limits[chart]
+
+    def _watcher(self, point: Point, u: Vector) -> Callable[[Vector, Vector], bool] | None:
+        """A test of whether the states have become poor coordinates; None if they never can."""
+        chart = point.chart
+        if self.strain_limit(chart) == np.inf:
             return None
 
         def strained(x: Vector, z: Vector) -> bool:
@@ -217,7 +234,7 @@ class CompiledModel:
         on_x, on_u = np.zeros((2, len(readout)), dtype=bool)
         for point in self.nearby:
             _, values, slopes = readout.linearize(point)
-            by_x = np.abs(slopes).sum(axis=1)
+            by_x = np.abs(self.without_time(slopes)).sum(axis=1)
             by_u = np.abs(readout.input_slopes(point)) @ np.maximum(np.abs(point.u), 1e-3)
             # Terms that cancel leave rounding, which is small beside the value and the other slopes.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)

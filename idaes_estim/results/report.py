@@ -31,6 +31,7 @@ class PlantReport:
     not_states: dict[str, str]  # For each other differentiated variable, the reason.
     assumed: list[str]  # Variables with no initial condition, which start at their stored values.
     jumps: list[str]  # Inputs whose change moves the states at once.
+    timed: list[str]  # Given values and equations that change with time.
     inputs: list[str]
     parameters: list[str]
     n_variables: int
@@ -106,6 +107,13 @@ class PlantReport:
             lines += [textwrap.indent(line, "  ") for line in _cut(reasons, "not_states")]
         if self.jumps:
             lines.append(paragraph(f"A step in {listing(self.jumps)} makes the holdups jump at once."))
+        if self.timed:
+            lines.append(
+                paragraph(
+                    f"These change with time as the flowsheet says: {listing(self.timed)}. A profile keeps "
+                    "its last value. List it in `inputs` if the log is to give its values instead."
+                )
+            )
         if self.assumed:
             lines.append(
                 paragraph(

@@ -40,11 +40,6 @@ def singular(m):
     m.again = pyo.Constraint(m.t, rule=lambda m, t: 2 * m.a[t] + 2 * m.b[t] == 2 * m.level[t])
 
 
-def varying(m):
-    m.rain = pyo.Param(m.t, initialize=lambda m, t: float(t > 2), mutable=True)
-    replace_valve(m, lambda m, t: m.out[t] == m.level[t] - m.rain[t])
-
-
 def second_order(m):
     m.x = pyo.Var(m.t, initialize=0.0)
     m.acceleration = DerivativeVar(m.x, wrt=(m.t, m.t))
@@ -66,12 +61,10 @@ def missing_library(m):
         (lambda m: m.k.set_value(None), "k has no value"),
         (lambda m: m.feed[0].set_value(None), r"feed \(feed\[\*\]\) has no value at the start"),
         (lambda m: replace_valve(m, lambda m, t: m.out[t] == m.level[max(t - 1, 0)]), r"odd\[1.0\] couples"),
-        (lambda m: replace_valve(m, lambda m, t: m.out[t] == m.level[t] + t), r"odd\[\*\] is not the same"),
-        (lambda m: m.add_component("end", pyo.Constraint(expr=m.level[3] == 2)), "end is not the same"),
+        (lambda m: m.add_component("end", pyo.Constraint(expr=m.level[3] == 2)), "end holds at only one"),
         (lambda m: replace_valve(m, lambda m, t: m.out[t] ** 2 == -m.level[t]), r"could not be solved.*odd"),
         (integer, r"pumps\[\*\] is an integer"),
         (singular, r"singular: (first|again).*(first|again).*determines [ab]\[\*\], [ab]\[\*\]"),
-        (varying, r"rain\[\*\] is given values that change with time"),
         (second_order, r"acceleration\[\*\] is a derivative of higher order"),
         (missing_library, "steam calls 'enthalpy'.*cannot be loaded"),
     ],
@@ -82,6 +75,23 @@ def test_refused_by_name(change, message):
     m.plant = ie.PlantModel(inputs={"feed": m.feed}, measured={"level": m.level}, sample_time=1)
     with pytest.raises(ie.FlowsheetError, match=message):
         m.plant.refresh()
+
+
+def test_a_parameter_of_the_start_alone():
+    m = tank()
+    m.charge = pyo.Param(initialize=2.0, mutable=True)
+    m.level[0].unfix()
+    m.start = pyo.Constraint(expr=m.level[0] == m.charge)
+    m.plant = ie.PlantModel(measured={"level": m.level}, parameters={"h0": m.charge}, sample_time=1)
+    with pytest.raises(ie.FlowsheetError, match=r"h0 \(charge\) is used at the first time point alone"):
+        m.plant.refresh()
+
+
+def test_a_start_beyond_a_bound_names_the_bound():
+    m, plant, _ = stock.load("cstr_fixed_volume")
+    m.fs.tank.heat_duty.fix(5e5)
+    with pytest.raises(ie.FlowsheetError, match=r"stopped by the bound on .*temperature \(323.15\)"):
+        plant.refresh()
 
 
 def test_a_steady_state_flowsheet():

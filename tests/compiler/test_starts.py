@@ -91,12 +91,6 @@ def test_a_stored_value_is_the_start_where_the_first_point_has_no_equation():
     assert ie.simulate(m.plant, steps=1).truth["x"].tolist() == pytest.approx([2, 2 / np.e])
 
 
-def test_time_in_an_equation_is_refused_with_only_two_time_points():
-    m = undiscretised(lambda m, t: m.dx[t] == -m.x[t] + pyo.sin(t))
-    with pytest.raises(ie.FlowsheetError, match=r"balance\[\*\] is not the same equation"):
-        m.plant.refresh()
-
-
 def test_an_equation_too_many_with_nothing_to_unfix():
     m = undiscretised(lambda m, t: m.dx[t] == -m.x[t])
     m.y = pyo.Var(m.t)
