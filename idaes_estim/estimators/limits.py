@@ -1,10 +1,16 @@
 """The user's bounds and the flowsheet's, gathered so that each quantity is watched once."""
 
+import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.estimators.setting import Limits
+from idaes_estim.model.chart import incidence
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.intervals import enclose
+
+# A bound this near zero, as a share of the value, stands for zero.
+_MARGIN = 1e-6
 
 
 def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: bool = False) -> Limits:
@@ -28,7 +34,38 @@ def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: 
         first = first_of.setdefault(tuple(f"{number:.11g}" for number in (*values[i], slopes[i])), i)
         lower[first], upper[first] = max(lower[first], lower[i]), min(upper[first], upper[i])
     kept = list(first_of.values())
-    return Limits(every.select(kept), lower[kept], upper[kept])
+    return _without_idle(model, Limits(every.select(kept), lower[kept], upper[kept]))
+
+
+def _without_idle(model: CompiledModel, limits: Limits) -> Limits:
+    """Drops the bounds that those on single states imply, such as zero under an Arrhenius constant.
+
+    Linearised, they would cut off states that are possible.
+    """
+    if not len(limits.lower):
+        return limits
+    chart, start = model.start.chart, model.start
+    quantities, symbols = chart.express(limits.quantities.quantities), ca.vertcat(*chart.symbols)
+    curved = np.array(ca.which_depends(quantities, symbols, 2, True))
+    if not curved.any():
+        return limits
+    _, values, slopes = limits.quantities.linearize(start)
+    bounds, box = (
+        np.column_stack([limits.lower, limits.upper]),
+        np.tile([-np.inf, np.inf], (symbols.numel(), 1)),
+    )
+    uses = incidence(quantities, symbols)
+    for i in np.flatnonzero(~curved & (uses.sum(axis=1) == 1)):
+        if (j := uses.indices[uses.indptr[i]]) < len(start.x) and slopes[i, j]:
+            low, high = np.sort(start.x[j] + (bounds[i] - values[i]) / slopes[i, j])
+            # Rounding must not take an edge at zero below it.
+            box[j] = max(box[j, 0], 0.0 if abs(low) < _MARGIN else low), min(box[j, 1], high)
+    low, high = enclose(quantities, symbols, box).T
+    margin = _MARGIN * np.abs(values)
+    lower = np.where(curved & (low >= limits.lower - margin), -np.inf, limits.lower)
+    upper = np.where(curved & (high <= limits.upper + margin), np.inf, limits.upper)
+    kept = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+    return Limits(limits.quantities.select(kept), lower[kept], upper[kept])
 
 
 def output_limits(model: CompiledModel, given: Limits) -> tuple[Vector, Vector]:
