@@ -58,6 +58,10 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
             loading = G[:, self._mixed_process] * math.sqrt(dt / self.model.sample_time)
         return self._settled(predicted, bounded, loading)
 
+    def forecast(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
+        # A fused step keeps no process noise for a later correction to weigh.
+        return (self.predict if len(self._mixed_process) else super().forecast)(belief, u, dt)
+
     def correct(self, belief: Linearised, y: Vector) -> Linearised:
         residual, H, R, seen = self.residual(belief, y)
         if not len(residual):

@@ -22,7 +22,6 @@ from idaes_estim.estimators.fused.step import FusedStep, can_fuse
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.explicit import LARGEST_FUSED
 
 
 def solve_positive(matrix: Matrix, rhs: Matrix) -> Matrix:
@@ -58,7 +57,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         if "_extension" not in vars(type(self)):
             return None
 
-        if len(self.model.start.x) > LARGEST_FUSED or not self.process_noise.is_constant(chart):
+        if self.model.strain_limit(chart) < np.inf or not self.process_noise.is_constant(chart):
             return None
         process = self.process_noise.at(chart.anchor)
         design = Design(
@@ -88,12 +87,17 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         K, cov, _ = condition(belief.cov, H, R)
         return self.moved(belief, K.dot(residual), cov)
 
+    def forecast(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
+        """As `predict`, by a fused step with no samples where there is one."""
+        fused = self.fused
+        if fused is None or (frame := fused(belief, u, np.nan * self.sensor_mean, dt)) is None:
+            return self.predict(belief, u, dt)
+        return fused.belief(frame, belief, u)
+
     def propagate(
         self, belief: Linearised, u: Vector, dt: float
     ) -> tuple[Linearised, Matrix, Matrix, Matrix]:
-        """The prediction, the step's Jacobian, and the loading and covariance of one sample's process
-        noise.
-        """
+        """The prediction, the step's Jacobian, and the loading and covariance of the process noise."""
         P, samples = belief.cov, dt / self.model.sample_time
         stds, chart, probe = np.sqrt(np.abs(P.diagonal())), belief.point.chart, None
         tolerance = np.minimum(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)

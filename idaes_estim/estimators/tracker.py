@@ -50,11 +50,13 @@ class Tracker(Stepper):
             self.reset(float(times[0]))
         track = Track(mean, std, ok, status, innovation, innovation_std)
         stops, k, reach = self._stops(times, inputs, late), 0, 1
+        # Rows taken at once keep no belief between them, and history is dropped in whole stretches.
+        most = min(_MOST_AT_ONCE, max(self.history.spacing, self.history.length // 8))
         while k < count:
             if k and (end := min(k + reach, stops[bisect_left(stops, k)])) > k:
                 done = self._gallop(track, slice(k, end), times, inputs, samples, tick)
                 # Rows past a surprise were worked out in vain, so after one the stride starts short again.
-                k, reach = k + done, min(2 * reach, _MOST_AT_ONCE) if k + done == end else 1
+                k, reach = k + done, min(2 * reach, most) if k + done == end else 1
                 if k == end:
                     continue
             time, u = float(times[k]), inputs[k - 1] if k else self.u

@@ -185,9 +185,9 @@ def _within_chart(
         points = as_cloud(work, np.tile(cloud.z[cloud.ok.argmax()], (len(work), 1)))
         points, _, slopes = _read(chart.cache["dependent"], points, True)
         strain = np.abs(slopes[:, :, : model.n_states] / model.variables.scale[chart.dependent, None])
-        return points.ok & (strain.max(axis=(1, 2)) > model._strain_limits[chart])
+        return points.ok & (strain.max(axis=(1, 2)) > model.strain_limit(chart))
 
-    folds = len(chart.dependent) > 0 and model._watcher(base, base.u) is not None
+    folds = model.strain_limit(chart) < np.inf
     work = np.column_stack([remaining * cloud.ok, cloud.step, cloud.x, cloud.z[:, places]])
     work = _integrator(chart, "dynamics")(work, base.u, tolerance, strained if folds else None)
     moved = as_cloud(work, cloud.z)

@@ -13,7 +13,7 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.model.batch_algebra import RowAlgebra, RowKernel, inverses, times
 from idaes_estim.model.dae import Dae
-from idaes_estim.model.explicit import attempt
+from idaes_estim.model.explicit import DormandPrince
 from idaes_estim.model.kernel import jacobian
 
 Stop = Callable[[Matrix], Mask]
@@ -69,8 +69,12 @@ class RowIntegrator:
 
     @cached_property
     def _explicit(self) -> RowKernel:
-        arguments, following = attempt(self._dae, 0)[:2]
-        return RowKernel(arguments, [following])
+        method, n = DormandPrince(self._dae, 0), self._n
+        row, tolerance, (work, results) = ca.SX.sym("row", 2 + n), ca.SX.sym("tolerance", n), method.attempt()
+        tried = ca.Function("attempt", [work], results)(
+            method.begin(row[0], row[1], row[2:], self._dae.u, tolerance)
+        )
+        return RowKernel([row, self._dae.u, tolerance], [tried[: 2 + n]])
 
     @cached_property
     def _rates(self) -> tuple[RowKernel, RowKernel]:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import idaes_estim as ie
 from idaes_estim.flowsheets import williams_otto
+from tests import stock
 from tests.plants import Linear
 
 OUTLIERS = ie.GaussianMixture([0.9, 0.1], [0, 0.004], [0.002, 0.01])
@@ -50,6 +51,26 @@ def test_gives_the_general_result(pair, seed):
     outputs = list(fast.session().places)
     assert ours.status.tolist() == theirs.status.tolist()
     assert ((ours.mean - theirs.mean) / theirs.std)[outputs].abs().max().max() < 1e-5
+    np.testing.assert_allclose(ours.std, theirs.std, rtol=1e-5)
+    assert not ours.std.equals(theirs.std), "the fused step was never taken"
+
+
+def test_takes_rows_with_gaps_too(monkeypatch):
+    m, log = Linear.build(), Linear.log(rows=100)
+    assert log.isna().any(axis=1).sum() > 10
+    m.filter = ie.EKF(plant=m.plant, **Linear.options())
+    monkeypatch.delattr(type(m.filter.session().estimator), "propagate")
+    assert m.filter.run(log).ok.all()
+
+
+def test_gives_the_general_result_on_a_stock_plant_of_twenty_states():
+    m, plant, step = stock.load("pfr", cells=4)
+    noise = dict.fromkeys(plant.config.measured, 0.05)
+    log = ie.simulate(plant, inputs=step, steps=60, measurement_noise=noise, seed=0).log
+    m.fs.fast, m.fs.general = (ie.AGSEKF(plant=plant, measurement_noise=noise) for _ in "ab")
+    m.fs.general.session().estimator.fused = None
+    ours, theirs = m.fs.fast.run(log), m.fs.general.run(log)
+    assert ((ours.mean - theirs.mean) / theirs.std)[list(noise)].abs().max().max() < 1e-5
     np.testing.assert_allclose(ours.std, theirs.std, rtol=1e-5)
     assert not ours.std.equals(theirs.std), "the fused step was never taken"
 

@@ -1,5 +1,8 @@
 """The filters' algebra on symbols. Each function also returns whether its result is the general one's."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import casadi as ca
 import numpy as np
 
@@ -30,9 +33,29 @@ def solve(matrix: ca.SX, rhs: ca.SX) -> tuple[ca.SX, ca.SX]:
     return ca.vcat(rows)[:, len(rows) :], ca.vcat(pivots)
 
 
-def weigh(weigher: Weigher, effect: ca.SX, score: ca.SX, information: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
-    """As `Weigher.__call__`."""
+def whitener(cov: ca.SX) -> tuple[ca.SX, ca.SX]:
+    """The inverse of the Cholesky factor, and the pivots."""
+    size = cov.size1()
+    rows, pivots = ca.vertsplit(ca.horzcat(symmetric(cov), ca.SX.eye(size))), []
+    for i in range(size):
+        pivots.append(rows[i][i])
+        rows[i] = rows[i] * (1 / ca.sqrt(pivots[-1]))
+        rows[i + 1 :] = [rows[k] - rows[i][k] * rows[i] for k in range(i + 1, size)]
+    return ca.vcat(rows)[:, size:], ca.vcat(pivots)
+
+
+def variances(rows: ca.SX, cov: ca.SX) -> ca.SX:
+    return ca.densify(ca.sum2((rows @ symmetric(cov)) * rows))
+
+
+def clip(values: ca.SX, lower: Vector, upper: Vector) -> ca.SX:
+    return ca.fmin(ca.fmax(values, lower), upper)
+
+
+def weigh(weigher: Weigher, score: ca.SX, information: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
+    """As `Weigher.__call__`, for the noise itself."""
     move, widening, usual = 0, 0, ca.SX(1)
+    effect, information = ca.SX.eye(score.numel()), symmetric(information)
     for batch in weigher.batches:
         rows = batch.rows
         shift, spread, regular = _collapse(batch, score[rows], information[rows, rows])
@@ -40,7 +63,7 @@ def weigh(weigher: Weigher, effect: ca.SX, score: ca.SX, information: ca.SX) -> 
         move, widening = move + effect[:, rows] @ shift, widening + reach @ effect[:, rows].T
         score, effect = score - coupling.T @ shift, effect - reach @ coupling
         information, usual = symmetric(information - coupling.T @ spread @ coupling), usual * regular
-    return move, widening, usual
+    return ca.densify(move), symmetric(widening), usual
 
 
 def _collapse(batch: Batch, score: ca.SX, information: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
@@ -67,59 +90,63 @@ def _collapse(batch: Batch, score: ca.SX, information: ca.SX) -> tuple[ca.SX, ca
     return mean, symmetric(spread), all_of(ca.vcat(pivots) > 0)
 
 
-def faded(share: ca.SX, transition: ca.SX, noise_cov: ca.SX, cov: ca.SX) -> ca.SX:
+def faded(share: ca.MX, transition: ca.MX, noise_variances: ca.MX, variances: ca.MX) -> ca.MX:
     """As in `constrain_prediction`."""
-    variances = ca.fmax(ca.diag(cov), 1e-300)
+    variances = ca.fmax(variances, 1e-300)
     inherited = ca.fmin(share, _share_of(transition, share, ca.sqrt(variances))[0])
-    left = inherited * (1 - ca.fmin(ca.diag(noise_cov), variances) / variances) ** 2
+    left = inherited * (1 - ca.fmin(noise_variances, variances) / variances) ** 2
     return left * (left >= LEAST_SHARE)
 
 
-def _share_of(rows: ca.SX, share: ca.SX, stds: ca.SX) -> tuple[ca.SX, ca.SX]:
+def _share_of(rows: Any, share: Any, stds: Any) -> tuple[Any, Any]:
     """Also returns an upper limit on each row's standard deviation."""
-    limit = ca.fabs(rows) @ stds
-    return ca.fabs(rows) @ (stds * share) / ca.fmax(limit, 1e-300), limit
+    sizes = ca.fabs(rows)
+    limit = ca.densify(sizes @ stds)
+    return sizes @ (stds * share) / ca.fmax(limit, 1e-300), limit
 
 
-def depths(values: ca.SX, lower: Vector, upper: Vector) -> ca.SX:
-    return ca.fmin(values - lower, upper - values)
+@dataclass(frozen=True)
+class Bounds:
+    """On quantities with the given `values`, whose slopes are `rows`."""
 
+    lower: Vector
+    upper: Vector
 
-def feasible(values: ca.SX, lower: Vector, upper: Vector) -> ca.SX:
-    return all_of(depths(values, lower, upper) >= -ROUNDING * ca.fabs(values))
+    def hold(self, values: ca.SX) -> ca.SX:
+        return all_of(self._depths(values) >= -ROUNDING * ca.fabs(values))
 
+    def inspect(self, variances: ca.SX, share: ca.SX, values: ca.SX, rows: ca.SX) -> list[ca.SX]:
+        """A limit on each one's spread, whether to project, and whether truncating can be left out."""
+        part, limit = _share_of(rows, share, ca.sqrt(ca.fabs(variances)))
+        clear = ca.logic_or(part <= LEAST_SHARE, self._depths(values) > REACH * ca.sqrt(part) * limit)
+        return [limit, 1 - self.hold(values), all_of(clear) * all_of(self.upper - self.lower >= 2 * limit)]
 
-def project(
-    cov: ca.SX, share: ca.SX, values: ca.SX, rows: ca.SX, lower: Vector, upper: Vector
-) -> tuple[ca.SX, ca.SX, ca.SX]:
-    """The move to within the bounds, and the pull to take back. Not for a belief that needs truncating."""
-    part, limit = _share_of(rows, share, ca.sqrt(ca.fabs(ca.diag(cov))))
-    depth = depths(values, lower, upper)
-    usual = all_of(ca.logic_or(part <= LEAST_SHARE, depth > REACH * ca.sqrt(part) * limit))
-    usual *= all_of(upper - lower >= 2 * limit)
-    stds = ca.sqrt(ca.sum2((rows @ cov) * rows)) + 1e-300
-    pull, move, furthest = ca.SX.zeros(cov.size1()), ca.SX.zeros(cov.size1()), ca.mmax(-depth / stds)
-    # The worst violation is removed along a direction that keeps the earlier ones removed.
-    earlier: list[tuple[ca.SX, ca.SX, ca.SX, ca.SX]] = []
-    multipliers = ca.SX.zeros(_MOST_ACTIVE_BOUNDS)
-    for turn in range(min(_MOST_ACTIVE_BOUNDS, len(lower))):
-        moved = values + rows @ move
-        needs = -depths(moved, lower, upper)
-        chosen = ca.logic_and(needs / stds >= ca.mmax(needs / stds), needs > ROUNDING * ca.fabs(moved))
-        chosen *= ca.cumsum(chosen) <= 1
-        direction = rows.T @ (chosen * (2 * (moved < lower) - 1))
-        mix = ca.SX(np.eye(_MOST_ACTIVE_BOUNDS)[turn])
-        for other, its_move, its_variance, its_mix in earlier:
-            overlap = ca.dot(direction, its_move) / its_variance
-            direction, mix = direction - overlap * other, mix - overlap * its_mix
-        step = cov @ direction
-        variance = ca.dot(direction, step) + 1e-300
-        size = (1 + 1e-9) * ca.dot(chosen, needs) / variance
-        usual *= variance >= 1e-8 * ca.dot(chosen, limit) ** 2
-        pull, move, multipliers = pull + size * direction, move + size * step, multipliers + size * mix
-        earlier.append((direction, step, variance, mix))
-    return (
-        move,
-        pull * (MOST_TAKEN_BACK / ca.fmax(furthest, MOST_TAKEN_BACK)),
-        usual * all_of(multipliers >= 0),
-    )
+    def project(self, cov: ca.SX, values: ca.SX, rows: ca.SX, limit: ca.SX) -> list[ca.SX]:
+        """The move to within the bounds, the pull to take back, and whether that failed."""
+        cov = symmetric(cov)
+        stds, usual = ca.sqrt(variances(rows, cov)) + 1e-300, ca.SX(1)
+        pull, move = ca.SX.zeros(cov.size1()), ca.SX.zeros(cov.size1())
+        # The worst violation is removed along a direction that keeps the earlier ones removed.
+        earlier: list[tuple[ca.SX, ca.SX, ca.SX, ca.SX]] = []
+        multipliers = ca.SX.zeros(_MOST_ACTIVE_BOUNDS)
+        for turn in range(min(_MOST_ACTIVE_BOUNDS, len(self.lower))):
+            moved = values + rows @ move
+            needs = -self._depths(moved)
+            chosen = ca.logic_and(needs / stds >= ca.mmax(needs / stds), needs > ROUNDING * ca.fabs(moved))
+            chosen *= ca.cumsum(chosen) <= 1
+            direction = rows.T @ (chosen * (2 * (moved < self.lower) - 1))
+            mix = ca.SX(np.eye(_MOST_ACTIVE_BOUNDS)[turn])
+            for other, its_move, its_variance, its_mix in earlier:
+                overlap = ca.dot(direction, its_move) / its_variance
+                direction, mix = direction - overlap * other, mix - overlap * its_mix
+            step = cov @ direction
+            variance = ca.dot(direction, step) + 1e-300
+            size = (1 + 1e-9) * ca.dot(chosen, needs) / variance
+            usual *= variance >= 1e-8 * ca.dot(chosen, limit) ** 2
+            pull, move, multipliers = pull + size * direction, move + size * step, multipliers + size * mix
+            earlier.append((direction, step, variance, mix))
+        kept = MOST_TAKEN_BACK / ca.fmax(ca.mmax(-self._depths(values) / stds), MOST_TAKEN_BACK)
+        return [move, pull * kept, 1 - usual * all_of(multipliers >= 0)]
+
+    def _depths(self, values: ca.SX) -> ca.SX:
+        return ca.fmin(values - self.lower, self.upper - values)

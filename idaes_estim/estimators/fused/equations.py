@@ -1,9 +1,12 @@
 """The three functions of a fused step: begin, try a step of the integrator, and finish.
 
 A row of data is (dt in samples, u, y). A frame is all that a step gives, and starts with what the next needs.
+Matrices are multiplied whole, and the work on single numbers is done `by_entry`.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import casadi as ca
@@ -15,8 +18,8 @@ from idaes_estim.estimators.setting import Limits
 from idaes_estim.estimators.weighing import Weigher
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import HUGE, magnitude
-from idaes_estim.model.explicit import SENSITIVITY_TOLERANCE, attempt, probe_direction, transition
-from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.explicit import SENSITIVITY_TOLERANCE, DormandPrince, probe_direction
+from idaes_estim.model.kernel import by_entry, jacobian, only_if, parts
 from idaes_estim.model.readout import Readout
 
 # The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
@@ -61,113 +64,134 @@ class Equations:
 
     def __init__(self, design: Design) -> None:
         self._design, dae = design, design.chart.dynamics[0]
-        n, m = dae.x.numel(), len(design.sensor_mean)
-        step, x, cov = ca.SX.sym("step"), ca.SX.sym("x", n), ca.SX.sym("cov", n, n)
-        share, pull = (ca.SX.sym(name, n if design.extension else 0) for name in ("share", "pull"))
-        span, y = ca.SX.sym("span"), ca.SX.sym("y", m)
-        self.carried, self.row = ca.vertcat(step, x, ca.vec(cov), share, pull), ca.vertcat(span, dae.u, y)
+        n, method = dae.x.numel(), DormandPrince(dae, dae.x.numel())
+        extra = n if design.extension else 0
+        carried_sizes, row_sizes = [1, n, n * n, extra, extra], [1, dae.u.numel(), len(design.sensor_mean)]
+        self.work, self.tried = method.attempt()
+        self.carried, self.row = ca.MX.sym("carried", sum(carried_sizes)), ca.MX.sym("row", sum(row_sizes))
 
-        (self.work, _, *tolerances), tried, _ = attempt(dae, n)
-        self.begun = ca.vertcat(span, step, x, ca.vec(ca.SX.eye(n)))
-        stds, noise = ca.sqrt(ca.fabs(ca.diag(cov))), ca.sqrt(span * design.process[2].diagonal())
-        allowed = ca.fmin(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
-        (self.tried,) = ca.substitute([tried], tolerances, [allowed, *sensitivity_tolerance(stds, noise)])
+        def begin(carried: ca.SX, row: ca.SX) -> list[ca.SX]:
+            (step, x, cov, *_), (span, u, _) = parts(carried, carried_sizes), parts(row, row_sizes)
+            stds, noise = ca.sqrt(ca.fabs(cov[:: n + 1])), ca.sqrt(span * design.process[2].diagonal())
+            allowed = ca.fmin(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
+            return [method.begin(span, step, x, u, allowed, *sensitivity_tolerance(stds, noise))]
+
+        (self.begun,) = by_entry(begin, self.carried, self.row)
 
         watched = design.chart.express(design.watched.quantities)
         slopes = jacobian(watched, dae.x)
-        size = magnitude(watched, dae.f, slopes)
-        linearise = ca.Function("watched", [dae.x, dae.u], [watched, slopes, size < HUGE])
-        self._linearise, self._usual = lambda x: linearise(x, dae.u), self.work[0] <= 0
-        F = ca.sparsify(transition(dae, ca.reshape(self.work[2 + n :], n, n)))
-        parts = {"step": self.work[1]} | self._step(
-            self.work[2 : 2 + n], F, algebra.symmetric(cov), share, pull, span, y
+        finite = magnitude(watched, dae.f, slopes) < HUGE
+        self._linearise = ca.Function("watched", [dae.x, dae.u], [watched, slopes, finite], {"cse": True})
+        remaining, step, x, F, _ = parts(self.work, [1, 1, n, n * n, self.work.numel() - 2 - n - n * n])
+        _, _, cov, share, pull = parts(self.carried, carried_sizes)
+        span, self._u, y = parts(self.row, row_sizes)
+        self._usual = [remaining <= 0]
+        frame = {"step": step} | self._step(
+            x, ca.reshape(F, n, n), ca.reshape(cov, n, n), share, pull, span, y
         )
-        ends = np.cumsum([part.numel() for part in parts.values()]).tolist()
+        ends = np.cumsum([part.numel() for part in frame.values()]).tolist()
         self.places = {
             name: slice(end - part.numel(), end)
-            for (name, part), end in zip(parts.items(), ends, strict=True)
+            for (name, part), end in zip(frame.items(), ends, strict=True)
         }
-        self.frame = ca.vertcat(*(ca.vec(ca.densify(part)) for part in parts.values()), self._usual)
+        self.frame = ca.veccat(*map(ca.densify, frame.values()), ca.mmin(ca.vcat(self._usual)))
 
-    def _at(self, x: ca.SX) -> tuple[ca.SX, ca.SX]:
-        values, slopes, finite = self._linearise(x)
-        self._usual *= finite
+    def _at(self, x: ca.MX) -> tuple[ca.MX, ca.MX]:
+        values, slopes, finite = self._linearise(x, self._u)
+        self._usual.append(finite)
         return values, slopes
 
+    def _checked(self, function: Callable[..., Sequence[ca.SX]], *arguments: ca.MX) -> list[ca.MX]:
+        """For a function whose last result says whether the step is still a usual one."""
+        *results, usual = by_entry(function, *arguments)
+        self._usual.append(usual)
+        return results
+
     def _step(
-        self, x: ca.SX, F: ca.SX, before: ca.SX, share: ca.SX, pull: ca.SX, span: ca.SX, y: ca.SX
-    ) -> dict[str, ca.SX]:
+        self, x: ca.MX, F: ca.MX, before: ca.MX, share: ca.MX, pull: ca.MX, span: ca.MX, y: ca.MX
+    ) -> dict[str, ca.MX]:
         design, extension, m = self._design, self._design.extension, y.numel()
-        G, drift, Q = (ca.sparsify(ca.DM(part)) for part in design.process)
-        x, P = x + span * drift, algebra.symmetric(F @ before @ F.T + span * Q)
+        _, drift, Q = design.process
+        x, P = x + span * drift if drift.any() else x, ca.mac(F @ before, F.T, span * Q)
         values, slopes = self._at(x)
         bounded = extension is not None and len(extension.limits.lower) > 0
         if bounded:
-            share = algebra.faded(share, F, ca.densify(span * Q), P)
-            x, pull, values, slopes = self._bound(x, -F @ (before @ pull), P, share, values, slopes)
+            share = algebra.faded(share, F, span * Q.diagonal(), ca.diag(P))
+            x, pull, values, slopes = self._bound(x, -(F @ (before @ pull)), P, share, values, slopes)
 
-        seen, R = y == y, ca.sparsify(ca.DM(design.sensor_cov))
-        expected = self._reported(values)[:m, 0] + design.sensor_mean
-        spread = ca.sqrt(ca.fabs(ca.sum2((slopes[:m, :] @ P) * slopes[:m, :])) + design.sensor_cov.diagonal())
-        residual, mask = ca.if_else(seen, y - values[:m, 0] - design.sensor_mean, 0), ca.diag(seen)
-        H, R = mask @ slopes[:m, :], mask @ R @ mask + ca.diag(1 - seen)
-        D = ca.SX(m, 0)
-        if extension is not None and len(extension.weigher.places):
-            G = (
-                G[:, extension.mixed_process.tolist()] * ca.sqrt(span)
-                if len(extension.mixed_process)
-                else ca.SX(x.numel(), 0)
-            )
-            D = ca.horzcat(H @ G, mask @ ca.sparsify(ca.DM(extension.mixed_sensors)))
+        H, R = slopes[:m, :], design.sensor_cov
         HP = H @ P
-        solved, pivots = algebra.solve(algebra.symmetric(HP @ H.T + R), ca.horzcat(HP, D))
-        K, weighted = solved[:, : x.numel()].T, solved[:, x.numel() :]
+        expected, misses, spread, residual, whitener = self._checked(
+            self._sense, y, values, ca.mac(HP, H.T, R)
+        )
+        K = (whitener @ HP).T @ whitener
         reduced = P - K @ HP
-        move, P = K @ residual, algebra.symmetric(reduced - (reduced @ H.T - K @ R) @ K.T)
-        self._usual *= algebra.all_of(pivots > 0)
-        if extension is not None and D.size2():
-            effect = ca.horzcat(G, ca.SX(x.numel(), D.size2() - G.size2())) - K @ D
-            information = algebra.symmetric(D.T @ weighted)
-            shift, widening, regular = algebra.weigh(
-                extension.weigher, effect, weighted.T @ residual, information
-            )
-            move, P = move + shift, algebra.symmetric(P + widening)
-            self._usual *= regular * algebra.all_of(ca.diag(P) >= 0)
+        move, P = K @ residual, reduced - (reduced @ H.T - K @ R) @ K.T
+        if extension is not None and len(extension.weigher.places):
+            shift, widening = self._weigh(extension, span, H, K, whitener, residual)
+            move, P = move + shift, P + widening
+            self._usual.append(ca.mmin(ca.diag(P)) >= 0)
+        P = (P + P.T) * 0.5
         if bounded:
             x, pull, values, slopes = self._bound(x, move - P @ pull, P, share, values, slopes)
         else:
             x = x + move
             values, slopes = self._at(x)
-        own = slopes[: design.outputs, :]
-        std = ca.sqrt(ca.fabs(ca.sum2((own @ P) * own)))
-        self._usual *= magnitude(std, x) < HUGE
+        mean, std = self._checked(self._report, x, P, values, slopes)
         carried = {"x": x, "cov": P, "share": share, "pull": pull}
-        reported = {
-            "mean": self._reported(values),
-            "std": std,
-            "expected": expected,
-            "misses": y - expected,
-            "spread": spread,
-        }
+        reported = {"mean": mean, "std": std, "expected": expected, "misses": misses, "spread": spread}
         return carried | reported | {"values": values, "slopes": slopes.T}
 
-    def _reported(self, values: ca.SX) -> ca.SX:
+    def _sense(self, y: ca.SX, values: ca.SX, S: ca.SX) -> list[ca.SX]:
+        """A sensor that was not sampled gets no residual, and a zero column in the whitener."""
+        mean, seen = self._design.sensor_mean, ca.fabs(y) < ca.inf  # CasADi takes `y == y` for true.
+        expected = self._clipped(values)[: len(mean), 0] + mean
+        residual, mask = ca.if_else(seen, y - values[: len(mean), 0] - mean, 0), ca.diag(seen)
+        whitener, pivots = algebra.whitener(mask @ S @ mask + ca.diag(1 - seen))
+        spread = ca.sqrt(ca.fabs(ca.diag(S)))
+        return [
+            expected,
+            y - expected,
+            spread,
+            residual,
+            ca.densify(whitener @ mask),
+            algebra.all_of(pivots > 0),
+        ]
+
+    def _weigh(
+        self, extension: Extension, span: ca.MX, H: ca.MX, K: ca.MX, whitener: ca.MX, residual: ca.MX
+    ) -> list[ca.MX]:
+        """What the mixtures add to the move and to the covariance."""
+        G = self._design.process[0][:, extension.mixed_process]
+        sensors = np.hstack([np.zeros((H.size1(), G.shape[1])), extension.mixed_sensors])
+        G = ca.sqrt(span) * np.pad(G, ((0, 0), (0, extension.mixed_sensors.shape[1])))
+        D = ca.mac(H, G, sensors)
+        white, effect = whitener @ D, G - K @ D
+        score, information = white.T @ (whitener @ residual), white.T @ white
+        shift, spread = self._checked(partial(algebra.weigh, extension.weigher), score, information)
+        return [effect @ shift, effect @ spread @ effect.T]
+
+    def _report(self, x: ca.SX, P: ca.SX, values: ca.SX, slopes: ca.SX) -> list[ca.SX]:
+        own = slopes[: self._design.outputs, :]
+        std = ca.sqrt(ca.fabs(algebra.variances(own, P)))
+        return [self._clipped(values), std, magnitude(std, x) < HUGE]
+
+    def _clipped(self, values: ca.SX) -> ca.SX:
         extension, outputs = self._design.extension, values[: self._design.outputs]
-        return (
-            outputs if extension is None else ca.fmin(ca.fmax(outputs, extension.lowest), extension.highest)
-        )
+        return outputs if extension is None else algebra.clip(outputs, extension.lowest, extension.highest)
 
     def _bound(
-        self, x: ca.SX, move: ca.SX, P: ca.SX, share: ca.SX, values: ca.SX, slopes: ca.SX
-    ) -> tuple[ca.SX, ...]:
+        self, x: ca.MX, move: ca.MX, P: ca.MX, share: ca.MX, values: ca.MX, slopes: ca.MX
+    ) -> tuple[ca.MX, ...]:
         """Make the move, and go from there to within the bounds."""
         assert self._design.extension is not None
         limits, first = self._design.extension.limits, self._design.outputs
+        bounds = algebra.Bounds(limits.lower, limits.upper)
         rows = slopes[first:, :]
-        back, pull, usual = algebra.project(
-            P, share, values[first:] + rows @ move, rows, limits.lower, limits.upper
-        )
+        moved = values[first:] + rows @ move
+        limit, violated = self._checked(bounds.inspect, ca.diag(P), share, moved, rows)
+        back, pull, spoilt = only_if(violated, bounds.project, P, moved, rows, limit)
         x = x + move + back
         values, slopes = self._at(x)
-        self._usual *= usual * algebra.feasible(values[first:], limits.lower, limits.upper)
+        self._checked(lambda values, spoilt: [bounds.hold(values[first:]) * (1 - spoilt)], values, spoilt)
         return x, pull, values, slopes

@@ -16,19 +16,21 @@ from idaes_estim.arrays import Matrix, Vector
 # From the carried part of a frame and rows of data, it fills frames, and returns the number of usual steps.
 Loop = Callable[[Vector, Matrix, Matrix], int]
 
+# The C compiler takes about a second for every 8000.
+_MOST_OPERATIONS = 50_000
+
 _DRIVER = """
 int run_rows(const double* carried, const double* rows, double* frames, int count) {{
   double a[{work}], b[{work}], w[{scratch}];
   for (int k = 0; k < count; k++, rows += {row}, carried = frames, frames += {frame}) {{
     double *now = a, *next = b, *swap;
-    const double* in[3] = {{carried, rows, 0}};
+    const double *in[3] = {{carried, rows, 0}}, **work = in + 2;
     begin(in, &now, 0, w, 0);
+    *work = now;
     for (int tries = 0; tries < {tries} && now[0] > 0; tries++) {{
-      in[2] = now;
-      attempt(in, &next, 0, w, 0);
-      swap = now, now = next, next = swap;
+      attempt(work, &next, 0, w, 0);
+      swap = now, *work = now = next, next = swap;
     }}
-    in[2] = now;
     finish(in, &frames, 0, w, 0);
     if (frames[{frame} - 1] != 1) return k;
   }}
@@ -40,20 +42,30 @@ int run_rows(const double* carried, const double* rows, double* frames, int coun
 def compile_loop(functions: Sequence[ca.Function], tries: int) -> Loop | None:
     """From begin, attempt and finish. None if there is no compiler, or IDAES_ESTIM_NATIVE is 0."""
     compiler = shutil.which(os.environ.get("CC", "cc"))
+    if compiler is None or os.environ.get("IDAES_ESTIM_NATIVE") == "0":
+        return None
+    unrolled = [*map(_unrolled, functions, ("begin", "attempt", "finish"))]
     if (
-        compiler is None
-        or os.environ.get("IDAES_ESTIM_NATIVE") == "0"
-        or any(f.find_functions() for f in functions)
+        any(f.find_functions() for f in unrolled)
+        or sum(f.n_instructions() for f in unrolled) > _MOST_OPERATIONS
     ):
         return None
-    generator = ca.CodeGenerator("step")
-    for name, function in zip(("begin", "attempt", "finish"), functions, strict=True):
-        symbols = function.sx_in()
-        generator.add(ca.Function(name, symbols, function.call(symbols)))
-    finish = functions[-1]
+    generator, finish = ca.CodeGenerator("step"), functions[-1]
+    for function in unrolled:
+        generator.add(function)
     sizes = {"work": finish.size1_in(2), "row": finish.size1_in(1), "frame": finish.size1_out(0)}
-    scratch = max(function.sz_w() for function in functions) + 1
+    scratch = max(function.sz_w() for function in unrolled) + 1
     return _build(compiler, generator.dump() + _DRIVER.format(**sizes, scratch=scratch, tries=tries))
+
+
+def _unrolled(function: ca.Function, name: str) -> ca.Function:
+    """Without loops, which is three times as fast. Simplifying it too would change the last digits."""
+    simplifies = ca.GlobalOptions.getSimplificationOnTheFly()
+    ca.GlobalOptions.setSimplificationOnTheFly(False)
+    try:
+        return function.expand(name)
+    finally:
+        ca.GlobalOptions.setSimplificationOnTheFly(simplifies)
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,5 +1,6 @@
 """Running the fused step, on one row or on many."""
 
+from collections.abc import Callable
 from operator import itemgetter
 
 import numpy as np
@@ -9,6 +10,7 @@ from idaes_estim.estimators.beliefs import Extra, Linearised
 from idaes_estim.estimators.fused.equations import Design, Equations
 from idaes_estim.estimators.fused.native import Loop, compile_loop
 from idaes_estim.model.chart import Point
+from idaes_estim.model.explicit import LARGEST_CARRIED
 from idaes_estim.model.integration import integrator
 from idaes_estim.model.kernel import Kernel
 
@@ -21,7 +23,7 @@ _ROWS_WORTH_COMPILING = 20_000
 
 def can_fuse(design: Design) -> bool:
     chart, extension = design.chart, design.extension
-    small = len(design.watched) <= _MOST_WATCHED
+    small = len(chart.states) <= LARGEST_CARRIED and len(design.watched) <= _MOST_WATCHED
     if not (small and 0 < len(design.sensor_mean) <= _MOST_SENSORS) or chart.jumps.any():
         return False
     if extension is not None:
@@ -38,16 +40,16 @@ class FusedStep:
     def __init__(self, design: Design, sample_time: float) -> None:
         equations = Equations(design)
         self.places, self._design, self._sample_time = equations.places, design, sample_time
-        arguments = [equations.carried, equations.row, equations.work]
-        self._begin = begin = Kernel(arguments, [equations.begun])
+        self._begin = begin = Kernel([equations.carried, equations.row], [equations.begun])
         self._carried: Vector = begin.inputs[0]
         self._row: Vector = begin.inputs[1]
-        self._work = begin.outputs[0]
-        shared = [self._carried, self._row, self._work]
-        self._attempt, self._finish = (
-            Kernel(arguments, [e], reading=shared) for e in (equations.tried, equations.frame)
+        self._attempt = Kernel([equations.work], equations.tried, reading=begin.outputs)
+        self._finish = Kernel(
+            [equations.carried, equations.row, equations.work],
+            [equations.frame],
+            reading=begin.inputs + begin.outputs,
         )
-        self._tried, self._frame = self._attempt.outputs[0], self._finish.outputs[0]
+        self._frame, self._step = self._finish.outputs[0], _chained(begin, self._attempt, self._finish)
         self._n = n = len(design.chart.states)
         self._views = [self._carried[self.places[name]] for name in ("x", "share", "pull")]
         self._views.append(self._carried[self.places["cov"]].reshape(n, n))
@@ -116,22 +118,36 @@ class FusedStep:
             share[:], pull[:] = belief.extra.share, belief.extra.pull
         return True
 
-    def _step(self) -> bool:
-        work, tried, attempt = self._work, self._tried, self._attempt.run
-        self._begin.run()
-        for _ in range(_MOST_TRIES):
-            attempt()
-            work[:] = tried
-            if not tried[0] > 0:
-                break
-        self._finish.run()
-        return self._frame[-1] == 1
-
     def _interpret(self, carried: Vector, rows: Matrix, frames: Matrix) -> int:
-        frame, row, step = self._frame, self._row, self._step
-        following = frame[: len(carried)]
-        for k, row[:] in enumerate(rows):
+        frame, row, step = self._frame.data, self._row.data, self._step
+        into, following, source, target = (
+            carried.data,
+            frame[: len(carried)],
+            rows.ravel().data,
+            frames.ravel().data,
+        )
+        width, length = len(row), len(frame)
+        for k in range(len(rows)):
+            row[:] = source[k * width : (k + 1) * width]
             if not step():
                 return k
-            frames[k], carried[:] = frame, following
+            target[k * length : (k + 1) * length], into[:] = frame, following
         return len(rows)
+
+
+def _chained(begin: Kernel, attempt: Kernel, finish: Kernel) -> Callable[[], bool]:
+    """One step, which returns whether it was a usual one. Memory views cost less to index than arrays."""
+    work, tried, frame = (kernel.outputs[0].data for kernel in (begin, attempt, finish))
+    start, advance, end = begin.run, attempt.run, finish.run
+
+    def step() -> bool:
+        start()
+        for _ in range(_MOST_TRIES):
+            advance()
+            work[:] = tried
+            if not work[0] > 0:
+                break
+        end()
+        return frame[-1] == 1
+
+    return step
