@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.linalg.lapack import dpotrf
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
@@ -118,7 +119,7 @@ class MovingHorizonEstimator(Estimator[Window]):
         return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
 
     def predict(self, belief: Window, u: Vector, dt: float) -> Window:
-        filtered, span = self.filter.predict(belief.filtered, u, dt), dt / self.model.sample_time
+        filtered, span = self.filter.forecast(belief.filtered, u, dt), dt / self.model.sample_time
         start = belief.estimate.point
         stretched = belief.stretched or _USUAL_STEP < span <= _LONGEST_STEP
         if span <= _LONGEST_STEP and stretched == belief.stretched and filtered.point.chart is start.chart:
@@ -155,7 +156,8 @@ class MovingHorizonEstimator(Estimator[Window]):
             filtered = replace(at_estimate, extra=filtered.extra)
         # The error bar is the filter's, widened by as much as the two disagree.
         apart = x - filtered.point.x
-        estimate = replace(at_estimate, cov=filtered.cov + np.outer(apart, apart))
+        cov = filtered.cov + apart[:, None] * apart
+        estimate = Linearised(at_estimate.point, cov, at_estimate.values, at_estimate.slopes)
         return Window(filtered, samples, solution, estimate, belief.stretched)
 
     def smoothed(self, belief: Window) -> tuple[Vector, Matrix, Matrix]:
@@ -232,7 +234,7 @@ class _Parts:
         padded = [replace(first, y=np.full(len(first.y), np.nan))] * idle + list(samples) if idle else samples
         problem.set(
             arrival_mean=first.point.x,
-            arrival_root=square_root(first.cov),
+            arrival_root=_any_root(first.cov),
             span=span,
             defect=defect,
             loading=loading,
@@ -279,6 +281,12 @@ class _Parts:
         for k, point in enumerate(points):
             self.problem.guess_unknowns(guess, k, point.z)
         return guess
+
+
+def _any_root(cov: Matrix) -> Matrix:
+    """Cholesky's is the cheapest, but a singular covariance has none."""
+    root, singular = dpotrf(cov, lower=True)
+    return square_root(cov) if singular else root
 
 
 def _standardised(spread: Spread) -> tuple[Matrix, list[Group]]:

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import splu
 from idaes_estim.arrays import Indices, Vector
 
 _MOST_BAND_WORK = 1.5e7
+_NARROWING_SWEEPS = 30
 
 # A solver for a matrix, and the sign of its determinant.
 Factors = tuple[Callable[[Vector], Vector], float]
@@ -26,7 +27,7 @@ class Symmetric:
             np.concatenate([columns, rows, everything]),
         )
         numbered = sparse.csc_array((np.arange(1.0, len(rows) + 1), (rows, columns)), (size, size))
-        self._order = reverse_cuthill_mckee(sparse.csr_matrix(numbered), symmetric_mode=True).astype(int)
+        self._order = _narrow_order(sparse.csr_matrix(numbered))
         self._rank = np.argsort(self._order)
         rows, columns = self._rank[rows], self._rank[columns]
         self._size, self._width = size, int(np.abs(rows - columns).max())
@@ -51,6 +52,19 @@ class Symmetric:
         flips = np.count_nonzero(factors[2 * width] < 0) + np.count_nonzero(pivots != np.arange(self._size))
         sign = -1.0 if flips % 2 else 1.0
         return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], sign
+
+
+def _narrow_order(matrix: sparse.csr_matrix) -> Indices:
+    """Cuthill and McKee's, improved by moving each row towards the middle of its neighbours."""
+    order, tried = reverse_cuthill_mckee(matrix, symmetric_mode=True).astype(int), []
+    for _ in range(_NARROWING_SWEEPS):
+        rank = np.argsort(order)
+        first, last = (
+            end.reduceat(rank[matrix.indices], matrix.indptr[:-1]) for end in (np.minimum, np.maximum)
+        )
+        tried.append(((last - rank).max(), order))
+        order = np.argsort(first + last + rank / 2, kind="stable")
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 def _parity(permutation: Indices) -> int:

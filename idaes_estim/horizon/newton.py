@@ -69,13 +69,15 @@ class Newton:
         self._diagonal_places = rows[self._on_diagonal]
         self._rows, self._columns = rows[self._off_diagonal], columns[self._off_diagonal]
         self._size = both.numel()
-        self._factorise: Symmetric | Staged = Symmetric(self._rows, self._columns, self._size)
+        whole = Symmetric(self._rows, self._columns, self._size)
+        self._factorise: Symmetric | Staged = whole
         if (inside := interiors(program)) is not None:
-            staged = Staged(self._rows, self._columns, self._size, inside)
-            self._factorise = staged if staged.fits else self._factorise
+            staged = Staged(self._rows, self._columns, self._size, inside, whole)
+            self._factorise = staged if staged.fits else whole
         self._shift = _REGULARISATION * np.where(np.arange(self._size) < self._n, 1.0, -1.0)
         # A multiplier is a variable too: that of an inequality has the lower bound zero.
         self._least_multipliers = np.where(program.equalities, -np.inf, 0.0)
+        self._most_multipliers = np.full(g.numel(), np.inf)
         self._sign = np.sign(self._shift)
         self._eliminated: tuple[Indices, Indices] | None = None
         if roles is not None and not self._factorise.banded:
@@ -99,13 +101,11 @@ class Newton:
     def __call__(self, guess: Iterate, once: bool = False) -> Iterate | None:
         """With `once`, solve only the quadratic programme at the guess: a real-time iteration."""
         program, n = self._program, self._n
-        lower, upper = (
-            np.append(program.lower, self._least_multipliers),
-            np.append(program.upper, np.full(self._size - n, np.inf)),
-        )
-        w = np.clip(np.append(guess.x, guess.on_rows), lower, upper)
-        force = np.append(guess.on_bounds, -1.0 * (guess.on_rows < 1e-7))
-        low, high = (w <= lower + 1e-7) & (force < 0) | (lower == upper), (w >= upper - 1e-7) & (force > 0)
+        lower = np.concatenate([program.lower, self._least_multipliers])
+        upper = np.concatenate([program.upper, self._most_multipliers])
+        w, pinned = np.concatenate([guess.x, guess.on_rows]).clip(lower, upper), lower == upper
+        force = np.concatenate([guess.on_bounds, -1.0 * (guess.on_rows < 1e-7)])
+        low, high = (w <= lower + 1e-7) & (force < 0) | pinned, (w >= upper - 1e-7) & (force > 0)
         self._residual.inputs[1][:], self._residual.inputs[2][0] = program.data, 1.0
         residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
         condensed, allowed = (
@@ -150,7 +150,7 @@ class Newton:
                 return None
             reached = w + step
             push = self._sign * (residual + times(step))
-            new_low = (low & (push > -_SLACK)) | (reached < lower - _SLACK) | (lower == upper)
+            new_low = (low & (push > -_SLACK)) | (reached < lower - _SLACK) | pinned
             new_high = (high & (push < _SLACK)) | (reached > upper + _SLACK)
             if (new_low != low).any() or (new_high != high).any():
                 low, high, factors, fresh, previous = new_low, new_high, None, False, np.inf
@@ -159,7 +159,7 @@ class Newton:
                 w = np.clip(self._cautiously(w, step), lower, upper)
                 residual, factors, fresh, previous = self._residual(w)[0], None, True, np.inf
                 continue
-            w = np.clip(reached, lower, upper)
+            w = reached.clip(lower, upper)
             if once or size < _CONVERGED:
                 if not self._is_minimum(factors[1], free) or np.abs(push[n:][free[n:]]).max(initial=0) > 1e-6:
                     return None

@@ -32,12 +32,12 @@ def interiors(program: Program) -> Indices | None:
 
 
 class Staged:
-    """Called like `Symmetric`, which it falls back on where an interval is singular."""
+    """Called like `Symmetric`, and falls back on the `whole` one where an interval is singular."""
 
     banded = True
 
-    def __init__(self, rows: Indices, columns: Indices, size: int, inside: Indices) -> None:
-        self._whole, self._inside, self._size = Symmetric(rows, columns, size), inside, size
+    def __init__(self, rows: Indices, columns: Indices, size: int, inside: Indices, whole: Symmetric) -> None:
+        self._whole, self._inside, self._size = whole, inside, size
         count, width = inside.shape
         block_of, place_in = np.full(size, -1), np.zeros(size, dtype=int)
         block_of[inside], place_in[inside] = np.arange(count)[:, None], np.arange(width)
@@ -78,7 +78,7 @@ class Staged:
         blocks = np.zeros((count, width, width + self._reach))
         blocks.reshape(-1)[self._put] = off_diagonal[self._taken]
         curvature, coupling = blocks[:, :half, :half], blocks[:, :, width:]
-        curvature[:, range(half), range(half)] = diagonal[inside[:, :half]]
+        np.einsum("kii->ki", curvature)[:] = diagonal[inside[:, :half]]
         try:
             undo = np.linalg.inv(blocks[:, half:, :half])
         except np.linalg.LinAlgError:
