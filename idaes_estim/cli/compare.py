@@ -10,10 +10,11 @@ import typer
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case
 from idaes_estim.cli.log_options import with_log_options
+from idaes_estim.cli.lox import block_for
 from idaes_estim.errors import EstimationError
 
 USUAL_METHODS = ("ekf", "ukf", "ags-ekf", "gsf", "particle-filter")
-_STEPS, _LEVELS = 100, 5
+_LEVELS = 5
 _OUTLIER_SIZE = 8.0
 
 
@@ -31,6 +32,7 @@ def compare(
             f"and otherwise {', '.join(USUAL_METHODS)}."
         ),
     ] = None,
+    network: Annotated[Path | None, _option("Add the Neural LOX network in this .npz file.")] = None,
     runs: Annotated[int | None, _option("The number of simulated runs, by default 20.")] = None,
     steps: Annotated[int | None, _option("Samples in each run, by default 100.")] = None,
     seed: Annotated[int | None, _option("For the simulated inputs and noise.", min=0)] = None,
@@ -58,9 +60,11 @@ def compare(
     log_options: dict[str, Any],
 ) -> None:
     """Compare estimators on simulated runs with the same noise, or on a log with some sensors hidden."""
+    from idaes_estim.blocks.discovery import block_class
     from idaes_estim.logs import read_log
     from idaes_estim.results.plotting import image_format
     from idaes_estim.studies import comparison
+    from idaes_estim.studies.simulated_comparison import MOST_STEPS, USUAL_STEPS
 
     console.check_outputs([out, plot], [*(log or []), Path(case)])
     if plot is not None:
@@ -76,12 +80,17 @@ def compare(
     options: dict[str, Any] = {"log": read_log(log, **log_options), "hide": hide} if log else {}
     options["initial"] = "prior" if from_prior else None
     loaded = load_case(case)
-    estimators = _estimators(loaded, method, outliers)
+    learned = [] if network is None else [block_for(loaded.model, network, None)]
+    # A network is named by its file, so `--method neural-lox` beside it adds nothing.
+    methods = [
+        name for name in method or () if not (learned and isinstance(learned[0], block_class(name)[0]))
+    ]
+    estimators = [*_estimators(loaded, methods, outliers), *learned]
     if closed_loop:
         options["controller"] = _controller(loaded)
     elif not log:
-        steps = _STEPS if steps is None else steps
-        options["inputs"] = _moving_inputs(loaded, min(max(steps, 0), comparison.MOST_STEPS), seed or 0)
+        steps = USUAL_STEPS if steps is None else steps
+        options["inputs"] = _moving_inputs(loaded, min(max(steps, 0), MOST_STEPS), seed or 0)
     with _executor(workers, scheduler) as executor:
         result = comparison.compare(
             estimators, runs=runs, steps=steps, seed=seed, tags=tag, skip=skip, executor=executor, **options
@@ -95,7 +104,7 @@ def compare(
         console.say(f"Saved {path}.")
 
 
-def _estimators(case: Case, methods: list[str] | None, outliers: float) -> list[Any]:
+def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:
     from idaes_estim.blocks.discovery import blocks_on, estimator_on, sibling
     from idaes_estim.blocks.estimator import EstimatorBlockData
     from idaes_estim.blocks.options import parse_sensor_noise
@@ -145,7 +154,9 @@ def _executor(workers: int, scheduler: str | None) -> Iterator[Any]:
         try:
             from distributed import Client
         except ImportError:
-            raise EstimationError("--scheduler needs dask: pip install 'idaes-estim[cluster]'.") from None
+            raise EstimationError(
+                '--scheduler needs dask. In your clone of idaes-estim, run: pip install ".[cluster]"'
+            ) from None
         try:
             client = Client(scheduler, timeout=10)
         except (OSError, ValueError) as error:

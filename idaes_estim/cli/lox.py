@@ -35,6 +35,9 @@ def train_lox(
         list[str] | None, _repeatable("For a flowsheet, an input's range.", "TAG=LOW:HIGH", "--range")
     ] = None,
     noise: Annotated[list[str] | None, _repeatable("A sensor's standard deviation.", "TAG=STD")] = None,
+    process_noise: Annotated[
+        list[str] | None, _repeatable("For a flowsheet, a variable's disturbance in one sample.", "TAG=STD")
+    ] = None,
     inputs: Annotated[
         list[str] | None, _repeatable("For records, an input's column.", "TAG", "--input")
     ] = None,
@@ -67,10 +70,7 @@ def train_lox(
     if out.suffix.lower() != SUFFIX:
         raise EstimationError(f"--out: a network's file ends in {SUFFIX}, as in {out.stem}{SUFFIX}.")
     console.check_outputs([out], [Path(name) for name in sources])
-    stds = {
-        tag: _numbers("--noise", tag, text, "STD")[0]
-        for tag, text in pairs("--noise", noise or [], "TAG=STD").items()
-    }
+    stds, disturbances = _stds("--noise", noise), _stds("--process-noise", process_noise)
     given = pairs("--range", ranges or [], "TAG=LOW:HIGH")
     input_ranges: Any = {tag: _numbers("--range", tag, text, "LOW:HIGH") for tag, text in given.items()}
     source: Any
@@ -87,7 +87,8 @@ def train_lox(
     network = training.train_lox(
         source,
         input_ranges=input_ranges or None,
-        measurement_noise=stds or None,
+        measurement_noise=stds,
+        process_noise=disturbances,
         samples=samples,
         inputs=inputs,
         measured=measured,
@@ -100,6 +101,11 @@ def train_lox(
     network.save(out)
     write_csv(network.validation.rename(index=as_text).rename_axis("tag"), console.results())
     console.say(f"Saved {out}. Run it with: idaes-estim estimate {out} LOG")
+
+
+def _stds(flag: str, texts: list[str] | None) -> dict[str, float] | None:
+    given = pairs(flag, texts or [], "TAG=STD")
+    return {tag: _numbers(flag, tag, text, "STD")[0] for tag, text in given.items()} or None
 
 
 def _numbers(flag: str, tag: str, text: str, form: str) -> tuple[float, ...]:

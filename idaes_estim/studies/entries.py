@@ -1,5 +1,6 @@
 """The estimators in a comparison: their labels, their recipes, and what each was told."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,8 +12,12 @@ from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.discovery import sibling
 from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.lox import NeuralLOXData
+from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.distributions import Distribution
+from idaes_estim.estimators.mhe import MovingHorizonEstimator
 from idaes_estim.estimators.setting import Spread
+from idaes_estim.results.network import LOXNetwork
 from idaes_estim.results.network_logs import check_spacing
 from idaes_estim.studies.trials import Entrant
 
@@ -27,63 +32,81 @@ class Entry:
     entrant: Entrant
 
     @property
+    def plant(self) -> PlantModelData:
+        return self.block.config.plant
+
+    @property
     def knows_noise(self) -> bool:
         return knows_noise(self.block)
 
     def check_times(self, times: Vector) -> None:
         """A trained network works at one sample time only."""
-        if "network" in self.block.config:
+        if isinstance(self.block, NeuralLOXData):
             sample_time = self.entrant.model.sample_time
             check_spacing(np.diff(times) / sample_time, sample_time)
 
     def told(self, sensor_truth: Noise | None, process_truth: Noise | None) -> dict[str, str]:
         """The truths are None for a real log."""
         setting, options = self.entrant.setting, self.entrant.options
-        trusted = f", but not {', '.join(options.trusted)}" if options.trusted else ""
-        screened = f"yes{trusted}" if options.screening else "no"
-        if not self.knows_noise:
-            return {
-                "sensor_noise": "nothing",
-                "process_noise": "nothing",
-                "bounds": "-",
-                "screened": screened,
-            }
-        moments_only = getattr(self.block, "MOMENTS_ONLY", False)
-        sensors, process = (
-            by_name(self.entrant.model.tags.measured, setting.sensor_noise),
-            setting.process_noise,
-        )
+        sensors = by_name(self.entrant.model.tags.measured, setting.sensor_noise)
         if sensor_truth is not None:
-            sensor_truth = {
-                names: d for names, d in sensor_truth.items() if set(names) & set().union(*sensors)
-            }
+            own = set().union(*sensors)
+            sensor_truth = {names: d for names, d in sensor_truth.items() if own.intersection(names)}
+        trusted = f", but not {', '.join(options.trusted)}" if options.trusted else ""
+        screened = {"screened": f"yes{trusted}" if options.screening else "no"}
+        if not self.knows_noise:
+            return _trained_with(self.block.config.network, sensor_truth) | screened
+        moments_only, process = getattr(self.block, "MOMENTS_ONLY", False), "the default"
+        if (given := setting.process_noise) is not None:
+            process = _described(by_name(given.quantities.names, given.spread), process_truth, moments_only)
         return {
             "sensor_noise": _described(sensors, sensor_truth, moments_only),
-            "process_noise": "the default"
-            if process is None
-            else _described(by_name(process.quantities.names, process.spread), process_truth, moments_only),
+            "process_noise": process,
             "bounds": "ignored" if getattr(self.block, "IGNORES_BOUNDS", False) else "used",
-            "screened": screened,
-        }
+        } | screened
 
 
 def knows_noise(block: Any) -> bool:
-    """Any other estimator must be given the noise of each sensor, but a trained network takes none."""
-    return bool(block.config.measurement_noise) or not block.config.plant.config.measured
+    """Whether its noise is among its options. A network's was settled in training."""
+    return not isinstance(block, NeuralLOXData)
 
 
 def by_name(names: list[str], spread: Spread) -> Noise:
     return {tuple(names[i] for i in places): distribution for places, distribution in spread.groups}
 
 
+def kind_of(noise: Noise) -> str:
+    return "mixture" if any(len(d.weights) > 1 for d in noise.values()) else "Gaussian" if noise else ""
+
+
 def _described(told: Noise, truth: Noise | None, moments_only: bool) -> str:
-    mixed = any(len(distribution.weights) > 1 for distribution in told.values())
-    kind = "mixture" if mixed else "Gaussian" if told else "none"
+    kind = kind_of(told) or "none"
+    lead = "moments of " if kind == "mixture" and moments_only else ""
+    if truth is None:
+        return lead + kind
+    if told != truth:
+        return f"{lead}{kind}, not the truth"
+    return f"{lead}the true {kind}" if told else "none, rightly"
+
+
+def _trained_with(network: LOXNetwork, truth: Noise | None) -> dict[str, str]:
+    """A network keeps only the size of its sensors' noise, as sampled in training."""
+    sensors = "as in training"
     if truth is not None:
-        kind = (
-            (f"the true {kind}" if told else "none, rightly") if told == truth else f"{kind}, not the truth"
+        stds = {
+            tag: std
+            for tags, noise in truth.items()
+            for tag, std in zip(tags, np.sqrt(np.atleast_2d(noise.cov).diagonal()), strict=True)
+        }
+        alike = all(
+            math.isclose(std, stds.get(tag, 0), rel_tol=0.1) for tag, std in network.sensor_noise.items()
         )
-    return f"moments of {kind}" if mixed and moments_only else kind
+        sensors = "trained on the true size" if alike else "trained on another size"
+    return {
+        "sensor_noise": sensors,
+        "process_noise": f"trained on {network.design['disturbances']}",
+        "bounds": "used",
+    }
 
 
 def entries(estimators: Any) -> dict[str, Entry]:
@@ -130,13 +153,14 @@ def _entrant(block: Any) -> Entrant:
     # Making it once here refuses bad options before any run, and leaves the block's running state alone.
     session = block.session(up_to_date=True)
     estimator = session.estimator
-    if any(parts.problem.is_extended() for parts in getattr(estimator, "_parts", {}).values()):
-        raise OptionError(extended(block))
+    if isinstance(estimator, MovingHorizonEstimator):
+        refuse_additions(block, estimator.parts(estimator.model.start.chart, False).problem)
     return Entrant(block.recipe(), estimator.model, estimator.setting, session.tracker.options)
 
 
-def extended(block: Any) -> str:
-    return (
-        f"{block.name}: each run builds its own horizon problem, which would lack what you added to "
-        "problem(). State it in `bounds`, or use ie.simulate."
-    )
+def refuse_additions(block: Any, problem: Any) -> None:
+    if problem.is_extended():
+        raise OptionError(
+            f"{block.name}: each run builds its own horizon problem, which would lack what you added to "
+            "problem(). State it in `bounds`, or use ie.simulate."
+        )

@@ -73,6 +73,10 @@ def summary_table(outcomes: Outcomes, errors: pd.DataFrame, runs: pd.DataFrame) 
     baseline = next(
         (label for label, part in squares.items() if np.isfinite(part).all()), next(iter(squares))
     )
+    # A tag that the baseline knows exactly, as one that the inputs fix, would swamp the other tags' ratios.
+    doubtful = squares[baseline].sum(axis=0) > 2 * _stacked(outcomes[baseline], "resolution").sum(axis=0)
+    if doubtful.any():
+        squares = {label: part[:, doubtful] for label, part in squares.items()}
     rows = {}
     for label in outcomes:
         own, relative = runs.loc[label], np.exp(jackknife(_relative, squares[label], squares[baseline]))

@@ -60,11 +60,10 @@ class Data:
 
 @dataclass(frozen=True)
 class World:
-    """The simulated plant. With a `prior`, each run starts from a draw of that instead of `start`."""
+    """The simulated plant. Where `start` is a setting, each run starts from a draw of its prior."""
 
     model: CompiledModel
-    start: Point
-    prior: Setting | None
+    start: Point | Setting
     process_noise: Uncertain
     sensor_noise: Spread
     times: Vector
@@ -74,8 +73,8 @@ class World:
     def process(self, run: int) -> Process:
         first, second = np.random.SeedSequence([self.seed, run]).generate_state(2, np.uint64).tolist()
         start = self.start
-        if self.prior is not None:
-            draws = BootstrapFilter(self.model, self.prior, 10, first).start().cloud
+        if isinstance(start, Setting):
+            draws = BootstrapFilter(self.model, start, 10, first).start().cloud
             start = draws.point(int(draws.ok.argmax()))
         return Process(self.model, start, self.process_noise, self.sensor_noise, second)
 

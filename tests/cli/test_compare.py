@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -39,6 +41,15 @@ def test_a_log_with_a_hidden_sensor(run, tmp_path):
     result = run("--log log.csv --hide y1 --method ekf --method gsf --out report.html")
     assert "readings of y1" in result.stdout
     assert "<th>GSF</th>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_network_can_take_part():
+    network = Path(__file__).parents[1] / "estimators" / "lox" / "bioreactor_v1.npz"
+    line = [
+        *["compare", "bioreactor", "--method", "ekf", "--method", "neural-lox", "--runs", "2", "--network"],
+        str(network),
+    ]
+    assert "Neural LOX  trained on the true size  trained on none" in CliRunner().invoke(app, line).stdout
 
 
 @pytest.mark.parametrize(

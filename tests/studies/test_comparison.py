@@ -10,6 +10,7 @@ import pyomo.environ as pyo
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pyomo.dae import ContinuousSet, DerivativeVar
 from scipy import stats
 
 import idaes_estim as ie
@@ -152,6 +153,31 @@ def test_the_true_plant_and_each_estimator_may_differ():
     assert summary.loc["wrong", "mse_ratio"] > 100
 
 
+def test_plants_in_different_units_are_refused():
+    def plant(unit):
+        m = pyo.ConcreteModel()
+        m.t = ContinuousSet(bounds=(0, 1))
+        m.x = pyo.Var(m.t, initialize=1.0, units=pyo.units.m)
+        m.dx = DerivativeVar(m.x, wrt=m.t)
+        m.balance = pyo.Constraint(m.t, rule=lambda m, t: m.dx[t] == -m.x[t])
+        pyo.TransformationFactory("dae.finite_difference").apply_to(m, nfe=2)
+        m.x[0].fix()
+        m.plant = ie.PlantModel(measured={"x": m.x}, units={"x": unit}, sample_time=1)
+        return m.plant
+
+    with pytest.raises(ie.EstimationError, match="EKF has x in cm, and plant has it in m"):
+        ie.compare([ie.EKF(plant=plant("cm"), measurement_noise={"x": 1})], plant=plant("m"))
+
+
+def test_a_tag_that_the_baseline_knows_exactly_stays_out_of_the_ratio():
+    m = ode({"x": 0.0, "y": 1.0}, lambda v: {"x": -v["x"], "y": 0 * v["y"]}, measured=["x"])
+    noise = {"plant": m.plant, "process_noise": {"x": 0.1}, "measurement_noise": {"x": 0.1}}
+    field = [ie.EKF(prior={"y": ie.Gaussian(mean, 0), "x": ie.Gaussian(0, 1)}, **noise) for mean in (1, 1.01)]
+    result = ie.compare(field, runs=2, steps=5)
+    assert result.summary["mse_ratio"].tolist() == pytest.approx([1, 1])
+    assert result.errors.loc[("EKF 2", "y"), "rmse"] == pytest.approx(0.01)
+
+
 def test_the_report_stands_alone_and_text_stays_text(walk, tmp_path):
     result = ie.compare({"<script>a": walk.ags, "=1+$b_$": "ekf"}, runs=2, steps=5)
     result.to_html(tmp_path / "report.html")
@@ -172,6 +198,7 @@ def test_the_report_stands_alone_and_text_stays_text(walk, tmp_path):
         ({"tags": ["y3"]}, "Did you mean"),
         ({"hide": "y1"}, "needs a log"),
         ({"initial": "guess"}, "or 'prior'"),
+        ({"initial": {"a": "high"}}, "initial: a: give a number"),
         ({"executor": 4}, "concurrent.futures"),
         ({"controller": "nmpc"}, "ie.NMPC block"),
         ({"log": Linear.log()}, "Hide a sensor"),

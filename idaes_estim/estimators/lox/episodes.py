@@ -127,8 +127,3 @@ def roll(weights: Weights, first: Matrix, v: Matrix, y: Matrix, seen: Mask) -> t
         path.append((w, maps.estimate(np, weights, w, clipped, v[k]), forecast))
     w, x, forecasts = (np.array(part) for part in zip(*path, strict=True))
     return w, x, forecasts
-
-
-def validation_score(weights: Weights, lesson: Lesson, window: Window) -> float:
-    _, x, forecasts = roll(weights, window.first, window.v, window.y, window.seen)
-    return float(np.nan_to_num(score(np, window, x, forecasts, lesson.importance, lesson.floor), nan=np.inf))

@@ -210,9 +210,8 @@ class Filtering:
 
 
 def layers(size: int, width: int, random: np.random.Generator) -> tuple[Matrix, Matrix]:
-    return random.normal(0, 0.5 / size**0.5, (size, width)), random.normal(
-        0, 0.7 / width**0.5, (width, width)
-    )
+    first = random.normal(0, 0.5 / size**0.5, (size, width))
+    return first, random.normal(0, 0.7 / width**0.5, (width, width))
 
 
 def root(cov: Matrix) -> Matrix:

@@ -48,13 +48,6 @@ class Choices:
     effort: float = 1.0
 
 
-@dataclass(frozen=True)
-class Trial:
-    design: Design
-    score: float
-    errors: Vector  # Each tag's settled RMSE on validation, as a share of its spread.
-
-
 class Search:
     """`unforced` holds the runs for the first step, for training and for validation."""
 
@@ -72,7 +65,6 @@ class Search:
         self._immersion = Immersion(unforced[0], training.records)
         self._noise = training.noise.T @ training.noise / len(training.noise)
         self._check = Episodes(validation, random, 160, 3 * validation.settling).next()
-        self.trials: list[Trial] = []
 
     def run(self, say: Callable[[str, Vector], None]) -> tuple[Design, Weights]:
         """`say` is told of each stage, with each tag's error on validation."""
@@ -81,16 +73,17 @@ class Search:
         given, effort = self._choices.rates, self._choices.effort
         options = [tuple(given)] if given else [self._rates(speed, count) for speed in _SPEEDS]
         designs = [Design(rates, slack, degree) for rates, slack in product(dict.fromkeys(options), _SLACKS)]
-        entrants = []
+        entrants, scores = [], []
         for i, design in enumerate(designs, 1):
             descent = self._descent(design)
             for rate, with_inverse in _schedule(math.ceil(_TRIAL_ROUNDS * min(effort, 2) ** 0.5)):
                 descent.round(rate, with_inverse, self._choices.input_term)
+            found, errors = self._judge(descent.weights)
             entrants.append(descent)
-            self.trials.append(Trial(design, *self._judge(descent.weights)))
-            say(f"Step 2, the input term, trial {i} of {len(designs)}", self.trials[-1].errors)
-        winner = int(np.argmin([trial.score for trial in self.trials]))
-        descent, least = entrants[winner], self.trials[winner].score
+            scores.append(found)
+            say(f"Step 2, the input term, trial {i} of {len(designs)}", errors)
+        winner = int(np.argmin(scores))
+        descent, least = entrants[winner], scores[winner]
         best, schedule = descent.weights, _schedule(max(math.ceil(_FINAL_ROUNDS * effort), _CHECKS))
         for i, part in enumerate(np.array_split([rate for rate, _ in schedule], _CHECKS), 1):
             for rate in part:
@@ -158,6 +151,7 @@ class Search:
         return fit_inverse_network(weights, z, x, self._training, rates, self._random)
 
     def _judge(self, weights: Weights) -> tuple[float, Vector]:
+        """The loss on validation, and each tag's settled RMSE there as a share of its spread."""
         window, lesson = self._check, self._validation
         _, x, forecasts = roll(weights, window.first, window.v, window.y, window.seen)
         found = score(np, window, x, forecasts, lesson.importance, lesson.floor)

@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_REPORTS = 15
 class Experiments:
     """`readout` starts with the sensors. A run ends early where the model fails or passes its own bounds.
 
-    Half of the runs start up to `furthest` times as far out as the prior would have them.
+    Half of the runs start with states up to `furthest` times as far out as the prior would have them.
     """
 
     def __init__(
@@ -129,8 +129,9 @@ class Experiments:
 
     def _displaced(self, point: Point) -> Point:
         prior = self._prior
-        reach = max(1.0, self._random.uniform(2 - self._furthest, self._furthest))
-        for shrink in reach * 0.9 ** np.arange(40):
+        reach = np.ones(len(point.x))
+        reach[: self._model.n_states] = max(1.0, self._random.uniform(2 - self._furthest, self._furthest))
+        for shrink in np.outer(0.9 ** np.arange(40), reach):
             push = prior.loading @ (prior.spread.sample(self._random, 1)[0] - prior.spread.mean)
             with suppress(EvaluationError):
                 return self._read(point.moved_to(point.x + shrink * push))[0]

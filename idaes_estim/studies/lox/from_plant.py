@@ -11,7 +11,6 @@ from idaes_estim.blocks.discovery import blocks_on
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.options import check_prior, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData
-from idaes_estim.distributions import Gaussian
 from idaes_estim.errors import EvaluationError, TrainingError, listing, suggestion
 from idaes_estim.estimators.coordinates import Prior, complete, place_prior
 from idaes_estim.estimators.lox.observer import Names
@@ -41,24 +40,20 @@ def simulated(
 ) -> Material:
     """`options` are `input_ranges`, `measurement_noise`, `process_noise`, `prior` and `samples`."""
     given = {
-        name: checked(name, mapping, {} if value is None else value)
+        name: checked(name, mapping, value)
         for name, value in options.items()
-        if name != "samples"
+        if name != "samples" and value is not None
     }
+    told = _told(plant)
     compilation = plant.compilation(up_to_date=True)
     model, tags = compilation.model, compilation.model.tags
     check_size(Names(tags.inputs, tags.measured, tags.outputs), options["samples"] or 0)
-    ranges = _ranges(model, given["input_ranges"])
-    noise = _sensor_noise(plant, given["measurement_noise"])
-    named, spread = parse_spread(plant, "prior", given["prior"])
-    check_prior(plant, named, spread, {})
-    drifting = parse_spread(plant, "process_noise", given["process_noise"])
-    values = dict(zip(tags.outputs, tags.readout.values(model.start)[1].tolist(), strict=True))
-    unvaried = [tag for tag in tags.parameters if tag not in named]
-    spread += Spread(
-        len(unvaried), [(np.array([i]), Gaussian(values[t], 0.0)) for i, t in enumerate(unvaried)]
+    ranges = _ranges(model, given.get("input_ranges", {}))
+    noise = _sensor_noise(plant, given.get("measurement_noise") or told.get("measurement_noise", {}))
+    drifting = parse_spread(
+        plant, "process_noise", given.get("process_noise", told.get("process_noise") or {})
     )
-    prior = place_prior(model, uncertain(compilation, "prior", [*named, *unvaried], spread))
+    prior = _prior(plant, given.get("prior", {}), told.get("prior", {}))
 
     readout = tags.readout + model.readout_of(complete(model, model.start, tags.readout))
     experiments = Experiments(
@@ -67,7 +62,7 @@ def simulated(
         prior,
         uncertain(compilation, "process_noise", *drifting),
         ranges,
-        1.0 if named else _FURTHEST_START,
+        1.0 if given.get("prior") else _FURTHEST_START,
         random,
     )
     response = experiments.response_time()
@@ -86,9 +81,12 @@ def simulated(
             f"{experiments.cut_short:.0%} of the runs ended early, the last as {experiments.last_failure}."
         )
     if held := [tag for tag, moving in zip(tags.outputs, moves(forced.x), strict=False) if not moving]:
+        notes.append(f"{listing(held)}: constant in training, so reported as that value with no error bar.")
+    disturbed = drifting[1].cov.any()
+    if not disturbed:
         notes.append(
-            f"{listing(held)}: constant in training, so reported as that value with no error bar. "
-            "Give a parameter a `prior` to have it estimated."
+            "It was trained with no `process_noise`, so its error bars hold only for a plant that follows "
+            "the flowsheet exactly."
         )
     if noise is None:
         draws = (
@@ -115,6 +113,7 @@ def simulated(
         np.zeros(len(readout)),
         model.responds(readout)[1] | follows_inputs(forced),
         bounds,
+        "some" if disturbed else "none",
         tags.parameters,
         notes,
     )
@@ -154,23 +153,32 @@ def _ranges(model: CompiledModel, given: Mapping[Any, Any]) -> Matrix:
     return usual_ranges(model, pairs)
 
 
+def _told(plant: PlantModelData) -> Mapping[str, Any]:
+    """The options of the first estimator on the plant that was given any noise."""
+    configs = (block.config for block in blocks_on(plant.model(), EstimatorBlockData))
+    return next((dict(c.items()) for c in configs if c.plant is plant and c.measurement_noise), {})
+
+
+def _prior(plant: PlantModelData, given: Mapping[Any, Any], told: Mapping[Any, Any]) -> Prior:
+    """Of an estimator's prior only the parameters count. Its guess of the states is for one run's start."""
+    named = parse_spread(plant, "prior", given)[0]
+    open_parameters = set(plant.compiled.tags.parameters).difference(named)
+    borrowed = {key: value for key, value in told.items() if isinstance(key, str) and key in open_parameters}
+    named, spread = parse_spread(plant, "prior", {**given, **borrowed})
+    check_prior(plant, named, spread, {})
+    return place_prior(plant.compiled, uncertain(plant.compilation(), "prior", named, spread))
+
+
 def _sensor_noise(plant: PlantModelData, given: Mapping[Any, Any]) -> Spread | None:
-    """What is given, or else what an estimator on the same plant was told."""
-    if given:
-        if missing := [
-            tag
-            for tag in plant.config.measured
-            if tag not in parse_spread(plant, "measurement_noise", given)[0]
-        ]:
-            parse_sensor_noise(plant, given, required=False)
-            raise OptionError(
-                f"measurement_noise: nothing is given for {listing(missing)}. Give each sensor's, or 0."
-            )
-        return parse_sensor_noise(plant, given, required=False)
-    for block in blocks_on(plant.model(), EstimatorBlockData):
-        if block.config.plant is plant and block.config.measurement_noise:
-            return parse_sensor_noise(plant, block.config.measurement_noise)
-    return None
+    if not given:
+        return None
+    noise = parse_sensor_noise(plant, given, required=False)
+    named = parse_spread(plant, "measurement_noise", given)[0]
+    if missing := [tag for tag in plant.config.measured if tag not in named]:
+        raise OptionError(
+            f"measurement_noise: nothing is given for {listing(missing)}. Give each sensor's, or 0."
+        )
+    return noise
 
 
 def _check_observable(

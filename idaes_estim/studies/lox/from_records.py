@@ -14,7 +14,7 @@ from idaes_estim.errors import LogError, TrainingError, listing, suggestion
 from idaes_estim.estimators.lox.observer import Names
 from idaes_estim.estimators.lox.records import Records, moves
 from idaes_estim.logs import tidy_log
-from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
+from idaes_estim.logs.faults import error_codes
 from idaes_estim.results.network_logs import JITTER, Columns, Terms, conversion
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.studies.lox.material import (
@@ -53,8 +53,8 @@ def recorded(source: Any, roles: Mapping[str, Any], noise: Any, random: np.rando
             if logged
             else x[:, : len(names.measured)].copy()
         )
-        for values in (u := u.copy(), y, x):
-            values[_is_code(values)] = np.nan
+        for column in (*(u := u.copy()).T, *y.T, *x.T):
+            column[error_codes(column)] = np.nan
         # A sensor's own gaps are bridged as targets. A gap in anything else ends a run.
         x[:, : y.shape[1]] = pd.DataFrame(x[:, : y.shape[1]]).interpolate(limit_direction="both").to_numpy()
         lacking.update(
@@ -97,6 +97,7 @@ def recorded(source: Any, roles: Mapping[str, Any], noise: Any, random: np.rando
         np.pad(logged_noise * readings_are_targets, (0, len(names.tags) - sensors)),
         follows_inputs(forced),
         np.array([[-np.inf], [np.inf]]).repeat(len(names.tags), axis=1),
+        "records",
     )
 
 
@@ -156,13 +157,6 @@ def _steps(record: Columns, terms: Terms, what: str) -> Vector:
             f"{terms.sample_time:g}. A network has one sample time, so resample the records to it."
         )
     return steps
-
-
-def _is_code(values: Matrix) -> np.ndarray:
-    """An instrument's code counts as a value only among values of its own size."""
-    suspect = np.isin(values, list(ERROR_CODES)) | (np.abs(values) >= OVERFLOW)
-    largest = np.abs(np.where(suspect | np.isnan(values), 0.0, values)).max(axis=0, initial=0.0)
-    return suspect & (np.abs(values) > 1.5 * largest)
 
 
 def _unbroken(u: Matrix, y: Matrix, x: Matrix, steps: Vector) -> list[tuple[Matrix, Matrix, Matrix]]:

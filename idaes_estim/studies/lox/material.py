@@ -32,6 +32,7 @@ class Material:
     tag_noise: Vector  # Likewise for the recorded tags.
     direct: Mask
     bounds: Matrix
+    disturbances: str  # The process noise in the runs, in a word or two.
     optional: list[str] = field(default_factory=list)  # Tags that may turn out to be poorly known.
     notes: list[str] = field(default_factory=list)
 

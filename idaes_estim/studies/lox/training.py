@@ -57,8 +57,8 @@ def train_lox(
         input_ranges: For a plant, (lowest, highest) of each input.
         measurement_noise: As for an estimator. For a plant, by default that of an estimator on it. For
             records, it is added to the sensors' columns, which by default are taken as they are.
-        process_noise: For a plant, disturbances to train with. By default there are none.
-        prior: For a plant, the spread of the runs' starts. A parameter is estimated only if it has one.
+        process_noise: For a plant, disturbances to train with, by default those of an estimator on it.
+        prior: For a plant, the spread of the runs' starts and of its parameters.
         samples: For a plant, how many to simulate.
         inputs, measured, inferred: For records, their columns. By default all others are inferred.
         eigenvalues: Of the filter, for each sensor, per unit of time. By default they are chosen.
@@ -130,7 +130,7 @@ def _require_extra() -> None:
             import_module(module)
     except ImportError:
         raise TrainingError(
-            'training needs jax and optax. Install them with: pip install "idaes-estim[learn]"'
+            'training needs jax and optax. In your clone of idaes-estim, run: pip install ".[learn]"'
         ) from None
 
 
@@ -199,6 +199,7 @@ def _trained(
         "slack": design.slack,
         "nominal": dict(zip(names.inputs, material.nominal.tolist(), strict=True)),
         "samples": len(material.forced),
+        "disturbances": material.disturbances,
     }
     return LOXNetwork(
         Observer(names, weights, scaling, calibration, material.bounds),

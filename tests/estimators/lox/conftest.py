@@ -11,7 +11,7 @@ from idaes_estim.studies.scenarios import random_steps
 def stored():
     """A network in the first file format, which every later release must read.
 
-    It is train_lox on the bioreactor with width=12, eigenvalues=[-1, -2.5, -6] and effort=0.5.
+    It is train_lox on the bioreactor with process_noise={}, width=12, eigenvalues=[-1, -2.5, -6], effort=0.5.
     """
     return Path(__file__).with_name("bioreactor_v1.npz")
 

@@ -85,6 +85,32 @@ def test_a_plant_gives_a_repeatable_network_that_needs_its_input_term(reactor, r
     assert substrate_error(network, run) > 10 * error
 
 
+def test_a_network_learns_the_disturbances_and_parameters_that_the_plants_estimator_was_told_of():
+    def rates(v):
+        return {"a": (v["u"] + v["feed"] - v["a"]) / 4, "b": (v["a"] - v["b"]) / 4}
+
+    m = ode(
+        {"a": 2.0, "b": 2.0},
+        rates,
+        inputs={"u": 1.0},
+        constants={"feed": 1.0},
+        measured=["b"],
+        parameters=["feed"],
+    )
+    noise = {"process_noise": {"a": 0.02}, "measurement_noise": {"b": 0.01}}
+    m.ekf = ie.EKF(plant=m.plant, prior={"feed": ie.Gaussian(1, 0.3)}, **noise)
+    small = SMALL | {"eigenvalues": [-0.05, -0.3, -1], "degree": 1}
+    network = ie.train_lox(m.plant, input_ranges={"u": (0, 2)}, samples=6000, **small)
+    inputs = random_steps(m.plant, {"u": (0, 2)}, 100, 10, seed=0)
+    field = [m.ekf, ie.NeuralLOX(plant=m.plant, network=network)]
+    result = ie.compare(field, inputs=inputs, initial="prior", runs=8, skip=40)
+    errors = result.errors.loc["Neural LOX"]
+    assert errors.loc["feed", "rmse"] < 0.1
+    assert errors["nees"].between(0.4, 2).all()
+    told = result.summary.loc["Neural LOX", ["sensor_noise", "process_noise"]]
+    assert told.tolist() == ["trained on the true size", "trained on some"]
+
+
 def test_records_alone_give_a_network(reactor, run):
     plant, records = reactor.fs.plant, []
     for seed in range(20):
@@ -183,5 +209,5 @@ def test_options_that_cannot_serve_are_refused(reactor, options, message):
 
 def test_a_missing_extra_gives_the_command_that_installs_it(reactor, monkeypatch):
     monkeypatch.setitem(sys.modules, "optax", None)
-    with pytest.raises(ie.TrainingError, match=r'pip install "idaes-estim\[learn\]"'):
+    with pytest.raises(ie.TrainingError, match=r'pip install "\.\[learn\]"'):
         ie.train_lox(reactor.fs.plant, input_ranges=bioreactor.INPUT_RANGES)
