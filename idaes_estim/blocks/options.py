@@ -10,8 +10,8 @@ import numpy as np
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import Address, name_of
+from idaes_estim.compiler.declaration import BIAS
 from idaes_estim.compiler.pipeline import Compilation
-from idaes_estim.compiler.slicing import BIAS
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
 from idaes_estim.estimators.setting import Limits, Setting, Spread, Uncertain

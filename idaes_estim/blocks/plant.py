@@ -8,8 +8,9 @@ from pyomo.common.config import ConfigDict, ConfigValue
 from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, mapping, positive, tag_list
 from idaes_estim.blocks.components import address_of, elements_of, find, time_of
 from idaes_estim.compiler.addresses import Address, locate
+from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
+from idaes_estim.compiler.elements import bounds_of
 from idaes_estim.compiler.pipeline import Compilation
-from idaes_estim.compiler.slicing import BIAS, UNBIASED, Declaration, bounds_of
 from idaes_estim.compiler.units import conversion, seconds_in
 from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
 from idaes_estim.model.compiled import CompiledModel
@@ -76,12 +77,10 @@ class PlantModelData(CheckedBlockData):
             raise OptionError(f"{listing(clashes)} would be taken for an error bar in results. Rename it.")
         if not (config.measured or config.inferred):
             raise OptionError("list at least one variable in `measured` or `inferred`.")
-        for tag in config.units:
-            if tag not in roles:
-                raise OptionError(f"units: {tag!r} is not a tag. {suggestion(tag, roles)}")
-        for tag in config.aliases:
-            if tag not in roles:
-                raise OptionError(f"aliases: {tag!r} is not a tag. {suggestion(tag, roles)}")
+        for option in ("units", "aliases"):
+            for tag in config[option]:
+                if tag not in roles:
+                    raise OptionError(f"{option}: {tag!r} is not a tag. {suggestion(tag, roles)}")
         if config.time_unit is not None:
             seconds_in(config.time_unit)
 
@@ -126,10 +125,7 @@ class PlantModelData(CheckedBlockData):
     ) -> "PlantReport":
         """The states, degrees of freedom and time scales, and what the sensors can determine.
 
-        Print the result.
-
-        The first four arguments are those of every IDAES block's `report`; the text is written to an
-        `ostream`.
+        Print the result, or give an `ostream`. The first four arguments are those of any IDAES `report`.
 
         Args:
             narrow: A tag or component. New sensors are ranked by how much they would narrow it.

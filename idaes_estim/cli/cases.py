@@ -70,9 +70,8 @@ def _load_file(path: Path) -> Case:
     if not path.is_file() or spec is None or spec.loader is None:
         raise EstimationError(f"there is no file {path}.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(
-        0, str(path.resolve().parent)
-    )  # As Python does for a script, so that it finds its neighbours.
+    # As Python does for a script, so that it finds its neighbours.
+    sys.path.insert(0, str(path.resolve().parent))
     try:
         spec.loader.exec_module(module)
         if not callable(getattr(module, "build", None)):

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from idaes_estim.compiler.addresses import name_of
-from idaes_estim.compiler.slicing import Slice, is_variable
+from idaes_estim.compiler.elements import is_variable
+from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.structure import Imbalance, imbalance
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing

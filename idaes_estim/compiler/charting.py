@@ -75,8 +75,7 @@ class ChartMaker:
     def _consistent(self, system: System, specified: list[int], unsettled: list[int]) -> System:
         """Solve for the unknowns, moving the states as little as their hidden constraints allow."""
         scaled = system.rescaled(natural_scale(system, system.values, None, self.sample_time))
-        mobility = np.ones(len(system.names))
-        mobility[system.inputs + system.input_rates + system.parameters] = 0.0
+        mobility = system.mobility()
         mobility[unsettled] = 1e-2
         held = mobility.copy()
         held[specified], mobility[specified] = 0.0, 1e-5

@@ -8,13 +8,16 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, name_of
 from idaes_estim.compiler.balance import check_balance
 from idaes_estim.compiler.charting import ChartMaker
+from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
+from idaes_estim.compiler.elements import bounds_of, is_free, stored_value
 from idaes_estim.compiler.physical import physical_variables
 from idaes_estim.compiler.reading import Reading
-from idaes_estim.compiler.slicing import BIAS, UNBIASED, Declaration, Slice, bounds_of, is_free, stored_value
-from idaes_estim.compiler.start import InitialProblem
+from idaes_estim.compiler.slicing import Slice
+from idaes_estim.compiler.start import InitialProblem, Start
 from idaes_estim.compiler.units import Conversion
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
@@ -46,61 +49,64 @@ class Compilation:
         start = problem.solve()
         self._stand_ins = {*sliced.known, *start.assumed}
         self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
-        outputs = self._outputs()
-        values = unstarted.values.copy()
-        for address, place in sliced.places.items():
-            if address in start.values:
-                values[place] = sliced.in_own_unit(address, start.values[address])
-        system = replace(unstarted, values=values).pinned(pinned)
-        unsettled = sorted(
-            {sliced.places.get(address, -1) for address in start.open}.intersection(system.states)
-        )
+        tags = self._tags()
+        system = replace(unstarted, values=self._started(unstarted.values, start)).pinned(pinned)
+        unsettled = sorted({sliced.places.get(a, -1) for a in start.open}.intersection(system.states))
         maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
         chart = maker.first(sorted(set(system.states) - set(unsettled)), unsettled)
-        unvalued = set(problem.unvalued_states()) & {system.names[i] for i in chart.states}
-        if unvalued:
+        if unvalued := set(problem.unvalued_states()) & {system.names[i] for i in chart.states}:
             raise FlowsheetError(
                 f"there is no initial condition for {listing(sorted(unvalued))}. "
                 "Fix it at the first time point."
             )
         self.assumed = [name_of(a) for a in start.assumed] if set(unsettled) & set(chart.states) else []
         self.system = maker.system
-
-        tiers = [np.array([sliced.places[address] for address in tier], dtype=int) for tier in physical]
-        variables = Variables(
-            system.names,
-            system.lower,
-            system.upper,
-            maker.system.scale,
-            physical=tiers,
-            temperatures=tiers[0],
-            parameters=np.array(system.parameters, dtype=int),
-            timed=bool(system.clock),
-        )
-        tags = Tags(
-            list(declared.inputs),
-            list(declared.measured),
-            [*declared.parameters, *self._biases],
-            outputs,
-            units={tag: conversion.label for tag, conversion in sliced.conversions.items()},
-            bounds={
-                tag: tuple(sliced.conversions[tag].to_tag(np.array(bounds_of(sliced.at(address)))))
-                for tag, address in (declared.inputs | declared.outputs).items()
-            },
-        )
-        for tag in declared.biases:
-            tags.units.update(dict.fromkeys((tag + BIAS, tag + UNBIASED), tags.units[tag]))
-            tags.bounds[tag + UNBIASED] = tags.bounds[tag]
-            tags.bounds.update(dict.fromkeys((tag, tag + BIAS), (-np.inf, np.inf)))
-        self.model = CompiledModel(variables, tags, declared.sample_time, [chart], maker)
+        self.model = CompiledModel(self._variables(physical), tags, declared.sample_time, [chart], maker)
         try:
-            outputs.linearize(self.model.start)
+            tags.readout.linearize(self.model.start)
         except EvaluationError as error:
             raise FlowsheetError(
                 f"at the initial state, {error}. Check the values that they depend on."
             ) from None
         if system.clock:
             self._check_switches()
+
+    def _started(self, guesses: Vector, start: Start) -> Vector:
+        values = guesses.copy()
+        for address, place in self.slice.places.items():
+            if address in start.values:
+                values[place] = self.slice.in_own_unit(address, start.values[address])
+        return values
+
+    def _variables(self, physical: list[list[Address]]) -> Variables:
+        system = self.system
+        tiers = [np.array([self.slice.places[address] for address in tier], dtype=int) for tier in physical]
+        return Variables(
+            system.names,
+            system.lower,
+            system.upper,
+            system.scale,
+            physical=tiers,
+            temperatures=tiers[0],
+            parameters=np.array(system.parameters, dtype=int),
+            timed=bool(system.clock),
+        )
+
+    def _tags(self) -> Tags:
+        sliced, declared = self.slice, self.slice.declared
+        units = {tag: conversion.label for tag, conversion in sliced.conversions.items()}
+        bounds = {
+            tag: tuple(sliced.conversions[tag].to_tag(np.array(bounds_of(sliced.at(address)))))
+            for tag, address in (declared.inputs | declared.outputs).items()
+        }
+        for tag in declared.biases:
+            units.update(dict.fromkeys((tag + BIAS, tag + UNBIASED), units[tag]))
+            bounds[tag + UNBIASED] = bounds[tag]
+            bounds.update(dict.fromkeys((tag, tag + BIAS), (-np.inf, np.inf)))
+        parameters = [*declared.parameters, *self._biases]
+        return Tags(
+            list(declared.inputs), list(declared.measured), parameters, self._outputs(), units, bounds
+        )
 
     def _check_switches(self) -> None:
         """Holdups can follow a jump in an input, whose path is integrated, but not one in time."""

@@ -1,10 +1,11 @@
 """Reading a Pyomo model's equations, and writing those after the first time point as one set."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import casadi as ca
 from pyomo.core import Block, Constraint, LogicalConstraint, Param, Reals, SOSConstraint, Var
 from pyomo.core.expr.visitor import identify_variables
 from pyomo.dae import DerivativeVar
@@ -14,7 +15,7 @@ from pyomo.network import Arc
 from idaes_estim.compiler.addresses import Address, Addresses, name_of
 from idaes_estim.compiler.clock import CLOCK, Clock, Now
 from idaes_estim.compiler.restating import Restater
-from idaes_estim.compiler.translation import Graph
+from idaes_estim.compiler.translation import Graph, binary
 from idaes_estim.errors import FlowsheetError, listing
 
 # The nodes of an equation's two sides.
@@ -63,6 +64,15 @@ class Reading:
         """The element at time `t` if it was met there, and otherwise the one that stands for all times."""
         known = self.elements[address]
         return known[next((key for key in (t, self.second) if key in known), next(iter(known)))]
+
+    def leaves(self, equations: Iterable[Sides]) -> list[Address]:
+        """The variables and mutable parameters in these equations."""
+        return self.graph.leaves([node for sides in equations for node in sides])
+
+    def residuals(self, equations: Iterable[Sides], leaf: Callable[[Address], ca.SX]) -> list[ca.SX]:
+        """The equations in CasADi, with `leaf(address)` in the place of each variable and parameter."""
+        sides = self.graph.build([node for pair in equations for node in pair], leaf)
+        return [binary(ca.OP_SUB, left, right) for left, right in zip(sides[::2], sides[1::2], strict=True)]
 
     def derivative(self, address: Address) -> Derivative | None:
         """If the variable is a derivative in time, what it is the derivative of."""

@@ -55,7 +55,7 @@ def reduce_index(system: System, sample_time: float) -> System:
         moving = _independent_columns(in_unknowns[involved], len(involved) - null.shape[1])
         system = _differentiate(system, involved, system.unknowns[moving], demoted, sample_time)
         extended = np.concatenate([near, system.values[len(near) :]])
-        near = _required(project(system, extended, _mobility(system, extended)), system)
+        near = _required(project(system, extended, system.mobility()), system)
     raise FlowsheetError(f"the equations were still of high index after {_MOST_ROUNDS} differentiations.")
 
 
@@ -75,12 +75,6 @@ def left_null_space(matrix: sparse.sparray) -> Matrix:
         width *= 3
 
 
-def _mobility(system: System, values: Vector) -> Vector:
-    mobility = np.ones(len(values))
-    mobility[system.inputs + system.input_rates + system.parameters] = 0.0
-    return mobility
-
-
 def _generic_point(system: System) -> Vector:
     """A solution near the start. At rest or at zero, slopes vanish that do not vanish in general."""
     for seed, size in enumerate((3e-4, 3e-4, 1e-4, 1e-5)):
@@ -96,7 +90,7 @@ def _generic_point(system: System) -> Vector:
         move[system.values + move > system.upper] *= -1
         unbounded = replace(system, lower=system.lower - system.scale, upper=system.upper + system.scale)
         for candidate in (system, unbounded):
-            near = project(candidate, system.values + move, _mobility(system, move))
+            near = project(candidate, system.values + move, system.mobility())
             if near is not None:
                 return near
     # Equations that contradict each other end here. The start then serves to name them.

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import casadi as ca
 import numpy as np
-from pyomo.core import Var
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, locate, name_of
 from idaes_estim.compiler.clock import CLOCK
+from idaes_estim.compiler.declaration import BIAS, Declaration
+from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_variable, stored_value
 from idaes_estim.compiler.reading import Reading, Sides
 from idaes_estim.compiler.system import System
 from idaes_estim.compiler.translation import binary
@@ -22,57 +22,6 @@ from idaes_estim.model.kernel import column
 # About ten times the largest plant measured. Covariances grow with the square of the number of states.
 MOST_EQUATIONS = 100_000
 MOST_STATES = 5_000
-
-# The endings of the two tags that a sensor with a bias gains.
-BIAS, UNBIASED = "_bias", "_unbiased"
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """What the user has said of the flowsheet: the tags, by role, and the sample time."""
-
-    inputs: dict[str, Address]
-    measured: dict[str, Address]
-    inferred: dict[str, Address]
-    parameters: dict[str, Address]
-    sample_time: float
-    units: Mapping[str, Any] = field(default_factory=dict)
-    biases: Sequence[str] = ()  # Measured tags whose sensors read off by an amount to estimate.
-
-    @property
-    def outputs(self) -> dict[str, Address]:
-        return self.measured | self.inferred | self.parameters
-
-
-def is_variable(element: Any) -> bool:
-    return isinstance(element.parent_component(), Var)
-
-
-def is_free(element: Any) -> bool:
-    return is_variable(element) and not element.fixed
-
-
-def stored_value(element: Any) -> float | None:
-    value = element.value if is_variable(element) else element(exception=False)
-    return float(value) if value is not None and np.isfinite(value) else None
-
-
-def bounds_of(element: Any) -> tuple[float, float]:
-    lower, upper = element.bounds if is_variable(element) else (None, None)
-    return -np.inf if lower is None else lower, np.inf if upper is None else upper
-
-
-def guess_for(element: Any, fallback: float = 1.0) -> float:
-    """The stored value, moved within the bounds."""
-    value, (lower, upper) = stored_value(element), bounds_of(element)
-    if value is None:
-        value = fallback if lower < fallback < upper or np.isinf(upper - lower) else (lower + upper) / 2
-    return min(max(value, lower), upper)
-
-
-def assemble(reading: Reading, equations: Sequence[Sides], leaf: Any) -> list[ca.SX]:
-    sides = reading.graph.build([node for pair in equations for node in pair], leaf)
-    return [binary(ca.OP_SUB, left, right) for left, right in zip(sides[::2], sides[1::2], strict=True)]
 
 
 class Slice:
@@ -90,7 +39,7 @@ class Slice:
         self._input_units = {address: self.conversions[tag] for tag, address in declared.inputs.items()}
         self.known = self._known_addresses()
         self.equations = dict(reading.equations[reading.second])
-        addresses = reading.graph.leaves([node for sides in self.equations for node in sides])
+        addresses = reading.leaves(self.equations)
         self.derivatives = [found for address in addresses if (found := reading.derivative(address))]
         if not self.derivatives:
             raise FlowsheetError(
@@ -104,7 +53,7 @@ class Slice:
                 "Estimate a part of the plant."
             )
         addresses += [derivative.state for derivative in self.derivatives]
-        addresses += reading.graph.leaves([node for sides in reading.equations[None] for node in sides])
+        addresses += reading.leaves(reading.equations[None])
         # The node of each given value that changes with time.
         self.profiles: dict[Address, int] = {}
         free = [address for address in addresses if address not in self.known and self._is_unknown(address)]
@@ -251,7 +200,7 @@ class Slice:
             bounds.append(np.array([-np.inf, np.inf]))
             return len(names) - 1
 
-        residuals = assemble(self.reading, list(equations), leaf)
+        residuals = self.reading.residuals(equations, leaf)
         state_of: dict[Address, int] = {}
         rate_of: dict[int, int] = {}
         for derivative in self.derivatives:

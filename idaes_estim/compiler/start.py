@@ -1,6 +1,5 @@
 """The flowsheet's own initial conditions, solved."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +7,11 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.compiler.addresses import Address, name_of
+from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, stored_value
 from idaes_estim.compiler.reading import Sides
 from idaes_estim.compiler.roots import SOLVED, misfit, solve_square
 from idaes_estim.compiler.scaling import natural_scale
-from idaes_estim.compiler.slicing import Slice, assemble, bounds_of, guess_for, is_free, stored_value
+from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.structure import imbalance, left_over
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
@@ -28,12 +28,9 @@ class Start:
 def _refuse_parameters_of_the_start(sliced: Slice) -> None:
     """A parameter is a state, so no sensor could tell of one that has no effect after the first point."""
     reading = sliced.reading
-
-    def leaves(equations: Iterable[Sides]) -> set[Address]:
-        return set(reading.graph.leaves([node for sides in equations for node in sides]))
-
-    first, later = leaves(reading.equations[reading.first]), leaves(sliced.equations) | sliced.in_tags
-    timeless = [leaves([sides]) for sides in reading.equations[None]]
+    first = set(reading.leaves(reading.equations[reading.first]))
+    later = set(reading.leaves(sliced.equations)) | sliced.in_tags
+    timeless = [set(reading.leaves([sides])) for sides in reading.equations[None]]
     for tag, address in sliced.declared.parameters.items():
         reached = {address}
         while not reached & later and (
@@ -55,7 +52,7 @@ class InitialProblem:
         self._sliced, reading = sliced, sliced.reading
         _refuse_parameters_of_the_start(sliced)
         self._equations = reading.equations[reading.first] | reading.equations[None]
-        leaves = reading.graph.leaves([node for sides in self._equations for node in sides])
+        leaves = reading.leaves(self._equations)
         states = [derivative.state for derivative in sliced.derivatives]
         for state in states:
             reading.identify(sliced.at(state, reading.first))
@@ -68,8 +65,8 @@ class InitialProblem:
         ]
         self._given = {a: sliced.constant(a, reading.first) for a in elements.keys() - set(self._free)}
         symbols = {address: ca.SX.sym("v") for address in self._free}
-        residuals = assemble(
-            reading, list(self._equations), lambda a: symbols[a] if a in symbols else ca.SX(self._given[a])
+        residuals = reading.residuals(
+            self._equations, lambda a: symbols[a] if a in symbols else ca.SX(self._given[a])
         )
         rates = {derivative.rate for derivative in sliced.derivatives}
         lower, upper = np.reshape([bounds_of(elements[a]) for a in self._free], (-1, 2)).T
@@ -146,10 +143,9 @@ class InitialProblem:
             surplus = [
                 sides for sides, over in zip(self._equations, parts.overdetermined_rows, strict=True) if over
             ]
-            leaves = reading.graph.leaves([node for sides in surplus for node in sides])
             fixed = [
                 reading.element(address, reading.first).name
-                for address in leaves
+                for address in reading.leaves(surplus)
                 if address in self._given
                 and address in self._sliced.places
                 and address not in self._sliced.known

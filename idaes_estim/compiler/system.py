@@ -39,6 +39,12 @@ class System:
         known = self.inputs + self.input_rates + self.parameters + self.states
         return np.setdiff1d(np.arange(len(self.names)), known)
 
+    def mobility(self) -> Vector:
+        """One for each state and unknown, and zero for what is given from outside."""
+        mobility = np.ones(len(self.names))
+        mobility[self.inputs + self.input_rates + self.parameters] = 0.0
+        return mobility
+
     def rescaled(self, scale: Vector) -> "System":
         return replace(self, scale=scale)
 

@@ -11,6 +11,7 @@ from idaes_estim.errors import FlowsheetError
 
 # What pint's parser raises for text that is not a unit.
 _UNREADABLE = (pint.PintError, ValueError, TypeError, AssertionError, TokenError, ArithmeticError)
+_USUAL = ("Pa", "W", "J", "W/m", "J/mol", "J/kg", "W/K", "W/m²/K")
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
     except UnitsError:
         own = None
     if wanted is None:
-        return Conversion("" if own is None else f"{own:~P}")
+        return Conversion("" if own is None else _label(own))
     try:
         target = registry.Unit(str(wanted))
     except _UNREADABLE:
@@ -54,6 +55,13 @@ def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
             f"units: {tag} is in {own:~P} in the flowsheet, which cannot be given in {wanted}."
         )
     return found
+
+
+def _label(unit: pint.Unit) -> str:
+    """IDAES multiplies its units out, and nobody reads kg/m/s² as a pressure."""
+    registry = units.pint_registry
+    usual = (name for name in _USUAL if registry.get_base_units(name) == (1, unit))
+    return next(usual, f"{unit:~P}")
 
 
 def seconds_in(unit: Any) -> float:

@@ -143,6 +143,10 @@ def test_a_valve_shuts_and_opens_again(valve):
     assert (estimates.mean - run.truth)["pressure"].abs().max() < 2500
 
 
+def test_a_pressure_is_labelled_in_pascals():
+    assert stock.load("gas_tank")[1].units().items() >= {"pressure": "Pa", "vent_flow": "mol/s"}.items()
+
+
 def test_a_drum_that_loses_its_vapour_says_so():
     _, plant, _ = stock.load("flash_drum")
     with pytest.raises(ie.EvaluationError, match="left the region"):
