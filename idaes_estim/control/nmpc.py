@@ -112,8 +112,7 @@ class Controller:
         if any(planner.control.problem.is_extended() for planner in old._planners.values()):
             raise EstimationError(
                 "the horizon problem must be built again, since the flowsheet or an option has changed, "
-                "and what "
-                "you added to it would be lost. Build a new block, and add it there."
+                "and what you added to it would be lost. Build a new block, and add it there."
             )
 
     def respond(

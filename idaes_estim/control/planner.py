@@ -210,6 +210,5 @@ class _Guard:
         if not len(rows):
             return None
         self._watched[rows] = False
-        return Limits(limits.quantities.select(rows), limits.lower[rows], limits.upper[rows]), self._scale[
-            rows
-        ]
+        breached = Limits(limits.quantities.select(rows), limits.lower[rows], limits.upper[rows])
+        return breached, self._scale[rows]

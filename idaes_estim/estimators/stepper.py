@@ -159,18 +159,33 @@ class Stepper:
 
     def _leap(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
         """The fused step, if there is one and nothing unusual turns up in it."""
-        fused = self.estimator.fused
-        if fused is None or (frame := fused(self.belief, u, y, dt)) is None:
+        fused, before, status = self.estimator.fused, self.belief, OK
+        if fused is None:
             return None
-        mean, std, misses, spread, expected = fused.report(frame)
+        frame = fused(before, u, y, dt)
+        # A wild reading may be what made the step unusual. One without readings can still judge it.
+        if (judged := fused(before, u, np.nan * y, dt) if frame is None else frame) is None:
+            return None
+        mean, std, misses, spread, expected = fused.report(judged)
+        if frame is None:
+            misses = y - expected
         habits, verdicts = self._screen.judge(
             self._habits, readings, misses.tolist(), spread.tolist(), self.time
         )
         if verdicts:
+            y, status = y.copy(), self._status(verdicts)
+            y[list(verdicts)] = np.nan
+            if FOLLOWED in verdicts.values() or (frame := fused(before, u, y, dt)) is None:
+                return None
+            mean, std, misses, *_ = fused.report(frame)
+        elif frame is None:
             return None
         self._habits, self._trapped = habits, False
-        self.belief = belief = fused.belief(frame, self.belief, u)
-        return Record(belief, mean, std, True, OK, misses, spread, expected)
+        self.belief = belief = fused.belief(frame, before, u)
+        return Record(belief, mean, std, True, status, misses, spread, expected)
+
+    def _status(self, verdicts: Mapping[int, str]) -> str:
+        return "; ".join([OK, *(f"{self.model.tags.measured[i]}: {v}" for i, v in verdicts.items())])
 
     def _replay(self, late: Sequence[Late]) -> tuple[Record, list[tuple[Late, Record]]]:
         """The present row's new outcome, and that of each late sample's own row."""
@@ -234,10 +249,9 @@ class Stepper:
         aside = [i for i in verdicts if i not in followed]
         y = y.copy()
         y[aside] = misses[aside] = np.nan
-        status = "; ".join([OK, *(f"{self.model.tags.measured[i]}: {v}" for i, v in verdicts.items())])
         try:
             opened = self._widen(predicted, followed) if followed else predicted
-            return self._accept(self.estimator.correct(opened, y), True, status)
+            return self._accept(self.estimator.correct(opened, y), True, self._status(verdicts))
         except EvaluationError:
             if not followed:
                 raise
