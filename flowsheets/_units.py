@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from idaes.core import UnitModelBlockData, declare_process_block_class
-from idaes.core.util.config import is_physical_parameter_block
+from idaes.core.util.config import is_physical_parameter_block, is_reaction_parameter_block
 from pyomo.common.config import ConfigValue, ListOf
 
 
@@ -20,6 +20,34 @@ class StreamUnitData(UnitModelBlockData):
         self.add_component(f"{port}_state", state)
         self.add_port(port, state)
         return state
+
+
+class StirredTankData(StreamUnitData):
+    """A unit whose inlets mix and react at the state of its one outlet."""
+
+    CONFIG = StreamUnitData.CONFIG()
+    CONFIG.declare("reaction_package", ConfigValue(domain=is_reaction_parameter_block))
+    CONFIG.declare(
+        "inlet_list",
+        ConfigValue(default=["inlet"], domain=ListOf(str), description="The names of the inlet ports."),
+    )
+
+    def build(self) -> None:
+        super().build()
+        for name in (*self.config.inlet_list, "outlet"):
+            self.add_stream(name)
+        self.reactions = self.config.reaction_package.build_reaction_block(
+            self.flowsheet().time, state_block=self.outlet_state, has_equilibrium=False
+        )
+
+    def inlets(self, t: float) -> list[Any]:
+        return [self.component(f"{name}_state")[t] for name in self.config.inlet_list]
+
+    def net_gain(self, t: float, j: str, volume: Any) -> Any:
+        """The inflow of component `j` less its outflow, plus what the reactions make in `volume`."""
+        inflow = sum(inlet.get_material_flow_terms("Liq", j) for inlet in self.inlets(t))
+        outflow = self.outlet_state[t].get_material_flow_terms("Liq", j)
+        return inflow - outflow + volume * self.reactions[t].generation(j)
 
 
 @declare_process_block_class("FlowSplitter")

@@ -16,7 +16,7 @@ from pyomo.network import Arc, Port
 import idaes_estim as ie
 
 from ._steady import start_at_steady_state
-from ._tags import choose
+from ._tags import choose, divide
 from ._time import discretise
 
 MEASURED = ("s", "c", "x_d")
@@ -204,12 +204,10 @@ def build_flowsheet(samples: int = 10) -> pyo.ConcreteModel:
 def attach_plant(fs: Any, measured: Iterable[str] = MEASURED, parameters: Iterable[str] = ()) -> None:
     """Add `fs.plant` to a flowsheet from `build_flowsheet`. The arguments are those of `build`."""
     outputs = _states(fs) | {"q_e": fs.clarifier.q_e}
-    sensors = choose("measured", measured, outputs)
     estimated = choose("parameters", parameters, _constants(fs))
     fs.plant = ie.PlantModel(
         inputs={tag: variable for tag, variable in _inputs(fs).items() if tag not in estimated},
-        measured=sensors,
-        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        **divide(outputs, measured),
         parameters=estimated,
         sample_time=SAMPLE_TIME,
     )

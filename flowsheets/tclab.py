@@ -14,7 +14,7 @@ from pyomo.environ import units
 
 import idaes_estim as ie
 
-from ._tags import choose
+from ._tags import choose, divide
 from ._time import discretise
 
 MEASURED = ("T1", "T2")
@@ -132,12 +132,10 @@ def attach_plant(fs: Any, measured: Iterable[str] = MEASURED, parameters: Iterab
     """Add `fs.plant` to a flowsheet from `build_flowsheet`. The arguments are those of `build`."""
     outputs = {f"T{side}": heater.reading for side, heater in fs.heater.items()}
     outputs |= {f"TH{side}": heater.temperature for side, heater in fs.heater.items()}
-    sensors = choose("measured", measured, outputs)
     estimated = choose("parameters", parameters, _constants(fs))
     fs.plant = ie.PlantModel(
         inputs={f"Q{side}": heater.power for side, heater in fs.heater.items()},
-        measured=sensors,
-        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        **divide(outputs, measured),
         parameters=estimated,
         units={tag: "degC" for tag in (*outputs, *estimated) if tag in outputs or tag == "T_amb"},
         aliases=ALIASES,

@@ -5,20 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from idaes.core import (
-    EnergyBalanceType,
     LiquidPhase,
-    MaterialBalanceType,
-    MaterialFlowBasis,
     PhysicalParameterBlock,
     Solute,
     Solvent,
     StateBlock,
-    StateBlockData,
     declare_process_block_class,
 )
 from idaes.core.util.initialization import fix_state_vars
 from pyomo.dae import DerivativeVar
 from pyomo.environ import units
+
+from .._packages import MassBasisStateData
 
 COMPONENTS = (
     "S_I", "S_S", "X_I", "X_S", "X_BH", "X_BA", "X_P", "S_O", "S_NO", "S_NH", "S_ND", "X_ND", "S_ALK"
@@ -123,8 +121,10 @@ class _ASM1State(StateBlock):
 
 
 @declare_process_block_class("ASM1State", block_class=_ASM1State)
-class ASM1StateData(StateBlockData):
+class ASM1StateData(MassBasisStateData):
     """A stream, given by its volume flow, its concentrations (as COD, O₂ or N) and its alkalinity."""
+
+    STATE_VARIABLES = ("flow_vol", "conc_mass_comp", "alkalinity")
 
     def build(self) -> None:
         super().build()
@@ -146,27 +146,11 @@ class ASM1StateData(StateBlockData):
         self.N_tot = pyo.Expression(expr=self.TKN + z["S_NO"], doc="Total nitrogen")
         self.biodegradable_cod = pyo.Expression(expr=z["S_S"] + z["X_S"] + (1 - params.f_P) * biomass)
 
-    def define_state_vars(self) -> dict[str, Any]:
-        return {
-            "flow_vol": self.flow_vol,
-            "conc_mass_comp": self.conc_mass_comp,
-            "alkalinity": self.alkalinity,
-        }
-
     def get_material_flow_terms(self, p: str, j: str) -> Any:
         return self.flow_vol * self.get_material_density_terms(p, j)
 
     def get_material_density_terms(self, p: str, j: str) -> Any:
         return self.params.dens_mass if j == "H2O" else self.params.as_mass(j, concentration(self, j))
-
-    def get_material_flow_basis(self) -> MaterialFlowBasis:
-        return MaterialFlowBasis.mass
-
-    def default_material_balance_type(self) -> MaterialBalanceType:
-        return MaterialBalanceType.componentTotal
-
-    def default_energy_balance_type(self) -> EnergyBalanceType:
-        return EnergyBalanceType.none
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.

@@ -3,15 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
-from idaes.core import (
-    MaterialFlowBasis,
-    ReactionBlockBase,
-    ReactionBlockDataBase,
-    ReactionParameterBlock,
-    declare_process_block_class,
-)
+from idaes.core import ReactionBlockBase, ReactionParameterBlock, declare_process_block_class
 from pyomo.environ import units
 
+from .._packages import MassBasisRatesData
 from .properties import BASE_UNITS, CONCENTRATION
 from .smooth import positive
 
@@ -86,7 +81,7 @@ class ASM1ReactionsData(ReactionParameterBlock):
 
 
 @declare_process_block_class("ASM1Rates", block_class=ReactionBlockBase)
-class ASM1RatesData(ReactionBlockDataBase):
+class ASM1RatesData(MassBasisRatesData):
     """The rates at one state, in g/(m³ d)."""
 
     def build(self) -> None:
@@ -115,9 +110,6 @@ class ASM1RatesData(ReactionBlockDataBase):
             "nitrogen_hydrolysis": hydrolysis * z["X_ND"],
         }
         self.reaction_rate = pyo.Expression(k.rate_reaction_idx, initialize=rates)
-
-    def get_reaction_rate_basis(self) -> MaterialFlowBasis:
-        return MaterialFlowBasis.mass
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.

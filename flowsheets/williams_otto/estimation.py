@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 
 import idaes_estim as ie
 
-from .._tags import choose
+from .._tags import choose, divide
 from .flowsheet import SAMPLE_TIME, build_flowsheet
 from .properties import SPECIES
 
@@ -34,12 +34,10 @@ def build(measured: Iterable[str] = MEASURED, parameters: Iterable[str] = ()) ->
 def attach_plant(fs: Any, measured: Iterable[str] = MEASURED, parameters: Iterable[str] = ()) -> None:
     """Add `fs.plant` to a flowsheet from `build_flowsheet`. The arguments are those of `build`."""
     outputs = {f"X_{j}": fs.reactor.mass_frac[:, j] for j in SPECIES} | {"profit": fs.profit}
-    sensors = choose("measured", measured, outputs)
     estimated = choose("parameters", parameters, _constants(fs))
     fs.plant = ie.PlantModel(
         inputs={"F_B": fs.feed_b.flow_mass, "T_R": fs.reactor.temperature},
-        measured=sensors,
-        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        **divide(outputs, measured),
         parameters=estimated,
         units={"T_R": "degC"},
         sample_time=SAMPLE_TIME,

@@ -1,18 +1,16 @@
 """Two pure feeds, the reactor and its profit, at the classic optimum."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import pyomo.environ as pyo
 from idaes.core import FlowsheetBlock
-from idaes.core.util.initialization import propagate_state
 from idaes.models.unit_models import Feed
 from pyomo.environ import units
 from pyomo.network import Arc
-from scipy.optimize import root
 
+from .._steady import start_at_steady_state
 from .._time import discretise
-from .properties import SPECIES, WilliamsOttoProperties
+from .properties import WilliamsOttoProperties
 from .reactions import WilliamsOttoReactions
 from .reactor import ConstantMassReactor
 
@@ -38,7 +36,7 @@ def build_flowsheet(samples: int = 10) -> pyo.ConcreteModel:
     pyo.TransformationFactory("network.expand_arcs").apply_to(m)
     discretise(fs, samples)
     _set_operating_point(fs)
-    _start_at_steady_state(fs)
+    start_at_steady_state(fs)
     return m
 
 
@@ -52,33 +50,19 @@ def _add_profit(fs: Any) -> None:
         return fs.reactor.outlet.flow_mass[t] * value - cost
 
 
+def fix_pure_feed(feed: Any, species: str, flow: float) -> None:
+    feed.flow_mass.fix(flow)
+    feed.temperature.fix(298.15)
+    feed.mass_frac_comp.fix(0.0)
+    feed.mass_frac_comp[:, species].fix(1.0)
+
+
 def _set_operating_point(fs: Any) -> None:
-    for feed, species, flow in ((fs.feed_a, "A", 1.8275), (fs.feed_b, "B", 4.7875)):
-        feed.flow_mass.fix(flow)
-        feed.temperature.fix(298.15)
-        feed.mass_frac_comp.fix(0.0)
-        feed.mass_frac_comp[:, species].fix(1.0)
+    fix_pure_feed(fs.feed_a, "A", 1.8275)
+    fix_pure_feed(fs.feed_b, "B", 4.7875)
     fs.reactor.mass.fix(2105.2)
     fs.reactor.temperature.fix(273.15 + 89.703)
     # Studies usually keep to 4-7 kg/s and 70-100 °C, but some go well beyond.
     fs.feed_b.flow_mass.setub(15.0)
     fs.reactor.temperature.setlb(273.15 + 20)
     fs.reactor.temperature.setub(273.15 + 180)
-
-
-def _start_at_steady_state(fs: Any) -> None:
-    """Find the root of the reactor's own balances, so that building needs no solver executable."""
-    reactor, start = fs.reactor, fs.time.first()
-    propagate_state(fs.stream_a)
-    propagate_state(fs.stream_b)
-    reactor.outlet.flow_mass[:].set_value(pyo.value(fs.feed_a.flow_mass[start] + fs.feed_b.flow_mass[start]))
-
-    def net_gain(fractions: Iterable[float]) -> list[float]:
-        reactor.outlet_state[start].mass_frac_comp.set_values(dict(zip(SPECIES, fractions, strict=True)))
-        return [pyo.value(reactor.net_gain[start, j]) for j in SPECIES]
-
-    steady = root(net_gain, [0.09, 0.39, 0.02, 0.29, 0.1, 0.11], tol=1e-13).x
-    for j, fraction in zip(SPECIES, steady.tolist(), strict=True):
-        reactor.mass_frac[:, j].set_value(fraction)
-        reactor.outlet.mass_frac_comp[:, j].set_value(fraction)
-    reactor.mass_frac[start, :].fix()

@@ -5,17 +5,15 @@ from typing import TYPE_CHECKING, Any
 import pyomo.environ as pyo
 from idaes.core import (
     Component,
-    EnergyBalanceType,
     LiquidPhase,
-    MaterialBalanceType,
-    MaterialFlowBasis,
     PhysicalParameterBlock,
     StateBlock,
-    StateBlockData,
     declare_process_block_class,
 )
 from idaes.core.util.initialization import fix_state_vars
 from pyomo.environ import units
+
+from .._packages import MassBasisStateData
 
 SPECIES = ("A", "B", "C", "E", "G", "P")
 BASE_UNITS = {
@@ -58,8 +56,10 @@ class _WilliamsOttoState(StateBlock):
 
 
 @declare_process_block_class("WilliamsOttoState", block_class=_WilliamsOttoState)
-class WilliamsOttoStateData(StateBlockData):
+class WilliamsOttoStateData(MassBasisStateData):
     """A stream, given by its mass flow, mass fractions and temperature."""
+
+    STATE_VARIABLES = ("flow_mass", "mass_frac_comp", "temperature")
 
     def build(self) -> None:
         super().build()
@@ -73,27 +73,11 @@ class WilliamsOttoStateData(StateBlockData):
         if not self.config.defined_state:
             self.sum_mass_frac = pyo.Constraint(expr=sum(self.mass_frac_comp.values()) == 1)
 
-    def define_state_vars(self) -> dict[str, Any]:
-        return {
-            "flow_mass": self.flow_mass,
-            "mass_frac_comp": self.mass_frac_comp,
-            "temperature": self.temperature,
-        }
-
     def get_material_flow_terms(self, p: str, j: str) -> Any:
         return self.flow_mass * self.mass_frac_comp[j]
 
     def get_material_density_terms(self, p: str, j: str) -> Any:
         return self.dens_mass * self.mass_frac_comp[j]
-
-    def get_material_flow_basis(self) -> MaterialFlowBasis:
-        return MaterialFlowBasis.mass
-
-    def default_material_balance_type(self) -> MaterialBalanceType:
-        return MaterialBalanceType.componentTotal
-
-    def default_energy_balance_type(self) -> EnergyBalanceType:
-        return EnergyBalanceType.none
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.

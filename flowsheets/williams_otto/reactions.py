@@ -3,15 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
-from idaes.core import (
-    MaterialFlowBasis,
-    ReactionBlockBase,
-    ReactionBlockDataBase,
-    ReactionParameterBlock,
-    declare_process_block_class,
-)
+from idaes.core import ReactionBlockBase, ReactionParameterBlock, declare_process_block_class
 from pyomo.environ import units
 
+from .._packages import MassBasisRatesData
 from .properties import BASE_UNITS
 
 # Kilograms made per kilogram of extent. Each rate is first order in both of its reactants.
@@ -51,7 +46,7 @@ class WilliamsOttoReactionsData(ReactionParameterBlock):
 
 
 @declare_process_block_class("WilliamsOttoRates", block_class=ReactionBlockBase)
-class WilliamsOttoRatesData(ReactionBlockDataBase):
+class WilliamsOttoRatesData(MassBasisRatesData):
     """The rates at one state, in kg/(m³ s)."""
 
     def build(self) -> None:
@@ -66,9 +61,6 @@ class WilliamsOttoRatesData(ReactionBlockDataBase):
         def reaction_rate(b: Any, r: int) -> Any:
             reactants = [state.mass_frac_comp[j] for j, made in STOICHIOMETRY[r].items() if made < 0]
             return state.dens_mass * b.k_rxn[r] * pyo.prod(reactants)
-
-    def get_reaction_rate_basis(self) -> MaterialFlowBasis:
-        return MaterialFlowBasis.mass
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.

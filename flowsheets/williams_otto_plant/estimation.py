@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 
 import idaes_estim as ie
 
-from .._tags import choose
+from .._tags import choose, divide
 from ..williams_otto.properties import SPECIES
 from .flowsheet import KLB, SAMPLE_TIME, build_flowsheet
 
@@ -48,13 +48,11 @@ def attach_plant(fs: Any, measured: Iterable[str] = MEASURED, parameters: Iterab
         "mu": fs.reactor.outlet_state[:].flow_mass,
     }
     outputs = masses | products
-    sensors = choose("measured", measured, outputs)
     estimated = choose("parameters", parameters, {f"a{r}": a for r, a in fs.reactions.factor.items()})
     units = dict.fromkeys(masses, "klb") | dict.fromkeys(flows | products, "klb/h")
     fs.plant = ie.PlantModel(
         inputs=flows | {"T": fs.reactor.temperature, "eta": fs.purge_fraction},
-        measured=sensors,
-        inferred={tag: output for tag, output in outputs.items() if tag not in sensors},
+        **divide(outputs, measured),
         parameters=estimated,
         units=units | dict.fromkeys(estimated, "1/h") | {"T": "degR"},
         sample_time=SAMPLE_TIME,

@@ -12,6 +12,7 @@ from .._steady import start_at_steady_state
 from .._time import discretise
 from .._units import FlowSplitter
 from ..williams_otto import WilliamsOttoProperties, WilliamsOttoReactions
+from ..williams_otto.flowsheet import fix_pure_feed
 from .reactor import VariableMassReactor
 from .separator import SharpSeparator
 
@@ -60,11 +61,8 @@ def _set_operating_point(fs: Any) -> None:
     for r, (factor, activation) in _KINETICS.items():
         fs.reactions.factor[r].fix(factor / HOUR)
         fs.reactions.activation_temperature[r].fix(activation * RANKINE)
-    for feed, species, flow in ((fs.feed_a, "A", 10.0), (fs.feed_b, "B", 20.0)):
-        feed.flow_mass.fix(flow * KLB / HOUR)
-        feed.temperature.fix(298.15)
-        feed.mass_frac_comp.fix(0.0)
-        feed.mass_frac_comp[:, species].fix(1.0)
+    fix_pure_feed(fs.feed_a, "A", 10 * KLB / HOUR)
+    fix_pure_feed(fs.feed_b, "B", 20 * KLB / HOUR)
     fs.reactor.outlet.flow_mass.fix(129.5 * KLB / HOUR)
     fs.reactor.temperature.fix(580 * RANKINE)
     fs.purge_fraction.fix(0.2)

@@ -1,32 +1,38 @@
-"""What every ready-made flowsheet promises, before any block is attached."""
+"""What every ready-made flowsheet promises."""
 
+import pyomo.environ as pyo
 import pytest
-from idaes.core.util.model_statistics import degrees_of_freedom, large_residuals_set
+from idaes.core.util.model_statistics import degrees_of_freedom
 from pyomo.util.check_units import assert_units_consistent
 
 import idaes_estim as ie
-from idaes_estim.flowsheets import tclab, williams_otto
-
-pytestmark = pytest.mark.parametrize("module", [williams_otto, tclab], ids=["williams_otto", "tclab"])
+from idaes_estim.flowsheets import activated_sludge, bsm1, tclab, williams_otto, williams_otto_plant
 
 
-def test_is_square_and_already_solved(module):
-    m = module.build_flowsheet()
-    assert degrees_of_freedom(m) == 0
-    assert not large_residuals_set(m, tol=1e-13)
-
-
-def test_units_are_consistent(module):
-    assert_units_consistent(module.build_flowsheet(samples=2))
-
-
-def test_builds_silently(module, capfd, caplog):
-    module.build_flowsheet()
+@pytest.mark.parametrize(
+    ("module", "options", "residual"),
+    [
+        (williams_otto, {}, 1e-13),
+        (tclab, {}, 1e-13),
+        (activated_sludge, {}, 1e-7),
+        (williams_otto_plant, {}, 1e-7),
+        (bsm1, {"known_influent": False}, 1e-7),
+    ],
+)
+def test_builds_silently_and_solved_then_takes_only_its_own_tags(module, options, residual, capfd, caplog):
+    m = module.build_flowsheet(samples=2, **options)
     assert capfd.readouterr().out == ""
     assert not caplog.records
+    assert degrees_of_freedom(m) == 0
+    assert_units_consistent(m)
+    for equation in m.component_data_objects(pyo.Constraint, active=True):
+        # BSM1's mixer has a water balance with terms of 1e11 g/d.
+        allowed = 1e-4 if "mixing" in equation.name else residual
+        assert abs(pyo.value(equation.body - equation.upper)) < allowed, equation.name
 
-
-@pytest.mark.parametrize("option", ["measured", "parameters"])
-def test_unknown_tag_is_named(module, option):
-    with pytest.raises(ie.TagError, match=f"`{option}` cannot hold 'pH'. Choose from"):
-        module.build(**{option: ["pH"]})
+    for option in ("measured", "parameters"):
+        with pytest.raises(ie.TagError, match=f"`{option}` cannot hold 'pH'. Choose from"):
+            module.attach_plant(m.fs, **{option: ["pH"]})
+    module.attach_plant(m.fs)
+    ranged = module.INPUT_RANGES.keys() - {"S_NH_0"}  # Which the soft sensor infers.
+    assert ranged <= m.fs.plant.config.inputs.keys()

@@ -68,7 +68,8 @@ def test_balances_are_the_textbook_ones_whatever_the_fractions_sum_to(one_sample
     reactor.temperature[30].set_value(T_R + 273.15)
     for j, fraction in zip(SPECIES, x, strict=True):
         reactor.outlet.mass_frac_comp[30, j].set_value(fraction)
-    rates = [pyo.value(reactor.net_gain[30, j] / reactor.mass) for j in SPECIES]
+    volume = reactor.mass / reactor.config.property_package.dens_mass
+    rates = [pyo.value(reactor.net_gain(30, j, volume) / reactor.mass) for j in SPECIES]
     assert rates == pytest.approx(textbook_rates(x, F_B, T_R), abs=1e-12)
 
 
