@@ -45,7 +45,7 @@ def read_influent(
     for name in filter(None, ("time", names["Q_0"], names.get("Q_w"))):
         unit = log.attrs["units"].get(name)
         wanted, spellings = ("days", r"d(ays?)?") if name == "time" else ("m³/d", r"m\W*[3³]\W*d(ay)?(\W*1)?")
-        if unit and not re.fullmatch(spellings, unit, re.IGNORECASE):
+        if unit not in (None, "-") and not re.fullmatch(spellings, unit, re.IGNORECASE):
             raise ie.LogError(f"{path}: {name} is in {unit}. Convert it to {wanted}.")
     days = log.index
     if isinstance(days, pd.DatetimeIndex):

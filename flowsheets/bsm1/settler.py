@@ -10,7 +10,7 @@ from pyomo.environ import units
 
 from .._units import StreamUnitData
 from .properties import COMPONENTS, CONCENTRATION, SOLUBLES, accumulation, add_contents, concentration
-from .smooth import clipped, smaller, switch
+from .smooth import clipped, smaller, smaller_unbiased, switch
 
 TOP, FEED, BOTTOM = 1, 5, 10
 _SPEED = units.m / units.day
@@ -42,11 +42,14 @@ class SettlerData(StreamUnitData):
         for name, (value, unit) in CONSTANTS.items():
             self.add_component(name, pyo.Var(initialize=value, units=unit))
             self.component(name).fix()
+        flux = CONCENTRATION * _SPEED
         self.smoothing = pyo.Param(
-            initialize=1.0,
-            units=CONCENTRATION * _SPEED,
-            mutable=True,
-            doc="Rounds off the lesser of two fluxes, which are equal in four places at the steady state",
+            initialize=1.0, units=flux, mutable=True, doc="Rounds off the lesser of two settling fluxes"
+        )
+        # These layers hold equal solids at rest, so they sit on the kink. On one side of it, a layer draws in
+        # more the more it holds: linearised there, a filter's error bars grow a thousandfold in a sample.
+        self.plateau_smoothing = pyo.Param(
+            initialize=2000.0, units=flux, mutable=True, doc="Likewise between the feed and the bottom layer"
         )
         self.layers = pyo.RangeSet(TOP, BOTTOM)
         add_contents(self, SOLUBLES, self.layers)
@@ -74,8 +77,10 @@ class SettlerData(StreamUnitData):
 
         @self.Expression(time, range(TOP, BOTTOM), doc="What settles from a layer into the next")
         def flux(b: Any, t: float, layer: int) -> Any:
-            free = b.free_flux[t, layer]
-            hindered = smaller(free, b.free_flux[t, layer + 1], b.smoothing)
+            free, taken = b.free_flux[t, layer], b.free_flux[t, layer + 1]
+            if FEED <= layer < BOTTOM - 1:
+                return smaller_unbiased(free, taken, b.plateau_smoothing)
+            hindered = smaller(free, taken, b.smoothing)
             if layer >= FEED:
                 return hindered
             return free + switch(b.solids[t, layer + 1] - b.X_t, 1.0 * CONCENTRATION) * (hindered - free)

@@ -9,6 +9,11 @@ def smaller(a: Any, b: Any, width: Any) -> Any:
     return (a + b - pyo.sqrt((a - b) ** 2 + width**2)) / 2
 
 
+def smaller_unbiased(a: Any, b: Any, width: Any) -> Any:
+    """Exact where `a` equals `b`, and at most 0.15 `width` too high elsewhere."""
+    return (a + b - (a - b) ** 2 / pyo.sqrt((a - b) ** 2 + width**2)) / 2
+
+
 def positive(a: Any, width: Any) -> Any:
     return (a + pyo.sqrt(a**2 + width**2)) / 2
 
