@@ -14,6 +14,7 @@ from idaes_estim.cli import console, lox
 from idaes_estim.cli.cases import CaseArgument, MethodOption, load_case
 from idaes_estim.cli.following import follow_input, header_of, live_output
 from idaes_estim.cli.log_options import pairs, with_log_options
+from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
 from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
 from idaes_estim.errors import EstimationError, listing, suggestion
 from idaes_estim.files import replacing
@@ -38,13 +39,9 @@ def estimate(
         typer.Option(help="Estimate with this file from train-lox. Give it as CASE to need no flowsheet."),
     ] = None,
     options: OptionsOption = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The CSV file to write. By default, standard output.")
-    ] = None,
-    plot: Annotated[Path | None, typer.Option(help="Save a plot, as .png, .pdf or .svg.")] = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(help="A tag to plot. Repeatable.", show_default=False)
-    ] = None,
+    out: OutOption = None,
+    plot: PlotOption = None,
+    tag: TagOption = None,
     checkpoint: Annotated[
         Path | None,
         typer.Option(help="Resume from this file if it exists, adding to --out, and keep it up to date."),
@@ -68,16 +65,14 @@ def estimate(
 ) -> None:
     """Estimate every tag along a log. Writes time, each tag, <tag>_std and status."""
     from idaes_estim.logs import read_log
-    from idaes_estim.results.plotting import choose_tags, image_format
+    from idaes_estim.results.plotting import choose_tags
 
     live = STANDARD_INPUT in logs
     if live and (len(logs) > 1 or plot is not None):
         raise EstimationError(
             "standard input (-) is followed row by row, so give no other log and no --plot."
         )
-    console.check_outputs([out, plot, checkpoint], [*logs, Path(case), *filter(None, [options, network])])
-    if plot is not None:
-        image_format(plot)
+    check_files([out, checkpoint], plot, [*logs, Path(case), *filter(None, [options, network])])
     log = None if live else read_log(logs, **log_options)
     if Path(case).suffix.lower() == lox.SUFFIX:
         if live or screening or any((method, network, checkpoint, delay, options)):
@@ -109,10 +104,7 @@ def estimate(
 
     with console.progress("Estimating", len(log)) as tick:
         estimates = estimator.run(log, resume=resumed, ages=ages, progress=tick)
-    failures = estimates.status[~estimates.ok]
-    first = f"at time {failures.index[0]} ({failures.iloc[0]})" if len(failures) else ""
-    if len(failures) and not estimates.ok.iloc[0 if resumed else 1 :].any():
-        raise EstimationError(f"every step failed, the first {first}. Check the inputs' values and units.")
+    outcome = summary(estimates, first_step=0 if resumed else 1)
     if plot is not None:
         estimates.plot(plot, tags=tag)
     if out is not None and append:
@@ -123,8 +115,7 @@ def estimate(
         estimates.to_csv(out or console.results())
     if checkpoint is not None:
         estimator.save(checkpoint)
-    outcome = f"{len(failures)} failed, the first {first}" if len(failures) else "none failed"
-    console.say(f"{estimates.method}: {len(estimates)} rows, {outcome}.")
+    console.say(outcome)
     notes = Counter(note for status in estimates.status[estimates.ok] for note in status.split("; ")[1:])
     for note, count in sorted(notes.items()):
         console.say(f"  {note} ({count})")

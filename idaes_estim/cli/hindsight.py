@@ -8,11 +8,8 @@ import typer
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import CaseArgument, MethodOption, load_case
 from idaes_estim.cli.log_options import LogArgument, with_log_options
+from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
 from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
-from idaes_estim.errors import EstimationError
-
-PlotOption = Annotated[Path | None, typer.Option(help="Save a plot, as .png, .pdf or .svg.")]
-TagOption = Annotated[list[str] | None, typer.Option(help="A tag to plot. Repeatable.", show_default=False)]
 
 
 def _names(what: str) -> Any:
@@ -26,9 +23,7 @@ def smooth(
     logs: LogArgument,
     method: MethodOption = None,
     options: OptionsOption = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The CSV file to write. By default, standard output.")
-    ] = None,
+    out: OutOption = None,
     plot: PlotOption = None,
     tag: TagOption = None,
     *,
@@ -41,14 +36,11 @@ def smooth(
     choose_tags(tag, estimator.config.plant.tags)
     with console.progress("Smoothing", 2 * len(log)) as tick:
         estimates = estimator.smooth(log, progress=tick)
-    failures = estimates.status[~estimates.ok]
-    first = f", the first at time {failures.index[0]} ({failures.iloc[0]})" if len(failures) else ""
-    if len(failures) and not estimates.ok.iloc[1:].any():
-        raise EstimationError(f"every step failed{first}. Check the inputs' values and units.")
+    outcome = summary(estimates)
     estimates.to_csv(out or console.results())
     if plot is not None:
         estimates.plot(plot, tags=tag)
-    console.say(f"{estimates.method}: {len(estimates)} rows, {len(failures) or 'none'} failed{first}.")
+    console.say(outcome)
 
 
 @with_log_options
@@ -128,10 +120,7 @@ def _prepare(
     """The estimator and the log, once the outputs are known to be writable."""
     from idaes_estim.blocks.discovery import estimator_on
     from idaes_estim.logs import read_log
-    from idaes_estim.results.plotting import image_format
 
-    console.check_outputs([out, plot], [*logs, Path(case), *filter(None, [options])])
-    if plot is not None:
-        image_format(plot)
+    check_files([out], plot, [*logs, Path(case), *filter(None, [options])])
     log = read_log(logs, **log_options)
     return with_tuned_options(estimator_on(load_case(case).model, method), options), log

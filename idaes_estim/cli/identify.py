@@ -8,6 +8,7 @@ import typer
 
 from idaes_estim.cli import console
 from idaes_estim.cli.log_options import LogArgument, with_log_options
+from idaes_estim.cli.outputs import PlotOption, check_files
 from idaes_estim.errors import EstimationError, LogError
 
 if TYPE_CHECKING:
@@ -54,22 +55,21 @@ def identify(
     out: Annotated[Path | None, _option("Write each row's mode and probabilities, as CSV.")] = None,
     forecast: Annotated[Path | None, _option("Write each row's one-step forecast, as CSV.")] = None,
     save: Annotated[Path | None, _option("Save the model, as .npz.")] = None,
-    plot: Annotated[Path | None, _option("Save a plot, as .png, .pdf or .svg.")] = None,
+    plot: PlotOption = None,
     *,
     log_options: dict[str, Any],
 ) -> None:
     """Find a log's regimes and a model for each. Prints the parameters, dwell times and candidates."""
-    from idaes_estim.results.plotting import image_format
     from idaes_estim.studies.identification import identify_switched
 
-    console.check_outputs([out, forecast, save, plot], logs)
-    if plot is not None:
-        image_format(plot)
+    check_files([out, forecast, save], plot, logs)
     log = _read(logs, log_options)
     if not 0 <= test_rows < len(log):
         raise EstimationError(
             f"--test-rows must be from 0 to {len(log) - 1}, as the log has {len(log)} rows."
         )
+    for cell in log.attrs["text_columns"].values() if inputs is None else ():
+        console.say(f"{cell} is text, so that column is left out.")
     if output is None:
         output = str(log.columns[-1])
         console.say(f"Taking the last column, {output!r}, as the output. Choose another with --output.")

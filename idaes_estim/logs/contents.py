@@ -87,7 +87,14 @@ def read_contents(table: Table, options: Options) -> Contents:
             readings.status.update({words[k]: int(counts[k]) for k in np.flatnonzero(bad & (counts > 0))})
             blank = pa.scalar("" if pa.types.is_string(cells.type) else None, cells.type)
             cells = pc.if_else(pa.array(bad[which[chosen]]), blank, cells)
+        flagged = readings.status.copy()
         values, kinds = readings.add_column(cells, table.rows[chosen], options.missing)
+        if readings.is_text() and (written := readings.unit_in_cells()):
+            bare = Readings(table.source, name, status=flagged)
+            numbers = pc.replace_substring_regex(cells, rf"(\d) ?\Q{written}\E$", r"\1")
+            found = bare.add_column(numbers, table.rows[chosen], options.missing)
+            if not bare.counts[Kind.TEXT]:
+                readings, (values, kinds), unit = bare, found, written
         if readings.is_text() and name not in renamed:
             contents.text_columns[name] = readings.cite(Kind.TEXT)
             continue

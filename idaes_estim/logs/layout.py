@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+import numpy as np
+
 from idaes_estim.errors import LogError, listing, suggestion
 from idaes_estim.logs.cells import is_number, read_cell
 from idaes_estim.logs.columns import match_columns, split_unit
@@ -143,7 +145,17 @@ def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> N
     named_date = re.search(r"\b(date|datum)", _plain(layout.time_name)) is not None
     compact = named_date and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first)
     layout.dated = bool(options.time_format or compact or _is_stamp(first) or not first)
-    layout.serial_dates = named_date and not layout.dated and 20_000 < read_cell(first)[0] < 80_000
+    if not layout.dated and 20_000 < read_cell(first)[0] < 80_000:
+        counts = [read_cell(_cell(cells, layout.time[0]))[0] for cells in body]
+        layout.serial_dates = named_date or (layout.time[0] not in layout.units and _are_clock_times(counts))
+
+
+def _are_clock_times(counts: list[float]) -> bool:
+    """Whether the numbers have long fractions that are all whole seconds of a day, as spreadsheets' have."""
+    days = np.array(counts)[np.isfinite(counts)]
+    seconds = days * 86_400
+    whole = np.abs(seconds - seconds.round()).max() < 0.01
+    return bool(len(days) > 2 and whole and (days != days.round(5)).any())
 
 
 def _heads(header: list[str], body: list[list[str]], live: bool) -> bool:

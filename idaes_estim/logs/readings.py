@@ -101,6 +101,11 @@ class Readings:
         texts = self.counts[Kind.TEXT]
         return texts > 4 * numbers or (texts > 0 and bool(_LABELS.search(self.name)))
 
+    def unit_in_cells(self) -> str | None:
+        """What follows the number in the first text cell, if that is like "21.5 °C"."""
+        found = re.fullmatch(r"[+-]?[\d.,]*\d(?: |(?=°))([^\W\d]\S*|°\S*)", self.first[Kind.TEXT][1])
+        return found[1] if found and not _LABELS.search(self.name) else None
+
     def refuse_text(self) -> None:
         """Raise if any cell was neither a number nor a status word."""
         if Kind.TEXT in self.first:

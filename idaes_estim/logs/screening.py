@@ -63,6 +63,10 @@ def screen_log(log: pd.DataFrame) -> Screening:
     """
     frame = tidy_log(log)
     cleaned, findings = frame.copy(), list(_gaps(frame.index))
+    findings += [
+        Finding(name, "text, left out", len(frame), detail=cell)
+        for name, cell in frame.attrs.get("text_columns", {}).items()
+    ]
     words = frame.attrs.get("status_words", {})
     marks = {tag: _marks(frame[tag].to_numpy()) for tag in frame}
     _join_outages(frame, marks)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from idaes_estim import LogError
-from idaes_estim.logs import read_log
+from idaes_estim.logs import read_log, screen_log
 
 CLEAN = pd.DataFrame({"T1": [20.5, np.nan], "F": [1234.0, -2.5]}, index=pd.Index([0.0, 1.5], name="time"))
 
@@ -128,3 +128,18 @@ def test_a_header_can_be_given(read, text):
 def test_each_time_can_keep_its_row_in_the_file(read):
     log = read("Title\ntime,a\n2,5\n\n1,6\n2,7\n", row_column="row")
     assert log.to_dict("index") == {1: {"a": 6, "row": 5}, 2: {"a": 7, "row": 6}}
+
+
+def test_a_unit_in_every_cell_is_the_columns_unit(read):
+    log = read("time,T,P,Note\n0,21.5 °C,900 W,2 pumps\n1,Bad,1.1 kW,2 pumps\n2,-3°C,1.2 kW,\n")
+    assert log["T"].dropna().to_dict() == {0: 21.5, 2: -3}
+    assert log.attrs["units"] == {"T": "°C"}
+    assert log.attrs["status_words"] == {"T": {"Bad": 1}}
+    assert screen_log(log).tags("text, left out") == ["P", "Note"]
+
+
+def test_a_spreadsheets_days_are_told_from_seconds(read):
+    days = read("Timestamp,a\n45355.5,1\n45355.5104166667,2\n45355.5208333333,3\n")
+    assert days.index.strftime("%d %b %Y %H:%M").tolist()[1] == "04 Mar 2024 12:15"
+    for times in ([45355.5, 45356.0, 45356.5], [45355.1372941, 45356.1384417, 45357.1391253]):
+        assert read("Timestamp,a\n" + "".join(f"{t},1\n" for t in times)).index.tolist() == times
