@@ -73,6 +73,17 @@ def resting(true_noise):
     return ie.compare(field, runs=6, steps=400, process_noise=true_noise)
 
 
+def hidden(initial):
+    def rates(v):
+        return {"x": -v["x"] / 2, "y": 1 + v["x"] - v["y"]}
+
+    m = plants.ode({"x": 0.0, "y": 1.0}, rates, measured=["y"], bounds=(0, None), sample_time=0.1)
+    prior = {"x": ie.Gaussian(0, 0.3), "y": ie.Gaussian(1, 0.3)}
+    noise = {"process_noise": {"x": 0.01, "y": 0.01}, "measurement_noise": {"y": 0.1}}
+    field = family(ie.EKF(plant=m.plant, prior=prior, **noise), ["EKF", "AGS-EKF", "Particle filter"])
+    return ie.compare(field, runs=8, steps=200, tags="x", initial=initial)
+
+
 def closed_loop():
     fs = williams_otto.build().fs
     controller = ie.NMPC(
@@ -93,6 +104,8 @@ STUDIES = {
     "gas": lambda: bad_guess(plants.gas_reactor, {"A": 0.1, "B": 4.5}, 100),
     "resting-clipped": lambda: resting({"x": 0.01}),
     "resting-still": lambda: resting({}),
+    "hidden-on-bound": lambda: hidden(None),
+    "hidden-drawn": lambda: hidden("prior"),
     "sludge": sludge,
     "closed-loop": closed_loop,
     "outliers": lambda: reactor(outliers),

@@ -165,7 +165,8 @@ class BootstrapFilter(Estimator[Particles]):
             logs = fit(belief.values)
             weights = _reweighed(belief.weights, left * logs)
             if _effective(weights) >= _STAGES_BELOW and _effective(weights) * len(weights) >= _FEWEST:
-                return replace(belief, weights=weights)
+                belief, left = replace(belief, weights=weights), 0.0
+                return self._renewed(belief, posterior_so_far) if travelled > _FAR else belief
             power = _bearable_power(belief.weights, logs, left)
             weights, left = _reweighed(belief.weights, power * logs), left - power
             mean, std = self.outputs(belief)
@@ -219,6 +220,7 @@ class BootstrapFilter(Estimator[Particles]):
         """Copies are parted by Metropolis moves, so that a wide kernel's errors do not add up over stages."""
         random, key = belief.key.split()
         mean, cov = weighted_moments(belief.weights, belief.x)
+        cov = cov * (1 + len(cov) ** -0.5)  # Wider than the cloud, so that its tails fill again.
         root, from_mean = square_root(cov), squared_distance(mean, cov)
         parents = systematic(belief.weights, random.random())
         cloud, values = belief.cloud.take(parents), belief.values[parents]
