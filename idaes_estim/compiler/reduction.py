@@ -18,8 +18,9 @@ from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
 from idaes_estim.model.kernel import column, pick
 
-# Smoothed phase equilibrium leaves singular values near 1e-9 that stand for zero; true ones exceed 1e-5.
+# Smoothed phase equilibrium leaves singular values near 1e-9 that stand for zero; true ones are larger.
 _SINGULAR = 1e-7
+_GAP = 10
 _MOST_ROUNDS = 6
 
 
@@ -71,8 +72,16 @@ def left_null_space(matrix: sparse.sparray) -> Matrix:
             )[0]
         _, values, turns = np.linalg.svd(matrix.T @ basis, full_matrices=False)
         if (values > _SINGULAR).sum() >= 2 or width >= size:
-            return basis @ turns[values <= _SINGULAR].T
+            return basis @ turns[_count_nonzero(values) :].T
         width *= 3
+
+
+def _count_nonzero(values: Vector) -> int:
+    """Of falling singular values. A long chain of cells has true ones that run on below the limit."""
+    count = int((values > _SINGULAR).sum())
+    while 0 < count < len(values) and values[count] > values[count - 1] / _GAP:
+        count += 1
+    return count
 
 
 def _generic_point(system: System) -> Vector:
