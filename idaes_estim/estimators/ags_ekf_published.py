@@ -8,9 +8,10 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import overall_moments
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.bounds import LinearBounds, truncate_prior
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
 from idaes_estim.estimators.limits import gather_limits
-from idaes_estim.estimators.sampling import Fence, Key, square_root
+from idaes_estim.estimators.sampling import Fence, Key, gaussian_draws, square_root, squared_distance
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.batch import Cloud
 from idaes_estim.model.chart import Point
@@ -32,8 +33,8 @@ class SampledAbridgedFilter(Estimator[Keyed]):
         super().__init__(model, setting)
         self._ekf, self._key = ExtendedKalmanFilter(model, setting), Key.of(seed)
         self._count = max(n_samples, _LEAST_SAMPLES_A_STATE * len(model.start.x))
-        limits = gather_limits(model, setting.limits)
-        self._fence = Fence(model.readout_of(np.arange(0)), limits) if len(limits.lower) else None
+        self._limits = gather_limits(model, setting.limits)
+        self._fence = Fence(model.readout_of(np.arange(0)), self._limits)
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Keyed:
         return self._constrained(self._ekf.from_gaussian(point, cov), self._key)
@@ -51,23 +52,33 @@ class SampledAbridgedFilter(Estimator[Keyed]):
         return self._ekf.correct(belief[0], y), belief[1]
 
     def _constrained(self, belief: Linearised, key: Key) -> Keyed:
-        if self._fence is None:
+        if not len(self._limits.lower):
             return belief, key
         (point, cov), fence, (random, key) = self._ekf.to_gaussian(belief), self._fence, key.split()
-        root, n = square_root(cov), len(cov)
-
-        def draw(count: int) -> Matrix:
-            return point.x + random.standard_normal((count, n)).dot(root.T)
-
-        first = point.x + _standardised(random.standard_normal((self._count, n))).dot(root.T)
+        first = point.x + _standardised(random.standard_normal((self._count, len(cov)))).dot(
+            square_root(cov).T
+        )
         cloud, values = fence.read(Cloud.around(point, first))
         if fence.inside(cloud, values).all():
             return belief, key  # These samples have exactly the belief's moments, and so would their fit.
-        cloud = fence.projected(*fence.redrawn(cloud, values, draw, _REDRAWS), cov)[0]
-        if cloud.ok.sum() <= n:
+        cloud, values = fence.redrawn(cloud, values, gaussian_draws(point.x, cov, random), _REDRAWS)
+        if (outside := ~fence.inside(cloud, values)).any():
+            cloud = cloud.with_rows(outside, self._from_the_tail(point, cov, int(outside.sum()), random))
+        if cloud.ok.sum() <= len(cov):
             raise EvaluationError("too few samples could be brought within the bounds; raise `n_samples`")
         mean, cov = overall_moments(*fit_mixture(cloud.x[cloud.ok]))
         return self._ekf.from_gaussian(replace(point, x=mean), cov), key
+
+    def _from_the_tail(self, point: Point, cov: Matrix, count: int, random: np.random.Generator) -> Cloud:
+        """Samples of N(point.x, cov) within bounds that hold too little of it for rejection to find them.
+
+        Projecting them instead would pile them up on the bounds, and leave no variance there.
+        """
+        limits, from_mean = self._limits, squared_distance(point.x, cov)
+        _, values, slopes = limits.quantities.linearize(point)
+        guide = truncate_prior(point.x, cov, LinearBounds(values, slopes, limits.lower, limits.upper))[:2]
+        start = self._fence.drawn(point, gaussian_draws(*guide, random), count, _REDRAWS, cov)
+        return self._fence.stirred(*start, lambda x, _: -from_mean(x) / 2, guide, random)[0]
 
 
 def _standardised(draws: Matrix) -> Matrix:

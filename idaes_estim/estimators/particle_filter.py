@@ -10,7 +10,14 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.sampling import Fence, Key, square_root, squared_distance, weighted_moments
+from idaes_estim.estimators.sampling import (
+    Fence,
+    Key,
+    gaussian_draws,
+    square_root,
+    squared_distance,
+    weighted_moments,
+)
 from idaes_estim.estimators.setting import Setting, Spread
 from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
@@ -22,8 +29,8 @@ MOST_NUMBERS = 50_000_000
 _RESAMPLE_BELOW, _STAGES_BELOW = 0.5, 0.2
 _MOST_STAGES = 50
 # A cloud that has moved this many standard deviations in one update has run out of tail, and would shrink
-# to a point on the way. From then on it is renewed by so many sweeps of Metropolis moves, this wide.
-_FAR, _SWEEPS, _WIDE = 1.5, 3, 0.8
+# to a point on the way. From then on its copies are parted by Metropolis moves.
+_FAR = 1.5
 _REDRAWS = 50
 _FEWEST = 3
 # The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
@@ -103,16 +110,16 @@ class BootstrapFilter(Estimator[Particles]):
         self._bandwidth = (4 / (n_particles * (n + 2))) ** (1 / (n + 4))
 
     def start(self) -> Particles:
-        prior = self.prior
-        return self._drawn(
-            prior.point,
-            prior.cov,
-            lambda random, count: (prior.spread.sample(random, count) - prior.spread.mean) @ prior.loading.T,
-        )
+        prior, (random, key) = self.prior, self._key.split()
+
+        def draw(count: int) -> Matrix:
+            return prior.point.x + (prior.spread.sample(random, count) - prior.spread.mean) @ prior.loading.T
+
+        return self._drawn(prior.point, prior.cov, draw, key)
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Particles:
-        root = square_root(cov)
-        return self._drawn(point, cov, lambda random, count: random.normal(size=(count, len(cov))) @ root.T)
+        random, key = self._key.split()
+        return self._drawn(point, cov, gaussian_draws(point.x, cov, random), key)
 
     def to_gaussian(self, belief: Particles) -> tuple[Point, Matrix]:
         mean, cov = weighted_moments(belief.weights, belief.x)
@@ -179,16 +186,8 @@ class BootstrapFilter(Estimator[Particles]):
             "check the sensors, or raise `process_noise` or `n_particles`"
         )
 
-    def _drawn(
-        self, point: Point, cov: Matrix, offsets: Callable[[np.random.Generator, int], Matrix]
-    ) -> Particles:
-        (random, key), fence = self._key.split(), self._fence
-
-        def draw(count: int) -> Matrix:
-            return point.x + offsets(random, count)
-
-        cloud, values = fence.read(Cloud.around(point, draw(self._count)))
-        cloud, values = fence.projected(*fence.redrawn(cloud, values, draw, _REDRAWS), cov)
+    def _drawn(self, point: Point, cov: Matrix, draw: Callable[[int], Matrix], key: Key) -> Particles:
+        cloud, values = self._fence.drawn(point, draw, self._count, _REDRAWS, cov)
         return Particles.of(cloud, self._surviving(np.ones(self._count), cloud), values, key)
 
     def _surviving(self, weights: Vector, cloud: Cloud) -> Vector:
@@ -210,32 +209,19 @@ class BootstrapFilter(Estimator[Particles]):
         cloud, values = self._fence.read(copies.moved_to(mean + (offsets - offsets.mean(axis=0))))
         outside = ~self._fence.inside(cloud, values)
         if outside.any():
-            cloud, values[outside] = (
-                cloud.with_rows(outside, copies.take(outside)),
-                belief.values[parents[outside]],
-            )
+            cloud = cloud.with_rows(outside, copies.take(outside))
+            values[outside] = belief.values[parents[outside]]
         return Particles.of(cloud, np.full(len(cloud), 1 / len(cloud)), values, key)
 
     def _renewed(self, belief: Particles, log_density: Callable[[Matrix, Matrix], Vector]) -> Particles:
-        """Copies are parted by Metropolis moves, so that a wide kernel's errors do not add up over stages."""
+        """Copies are parted by Metropolis moves, whose errors do not add up as a wide kernel's would."""
         random, key = belief.key.split()
-        mean, cov = weighted_moments(belief.weights, belief.x)
-        cov = cov * (1 + len(cov) ** -0.5)  # Wider than the cloud, so that its tails fill again.
-        root, from_mean = square_root(cov), squared_distance(mean, cov)
-        parents = systematic(belief.weights, random.random())
-        cloud, values = belief.cloud.take(parents), belief.values[parents]
-
-        def merit(x: Matrix, values: Matrix) -> Vector:
-            # The kernel by itself would keep N(mean, cov), so that is divided out.
-            return log_density(x, values) + from_mean(x) / 2
-
-        for _ in range(_SWEEPS):
-            jitter = _WIDE * random.standard_normal(cloud.x.shape).dot(root.T)
-            x = mean + math.sqrt(1 - _WIDE**2) * (cloud.x - mean) + jitter
-            tried, found = self._fence.read(cloud.moved_to(x))
-            loss = merit(cloud.x, values) - merit(x, found)
-            taken = self._fence.inside(tried, found) & (loss < random.exponential(size=len(x)))
-            cloud, values[taken] = cloud.with_rows(taken, tried.take(taken)), found[taken]
+        moments, parents = (
+            weighted_moments(belief.weights, belief.x),
+            systematic(belief.weights, random.random()),
+        )
+        copies = belief.cloud.take(parents), belief.values[parents]
+        cloud, values = self._fence.stirred(*copies, log_density, moments, random)
         return Particles.of(cloud, np.full(len(cloud), 1 / len(cloud)), values, key)
 
 

@@ -1,5 +1,6 @@
 """Random draws for the filters that use them, kept within the bounds."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,12 +11,15 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.setting import Limits
 from idaes_estim.model.batch import Cloud, read_cloud
+from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
 
 # Keeps a filter's draws apart from simulated noise that has the same seed.
 _STREAM = 0x5A17
 _MOST_PROJECTIONS = 4
 _MOST_SWEEPS = 30
+# The number of Metropolis moves in a stir, and their length as a share of the cloud's spread.
+_MOVES, _STRIDE = 3, 0.8
 
 
 class Key(NamedTuple):
@@ -37,6 +41,12 @@ def square_root(cov: Matrix) -> Matrix:
     """The symmetric root of the correlations, rescaled: it exists for a singular `cov`, and is unique."""
     stds, values, vectors = _principal_axes(cov)
     return stds[:, None] * (vectors * np.sqrt(values)).dot(vectors.T)
+
+
+def gaussian_draws(mean: Vector, cov: Matrix, random: np.random.Generator) -> Callable[[int], Matrix]:
+    """A function that gives so many rows from N(mean, cov)."""
+    root = square_root(cov)
+    return lambda count: mean + random.standard_normal((count, len(cov))).dot(root.T)
 
 
 def squared_distance(mean: Vector, cov: Matrix) -> Callable[[Matrix], Vector]:
@@ -78,6 +88,13 @@ class Fence:
     def inside(self, cloud: Cloud, values: Matrix) -> Mask:
         return cloud.ok & ~self._gaps(values).any(axis=1)
 
+    def drawn(
+        self, point: Point, draw: Callable[[int], Matrix], count: int, rounds: int, metric: Matrix
+    ) -> tuple[Cloud, Matrix]:
+        """So many draws of x near `point`. Those outside are `redrawn`, and in the end `projected`."""
+        cloud, values = self.read(Cloud.around(point, draw(count)))
+        return self.projected(*self.redrawn(cloud, values, draw, rounds), metric)
+
     def redrawn(
         self, cloud: Cloud, values: Matrix, draw: Callable[[int], Matrix], rounds: int
     ) -> tuple[Cloud, Matrix]:
@@ -88,10 +105,8 @@ class Fence:
             if not len(rows):
                 break
             fresh, found = self.read(Cloud.around(cloud.base, draw(len(rows))))
-            cloud, values[rows[fresh.ok]] = (
-                cloud.with_rows(rows[fresh.ok], fresh.take(fresh.ok)),
-                found[fresh.ok],
-            )
+            rows = rows[fresh.ok]
+            cloud, values[rows] = cloud.with_rows(rows, fresh.take(fresh.ok)), found[fresh.ok]
         return cloud, values
 
     def projected(self, cloud: Cloud, values: Matrix, metric: Matrix) -> tuple[Cloud, Matrix]:
@@ -109,6 +124,32 @@ class Fence:
             moved, values[rows] = self.read(cloud.take(rows).moved_to(cloud.x[rows] + moves))
             cloud = cloud.with_rows(rows, moved)
         return replace(cloud, ok=self.inside(cloud, values)), values
+
+    def stirred(
+        self,
+        cloud: Cloud,
+        values: Matrix,
+        log_density: Callable[[Matrix, Matrix], Vector],
+        moments: tuple[Vector, Matrix],
+        random: np.random.Generator,
+    ) -> tuple[Cloud, Matrix]:
+        """After Metropolis moves towards a density of x and its values, which has roughly these `moments`."""
+        mean, cov = moments
+        cov = cov * (1 + len(cov) ** -0.5)  # A little wider, so that the tails fill.
+        root, from_mean, values = square_root(cov), squared_distance(mean, cov), values.copy()
+
+        def merit(x: Matrix, values: Matrix) -> Vector:
+            # The moves by themselves would keep N(mean, cov), so that is divided out.
+            return log_density(x, values) + from_mean(x) / 2
+
+        for _ in range(_MOVES):
+            jitter = _STRIDE * random.standard_normal(cloud.x.shape).dot(root.T)
+            x = mean + math.sqrt(1 - _STRIDE**2) * (cloud.x - mean) + jitter
+            tried, found = self.read(cloud.moved_to(x))
+            loss = merit(cloud.x, values) - merit(x, found)
+            taken = self.inside(tried, found) & (loss < random.exponential(size=len(x)))
+            cloud, values[taken] = cloud.with_rows(taken, tried.take(taken)), found[taken]
+        return cloud, values
 
     def _gaps(self, values: Matrix) -> Matrix:
         """What each bounded value lacks to be within its bounds; zero if that is only rounding."""

@@ -205,6 +205,14 @@ def test_the_prior_is_truncated_at_a_bound(method, own):
     assert found == pytest.approx((exact.mean(), exact.std()), abs=0.02)
 
 
+def test_published_variant_samples_a_prediction_far_outside_its_bound():
+    options = {"prior": {"x": ie.Gaussian(10, 1)}, "process_noise": {}, "bounds": {"x": (0, None)}}
+    options |= {"measurement_noise": {"x": 1}}
+    estimator = make("ags-ekf-published", random_walk().plant, options, n_samples=5000)
+    estimate, exact = estimator.step(u_prev={"u": -16}, y={}), stats.truncnorm(6, np.inf, -6)
+    assert (estimate["x"], estimate.std("x")) == pytest.approx((exact.mean(), exact.std()), rel=0.2)
+
+
 def test_gsf_weighs_each_mode_of_the_prior_by_its_share_within_the_bounds():
     options = {"prior": {"x": PRIOR}, "measurement_noise": {"x": 1}, "bounds": {"x": (-0.5, None)}}
     grid = np.linspace(-0.5, 4, 100_001)
