@@ -11,41 +11,24 @@ from scipy import stats
 
 from idaes_estim.arrays import Vector
 from idaes_estim.files import PathLike
-from idaes_estim.results import plotting
+from idaes_estim.results.diagnosis_plot import plot_diagnosis
+from idaes_estim.results.innovations import FEWEST_SAMPLES, autocorrelation, without_outliers
 from idaes_estim.results.text import paragraph, table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 OK, TOO_FEW, SET_ASIDE = "ok", "too few samples", "often set aside"
-FEWEST_SAMPLES, LAGS = 20, 20
 
 # A fault must be both beyond chance, at this level, and large enough to matter.
 _CHANCE = 1e-3
 _SIZE, _BIAS, _CORRELATION, _OUTLIER_SHARE, _SET_ASIDE_SHARE = 1.2, 0.2, 0.15, 0.005, 0.02
-# In robust standard deviations.
-_OUTLIER = 4.5
 _COLUMNS = ["samples", "set_aside", "outliers", "size", "bias", "correlation", "whiteness", "verdict"]
-
-
-def autocorrelation(z: Vector) -> Vector:
-    """At lags from one up, counted in the sensor's own samples."""
-    centred = z - z.mean()
-    lags = range(1, min(LAGS, len(z) // 4) + 1)
-    return np.array([centred[k:] @ centred[:-k] for k in lags]) / max(centred @ centred, 1e-300)
-
-
-def _without_outliers(z: Vector) -> Vector:
-    """A few wild values would hide all else."""
-    if not len(z):
-        return z
-    scale = max(float(stats.median_abs_deviation(z, scale="normal")), 1.0)
-    return z[np.abs(z - np.median(z)) < _OUTLIER * scale]
 
 
 def _measure(innovations: Vector, stds: Vector, samples: Vector) -> dict[str, Any]:
     used = np.isfinite(innovations) & (stds > 0)
-    z = _without_outliers(innovations[used] / stds[used])
+    z = without_outliers(innovations[used] / stds[used])
     count = len(z)
     # The first row leaves out sensors that depend on an input, through no fault of theirs.
     counts = {"samples": used.sum(), "set_aside": (~np.isnan(samples) & ~used)[1:].sum()}
@@ -182,51 +165,7 @@ class Diagnosis:
 
     def plot(self, path: PathLike | None = None, *, tags: Sequence[str] | None = None) -> "Figure":
         """For each sensor (by default the first 16): its innovations, their histogram and correlation."""
-        from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-        tags = plotting.choose_tags(plotting.choose_tags(tags, list(self.normalised)), list(self.normalised))
-        figure = plotting.new_figure(path, figsize=(12.0, 0.7 + 2.1 * len(tags)))
-        grid = figure.subplots(len(tags), 3, squeeze=False, sharex="col", width_ratios=[3, 1, 1.3])
-        for tag, (series, histogram, lags) in zip(tags, grid, strict=True):
-            self._draw(tag, series, histogram, lags)
-            histogram.sharey(series)
-            histogram.tick_params(labelleft=False)
-        index = self.normalised.index
-        dated = isinstance(index, pd.DatetimeIndex)
-        if dated:
-            series.xaxis.set_major_locator(locator := AutoDateLocator(tz=index.tz))
-            series.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=index.tz))
-        series.set_xlabel("time" if dated or not self.units.get("time") else f"time ({self.units['time']})")
-        histogram.set_xlabel("density")
-        lags.set_xlabel("lag (samples)")
-        return plotting.finish(figure, path)
-
-    def _draw(self, tag: str, series: Any, histogram: Any, lags: Any) -> None:
-        blue, band = plotting.COLOURS[0], {"color": "0.88", "zorder": 0}
-        z = self.normalised[tag].dropna()
-        core = _without_outliers(z.to_numpy())
-        edge = 1.1 * np.abs(core).max(initial=4.0)
-        series.set_title(plotting.literal(f"{tag}: {self.verdicts[tag]}"), loc="left", fontsize=11)
-        series.axhspan(-2, 2, label="where 95% should lie", **band)
-        inside, outside = z[z.abs() <= edge], z[z.abs() > edge].clip(-edge, edge)
-        series.plot(inside.index, inside.to_numpy(), ".", color=blue, markersize=2.5, rasterized=True)
-        if len(outside):
-            series.plot(
-                outside.index, outside.to_numpy(), "x", color=plotting.COLOURS[1], label="off the scale"
-            )
-        series.set(ylabel="innovation / std", ylim=(-1.06 * edge, 1.06 * edge))
-        levels = np.linspace(-edge, edge, 400)
-        histogram.plot(stats.norm.pdf(levels), levels, color="black", linewidth=1, label="ideal")
-        if len(core) >= FEWEST_SAMPLES:
-            histogram.hist(
-                core, 31, range=(-edge, edge), density=True, orientation="horizontal", color=blue, alpha=0.6
-            )
-            lagged = autocorrelation(core)
-            lags.axhspan(-2 / len(core) ** 0.5, 2 / len(core) ** 0.5, **band)
-            lags.bar(np.arange(1, len(lagged) + 1), lagged, color=blue)
-        lags.set(ylabel="autocorrelation", ylim=(-1, 1), xticks=range(0, LAGS + 1, 5))
-        for panel in (series, histogram, lags):
-            panel.spines[["top", "right"]].set_visible(False)
+        return plot_diagnosis(self, path, tags)
 
 
 def diagnose(

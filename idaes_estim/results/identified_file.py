@@ -80,10 +80,7 @@ def _model(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SwitchedMode
         switching=Switching(arrays["shares"], arrays.get("transition"), gate),
         **{name: arrays[name] for name in _OWN},
     )
-    size = structure.n_coefficients
-    if model.covariances.shape != (model.n_modes, size, size) or model.coefficients.shape != (
-        model.n_modes,
-        size,
-    ):
+    shape = model.n_modes, structure.n_coefficients
+    if model.coefficients.shape != shape or model.covariances.shape != (*shape, shape[1]):
         raise ValueError
     return model

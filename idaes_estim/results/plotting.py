@@ -51,8 +51,6 @@ def new_figure(path: PathLike | None, **options: Any) -> "Figure":
 def panels(
     tags: Sequence[str], units: Mapping[str, str], index: pd.Index, path: PathLike | None
 ) -> tuple["Figure", dict[str, "Axes"]]:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
     columns = 1 if len(tags) <= 3 else 2 if len(tags) <= 10 else 3
     rows = math.ceil(len(tags) / columns)
     figure = new_figure(path, figsize=(max(8.0, 5.2 * columns), 0.9 + 1.9 * rows))
@@ -63,16 +61,23 @@ def panels(
         panel.ticklabel_format(axis="y", useOffset=False)
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
-        if isinstance(index, pd.DatetimeIndex):
-            panel.xaxis.set_major_locator(locator := AutoDateLocator(tz=index.tz))
-            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=index.tz))
+        label_time(panel, index, units)
         if i + columns < len(tags):
+            panel.set_xlabel("")
             panel.tick_params(labelbottom=False)
             panel.xaxis.get_offset_text().set_visible(False)
-        else:
-            unit = None if isinstance(index, pd.DatetimeIndex) else units.get("time")
-            panel.set_xlabel(f"time ({unit})" if unit else "time")
     return figure, axes
+
+
+def label_time(panel: "Axes", index: pd.Index, units: Mapping[str, str]) -> None:
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    unit = units.get("time")
+    if isinstance(index, pd.DatetimeIndex):
+        panel.xaxis.set_major_locator(locator := AutoDateLocator(tz=index.tz))
+        panel.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=index.tz))
+        unit = None
+    panel.set_xlabel(f"time ({unit})" if unit else "time")
 
 
 def draw_band(panel: "Axes", mean: pd.Series, std: pd.Series, label: str, colour: str) -> None:
