@@ -11,6 +11,7 @@ from scipy.integrate import solve_ivp
 
 import idaes_estim as ie
 from idaes_estim.flowsheets import bsm1
+from idaes_estim.flowsheets.bsm1.sewage import Sewage
 
 # Tanks 1 to 5, the underflow and the effluent.
 OPEN_LOOP = {
@@ -191,6 +192,31 @@ def test_the_soft_sensor_follows_an_influent_that_it_is_not_told(m):
     for tag in ("S_NH_3", "S_NH_e", "S_NO_e"):
         error, blind_error = (np.linalg.norm(x[tag] - run.truth[tag]) for x in (estimates.mean, blind))
         assert error < 0.5 * blind_error, tag
+    for tag in ("X_BH_5", "X_I_5", *LAYERS):
+        assert ((estimates.mean - run.truth)[tag].abs() < 2 * estimates.std[tag]).mean() > 0.9, tag
+
+
+def test_the_settlers_kinks_do_not_blow_up_the_error_bars(m):
+    noise = m.fs.estimator.config.measurement_noise
+    night = ie.simulate(m.fs.plant, inputs={"Q_0": 12_000}, steps=10, measurement_noise=noise, seed=0)
+    # These layers hold some 300 g/m³. On sharp kinks, their spread passes 2000.
+    assert m.fs.estimator.run(night.log).std[LAYERS[1:-1]].max(axis=None) < 100
+
+
+def test_the_model_of_sewage_learns_a_daily_pattern():
+    m = pyo.ConcreteModel()
+    m.fs = fs = FlowsheetBlock(dynamic=True, time_set=[0, 1], time_units=pyo.units.day)
+    fs.sewage = Sewage()
+    for part in (fs.sewage.level, fs.sewage.wave, fs.sewage.swing, fs.sewage.dilution):
+        part[0, ...].fix()
+    pyo.TransformationFactory("dae.finite_difference").apply_to(m, wrt=fs.time, nfe=1)
+    fs.plant = ie.PlantModel(measured={"S_NH_0": fs.sewage.composition[:, "S_NH"]}, sample_time=1 / 24)
+    prior, noise = fs.sewage.uncertainty(1 / 24)
+    fs.ekf = ie.EKF(plant=fs.plant, prior=prior, process_noise=noise, measurement_noise={"S_NH_0": 1.0})
+    ammonia = bsm1.synthetic_influent(5)[["S_NH_0"]].iloc[::4]
+    unseen = ammonia.index > 4
+    forecast = fs.ekf.run(ammonia.mask(unseen[:, None])).mean["S_NH_0"]
+    assert (forecast - ammonia["S_NH_0"])[unseen].abs().mean() < 0.25 * ammonia["S_NH_0"].std()
 
 
 def test_nmpc_answers_a_surge_of_ammonia_as_ipopt_alone_would(m):
