@@ -140,10 +140,9 @@ class BoundLog:
         if seconds and 20_000 < self.times[0] < 80_000 and step < sample_time / 100 < step * 86_400 / seconds:
             raise LogError(
                 f"the log's times, such as {self.times[0]:g}, are {step:.3g} apart, "
-                f"but {self._plant.name} is "
-                f"sampled every {sample_time:g} {self._plant.time_unit()}. "
-                "If they are a spreadsheet's dates, "
-                "name the column 'date'. Otherwise give their unit in the header, as in 'time (h)'."
+                f"but {self._plant.name} is sampled every {sample_time:g} {self._plant.time_unit()}. "
+                "If they are a spreadsheet's dates, name the column 'date'. "
+                "Otherwise give their unit in the header, as in 'time (h)'."
             )
 
     def require(self, tags: Sequence[str]) -> None:

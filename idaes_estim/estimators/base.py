@@ -49,9 +49,7 @@ class Estimator(ABC, Generic[Belief]):
         return None
 
     def remark(self, belief: Belief) -> tuple[bool, str] | None:
-        """Whether the step that gave this belief counts as good, and what its status should add, if
-        anything.
-        """
+        """Whether the step that gave this belief counts as good, and what its status should add."""
         return None
 
     def widened(self, belief: Belief, misses: Mapping[int, float]) -> Belief | None:

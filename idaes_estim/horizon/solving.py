@@ -79,7 +79,7 @@ class Problem:
         self._own_data = program.places([element for element in self._own if not element.is_variable_type()])
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
         self._signature, self._places = self._structure(), dict[str, Indices]()
-        self._signed = self._seen
+        self._signed = self._seen  # Keeps the signature's expressions alive, whatever is seen later.
         roles = self._role and Roles(*map(np.array, zip(*map(self._role, program.variables), strict=True)))
         self.newton = Newton(program, roles or None)
         self._later_x, self._later_rows = (

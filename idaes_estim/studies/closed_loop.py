@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -37,8 +36,6 @@ class Loop:
     ok: Mask
     status: list[str]
     track: Track | None
-    estimator_seconds: float
-    controller_seconds: float
 
 
 def run_loop(
@@ -72,7 +69,7 @@ def run_loop(
     truth, samples, inputs = (
         np.empty((len(times), len(n))) for n in (tags.outputs, tags.measured, tags.inputs)
     )
-    records, verdicts, seconds, u = [], [], np.zeros(2), process.point.u
+    records, verdicts, u = [], [], process.point.u
     for k, time in enumerate(times.tolist()):
         dt, record = time - times[k - 1] if k else 0.0, None
         try:
@@ -81,13 +78,11 @@ def run_loop(
             truth[k], samples[k] = process.read()
         except EvaluationError as error:
             raise PlantFailure(k, str(error)) from None
-        started = perf_counter()
         if tracker is not None:
             record = tracker.step_to(time, dt, u[known], samples[k, read])
             records.append(
                 (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
             )
-        estimated = perf_counter()
         for tag in told:
             rows = slice(None) if preview else slice(k, k + 1)
             controller.disturbances[tag] = Schedule(times[rows], given[tag][rows])
@@ -97,7 +92,6 @@ def run_loop(
             )
         else:
             decision = controller.respond(feedback, tracker.estimator, record, time, u[known])
-        seconds += estimated - started, perf_counter() - estimated
         u = u.copy()
         u[moved] = decision.u
         for tag, values in given.items():
@@ -115,6 +109,4 @@ def run_loop(
         mean, std, ok, status, *innovations = zip(*records, strict=True)
         misses, spreads = (np.array([np.full(len(read), row) for row in part]) for part in innovations)
         track = Track(np.array(mean), np.array(std), np.array(ok), list(status), misses, spreads)
-    return Loop(
-        truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track, *seconds
-    )
+    return Loop(truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track)

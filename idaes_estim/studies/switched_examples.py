@@ -29,15 +29,6 @@ def three_regions(rows: int = 1000, *, seed: int = 0) -> Example:
     return _example(u, y, modes)
 
 
-def folded_line(rows: int = 300, *, seed: int = 0) -> Example:
-    """A static map of three regions, of which the outer two share one line. After Ferrari-Trecate (2005)."""
-    random = np.random.default_rng(seed)
-    u = random.uniform(-4, 4, rows)
-    before = np.append(0, u[:-1])
-    modes = np.digitize(before, (-1, 2))
-    return _example(u, np.where(modes == 1, 2 - before, before + 0.2) + random.normal(0, 0.1, rows), modes)
-
-
 def three_regimes(
     rows: int = 1000, *, dwell: int = 50, noise: float = 0.3, hold: int = 1, seed: int = 0
 ) -> Example:

@@ -17,7 +17,7 @@ from idaes_estim.model.kernel import Kernel
 _MOST_TRIES = 200
 _LONGEST_STEP = 20  # In samples.
 _MOST_WATCHED, _MOST_SENSORS, _MOST_JOINT_NOISE = 200, 12, 5
-# Compiling takes a second or two, and saves about 20 microseconds a row.
+# Compiling takes a second or two, and saves about 25 microseconds on each of these rows and later ones.
 _ROWS_WORTH_COMPILING = 20_000
 
 
