@@ -118,10 +118,9 @@ def targets(name, case, folder):
     def report(label, errors, *rest):
         row(label, rms(errors), ", ".join(f"{share:.1%}" for share in rms(errors) / spread), *rest)
 
-    networks = []
-    for label, options in [(f"seed {seed}", {"seed": seed}) for seed in case.seeds] + [
-        ("no input term", {"input_term": False})
-    ]:
+    networks, variants = {}, {f"seed {seed}": {"seed": seed} for seed in case.seeds}
+    variants |= {"no process noise": {"process_noise": {}}, "no input term": {"input_term": False}}
+    for label, options in variants.items():
         network, took = trained(folder, f"{name} {label}", m.fs.plant, input_ranges=ranges, **options)
         estimates = [network.run(run.log) for run in runs]
         errors = case.errors([estimate.mean for estimate in estimates], runs)
@@ -129,8 +128,8 @@ def targets(name, case, folder):
         report(
             f"Neural LOX, {label}", errors, f"{np.mean(np.abs(errors) < 2 * stds):.0%}", network.warm_up, took
         )
-        networks.append(network)
-    cut = copy.deepcopy(networks[0])
+        networks[label] = network
+    cut = copy.deepcopy(networks["seed 0"])
     weights = cut.observer.weights
     cut.observer.weights = weights._replace(
         input_term=0 * weights.input_term, feedthrough=0 * weights.feedthrough
@@ -147,7 +146,8 @@ def targets(name, case, folder):
             observer = bioreactor.AnalyticalObserver(rates)
             errors = case.errors([observer.run(run.log, term) for run in runs], runs)
             report(f"Analytical, rates {rates}" + ", no input term" * (not term), errors, "", "", "")
-    return networks[0]
+    # The test runs have none, and the EKF is tuned to that too.
+    return networks["no process noise"]
 
 
 def tuned_ekf(case, m, runs, rows, prior, method=ie.EKF):
@@ -182,6 +182,7 @@ def against_ekf(name, case, network, folder):
         widened.fs.plant,
         input_ranges=case.module.INPUT_RANGES,
         effort=0.3,
+        process_noise={},
         prior={case.wrong[0]: options["prior"][case.wrong[0]]},
     )[0]
     lox = attached(m, ie.NeuralLOX(plant=m.fs.plant, network=network))
