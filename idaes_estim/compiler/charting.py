@@ -2,17 +2,25 @@
 
 from dataclasses import dataclass, replace
 
+import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.elimination import eliminate
 from idaes_estim.compiler.reduction import reduce_index
 from idaes_estim.compiler.roots import misfit, project, solve_square
-from idaes_estim.compiler.scaling import natural_scale, response_scale
+from idaes_estim.compiler.scaling import REMNANT, natural_scale, response_scale
 from idaes_estim.compiler.structure import match
 from idaes_estim.compiler.system import System
-from idaes_estim.errors import FlowsheetError, listing
-from idaes_estim.model.chart import Chart
+from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.readout import STOPPED, Readout
+
+_SHORT_STEP, _LONG_STEP = 1e-3, 30.0  # In samples.
+
+
+def not_evaluated(error: EvaluationError) -> FlowsheetError:
+    return FlowsheetError(f"at the initial state, {error}. Check the values that they depend on.")
 
 
 @dataclass
@@ -23,34 +31,100 @@ class ChartMaker:
     given_scale: Vector
     sample_time: float
 
-    def first(self, specified: list[int], unsettled: list[int]) -> Chart:
-        """The chart at the start, where the `specified` states have initial conditions. It sets scales."""
+    def first(self, placeholders: list[int]) -> Chart:
+        """The chart at the start. It sets scales.
+
+        The initial conditions left the values at `placeholders` open.
+        """
+        unsettled = sorted(set(placeholders) & set(self.system.states))
+        specified = sorted(set(self.system.states) - set(placeholders))
         system = self._consistent(self.system, specified, unsettled)
-        system = system.rescaled(natural_scale(system, system.values, self.given_scale, self.sample_time))
+        if unknown := sorted(set(placeholders) - set(unsettled)):
+            # A full vessel's outflow is open at the first point, and a guess would set the scales wrong.
+            values = system.values.copy()
+            values[unknown] = self._after(system, _SHORT_STEP)[unknown]
+            system = replace(system, values=values)
+        try:
+            reduced = self._reduced(system, specified, unsettled, self.system.values)
+            chart = eliminate(reduced, len(system.names), self.sample_time)
+            self._everything().linearize(chart.anchor)
+        except (FlowsheetError, EvaluationError) as error:
+            # Where nothing flows, the equations leave streams open. They are then reduced where it does.
+            try:
+                flowing = self._flowing(system)
+                reduced = self._reduced(flowing, [], flowing.states, flowing.values)
+                chart = self._started(eliminate(reduced, len(system.names), self.sample_time), system.values)
+            except (FlowsheetError, EvaluationError):
+                raise (error if isinstance(error, FlowsheetError) else not_evaluated(error)) from None
+        self._check_jumps(reduced)
+        return chart
+
+    def _flowing(self, system: System) -> System:
+        """One sample later, with the inputs that were zero opened."""
+        values, inputs = system.values.copy(), system.inputs
+        values[inputs] = np.where(values[inputs] == 0, 0.5 * np.fmin(system.upper[inputs], 1), values[inputs])
+        # Flows are guessed afresh, since zero is a root that Newton's method cannot leave.
+        stopped = system.unknowns[(system.lower[system.unknowns] == 0) & (values[system.unknowns] < STOPPED)]
+        if not len(stopped):
+            raise FlowsheetError("nothing has stopped flowing.")
+        values[stopped] = 0.5 * np.fmin(system.upper[stopped], 1)
+        return replace(system, values=self._after(replace(system, values=values), 1.0))
+
+    def _started(self, chart: Chart, values: Vector) -> Chart:
+        """The chart with its anchor at these values of the states and inputs."""
+        anchor, system = chart.anchor, self.system
+        start = Point(chart, values[chart.states] / chart.scale, anchor.z, values[system.inputs])
+        start, reached, _ = self._everything().linearize(start)
+        if (np.abs(reached - values) > 1e-3 * system.scale)[system.states].any():
+            raise FlowsheetError("the initial values contradict the equations.")
+        return replace(chart, unknowns=replace(chart.unknowns, anchor=(start.x, start.z, start.u)), cache={})
+
+    def _everything(self) -> Readout:
+        return Readout.of_variables(self.system.names, np.arange(len(self.system.names)))
+
+    def _reduced(self, system: System, specified: list[int], unsettled: list[int], given: Vector) -> System:
+        """Reduces and scales the system at its values. The `specified` states must keep the `given` ones."""
+        sizes = self.given_scale.copy()
+        if absent := [state for state in system.states if abs(system.values[state]) < REMNANT]:
+            # What is absent at the start shows its size once it has washed in.
+            sizes[absent] = np.fmax(sizes, np.abs(self._after(system, _LONG_STEP)))[absent]
+        system = system.rescaled(natural_scale(system, system.values, sizes, self.sample_time))
         reduced = self._consistent(reduce_index(system, self.sample_time), specified, unsettled)
         if not reduced.states:
             raise FlowsheetError(
                 f"the equations leave no freedom to {listing(system.names[i] for i in system.states)}, "
                 "so there is no state to estimate. Unfix the variables that pin them."
             )
-        moved = [
-            i for i in specified if abs(reduced.values[i] - self.system.values[i]) > 1e-3 * system.scale[i]
-        ]
+        moved = [i for i in specified if abs(reduced.values[i] - given[i]) > 1e-3 * system.scale[i]]
         if moved:
             raise FlowsheetError(
                 f"the initial values of {listing(system.names[i] for i in moved)} contradict the equations "
                 "that hold after the first time point. Give fewer initial conditions."
             )
         reduced = reduced.rescaled(response_scale(reduced, self.given_scale, self.sample_time))
-        self._check_jumps(reduced)
         size = len(system.names)
         self.system = replace(system, values=reduced.values[:size], scale=reduced.scale[:size])
-        return eliminate(reduced, size, self.sample_time)
+        return reduced
 
     def __call__(self, values: Vector) -> Chart:
         """The best chart around other values of the variables."""
         reduced = reduce_index(replace(self.system, values=values), self.sample_time)
         return eliminate(self._consistent(reduced, self.system.states, []), len(values), self.sample_time)
+
+    def _after(self, system: System, samples: float) -> Vector:
+        """The values after one implicit Euler step, which obeys hidden constraints; unchanged if it fails."""
+        v, residual = system.symbolic()
+        states, rates = system.states, [system.rate_of[state] for state in system.states]
+        step = v[states] - system.values[states] - samples * self.sample_time * v[rates]
+        stepped = replace(
+            system,
+            residual=ca.Function("stepped", [v], [ca.vertcat(residual, step)]),
+            equations=system.equations + [system.names[i] for i in states],
+        )
+        free = np.union1d(system.unknowns, states)
+        values = solve_square(stepped, np.arange(len(free)), free)
+        solved = misfit(stepped.rescaled(natural_scale(stepped, values)), values).max() < 1e-6
+        return values if solved else system.values
 
     def _check_jumps(self, system: System) -> None:
         """A step has one outcome only if the states' rates are linear in the input's, at any speed."""

@@ -11,7 +11,7 @@ import numpy as np
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, name_of
 from idaes_estim.compiler.balance import check_balance
-from idaes_estim.compiler.charting import ChartMaker
+from idaes_estim.compiler.charting import ChartMaker, not_evaluated
 from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
 from idaes_estim.compiler.elements import bounds_of, is_free, stored_value
 from idaes_estim.compiler.physical import physical_variables
@@ -51,29 +51,31 @@ class Compilation:
         self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
         tags = self._tags()
         system = replace(unstarted, values=self._started(unstarted.values, start)).pinned(pinned)
-        unsettled = sorted({sliced.places.get(a, -1) for a in start.open}.intersection(system.states))
+        placeholders = [place for address, place in self._copies() if address in start.open]
         maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
-        chart = maker.first(sorted(set(system.states) - set(unsettled)), unsettled)
+        chart = maker.first(placeholders)
         if unvalued := set(problem.unvalued_states()) & {system.names[i] for i in chart.states}:
             raise FlowsheetError(
                 f"there is no initial condition for {listing(sorted(unvalued))}. "
                 "Fix it at the first time point."
             )
-        self.assumed = [name_of(a) for a in start.assumed] if set(unsettled) & set(chart.states) else []
+        self.assumed = [name_of(a) for a in start.assumed] if set(placeholders) & set(chart.states) else []
         self.system = maker.system
         self.model = CompiledModel(self._variables(physical), tags, declared.sample_time, [chart], maker)
         try:
             tags.readout.linearize(self.model.start)
         except EvaluationError as error:
-            raise FlowsheetError(
-                f"at the initial state, {error}. Check the values that they depend on."
-            ) from None
+            raise not_evaluated(error) from None
         if system.clock:
             self._check_switches()
 
+    def _copies(self) -> list[tuple[Address, int]]:
+        """Each variable of the flowsheet with its place in the system. A derivative has two."""
+        return [*self.slice.places.items(), *self.slice.own_rates.items()]
+
     def _started(self, guesses: Vector, start: Start) -> Vector:
         values = guesses.copy()
-        for address, place in self.slice.places.items():
+        for address, place in self._copies():
             if address in start.values:
                 values[place] = self.slice.in_own_unit(address, start.values[address])
         return values

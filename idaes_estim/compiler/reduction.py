@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.compiler.roots import damped_inverse, project
 from idaes_estim.compiler.scaling import equilibrate
+from idaes_estim.compiler.structure import match, triangular_blocks
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
 from idaes_estim.model.kernel import column, pick
@@ -22,6 +23,8 @@ from idaes_estim.model.kernel import column, pick
 _SINGULAR = 1e-7
 _GAP = 10
 _MOST_ROUNDS = 6
+# In scales. Further from the start than this, a flow may have stopped and changed the rank.
+_NEAR = 0.5
 
 
 def reduce_index(system: System, sample_time: float) -> System:
@@ -33,7 +36,7 @@ def reduce_index(system: System, sample_time: float) -> System:
         slopes = sparse.diags_array(rows) @ slopes
         in_unknowns = sparse.csr_array(slopes[:, system.unknowns] @ sparse.diags_array(columns))
         null = left_null_space(in_unknowns)
-        if not null.shape[1]:
+        if not null.shape[1] or _regular_by_blocks(in_unknowns):
             return _without_idle_rates(system, jumping)
         # Rank is judged against the size of the terms that are summed, so that cancelled ones count as zero.
         known = system.states + system.inputs + system.input_rates
@@ -84,8 +87,21 @@ def _count_nonzero(values: Vector) -> int:
     return count
 
 
+def _regular_by_blocks(matrix: sparse.csr_array) -> bool:
+    """A long chain of regular blocks, as along a tube, can magnify errors enough to look singular."""
+    if (match(matrix) < 0).any():
+        return False
+    of_row, of_column = np.empty((2, matrix.shape[0]), dtype=int)
+    for k, (rows, columns) in enumerate(triangular_blocks(matrix)):
+        of_row[rows] = of_column[columns] = k
+    blocks = sparse.coo_array(matrix, copy=True)
+    blocks.data *= of_row[blocks.row] == of_column[blocks.col]
+    return not left_null_space(blocks).shape[1]
+
+
 def _generic_point(system: System) -> Vector:
     """A solution near the start. At rest or at zero, slopes vanish that do not vanish in general."""
+    furthest, far = _NEAR * np.fmax(system.scale, np.abs(system.values)), []
     for seed, size in enumerate((3e-4, 3e-4, 1e-4, 1e-5)):
         random = np.random.default_rng(seed)
         move = (
@@ -101,9 +117,11 @@ def _generic_point(system: System) -> Vector:
         for candidate in (system, unbounded):
             near = project(candidate, system.values + move, system.mobility())
             if near is not None:
-                return near
-    # Equations that contradict each other end here. The start then serves to name them.
-    return system.values
+                if (np.abs(near - system.values) <= furthest).all():
+                    return near
+                far.append(near)
+    # Equations that contradict each other have no solution at all. The start then serves to name them.
+    return far[-1] if far else system.values
 
 
 def _required(values: Vector | None, system: System) -> Vector:

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.compiler.scaling import natural_scale, row_weights
+from idaes_estim.compiler.scaling import REMNANT, natural_scale, row_weights
 from idaes_estim.compiler.structure import triangular_blocks
 from idaes_estim.compiler.system import System
 from idaes_estim.model.chart import reachable
@@ -14,7 +14,7 @@ from idaes_estim.model.kernel import pick
 from idaes_estim.model.linear import Solve
 
 SOLVED = 1e-9
-_REMNANT = 1e-11
+_ROUNDING = 1e-15
 
 QUIET_IPOPT = {
     "print_time": False,
@@ -46,6 +46,7 @@ def misfit(system: System, values: Vector) -> Vector:
 def project(system: System, values: Vector, mobility: Vector, rows: Indices | None = None) -> Vector | None:
     """The nearest solution by Gauss-Newton steps, each variable moving in proportion to its mobility."""
     rows = np.arange(len(system.equations)) if rows is None else rows
+    absent = values == 0
     for _ in range(60):
         residual, slopes = system.linearize(values)
         if not (np.isfinite(residual[rows]).all() and np.isfinite(slopes[rows].data).all()):
@@ -55,11 +56,11 @@ def project(system: System, values: Vector, mobility: Vector, rows: Indices | No
         weights = row_weights(slopes)
         error = np.abs(weights * residual[rows]).max(initial=0.0)
         if error < 1e-14:
-            return values
+            break
         solve = damped_inverse(sparse.diags_array(weights) @ slopes @ sparse.diags_array(mobility), 1e-11)
 
         def correction(residual: Vector, solve: Solve = solve, weights: Vector = weights) -> Matrix:
-            return solve(np.concatenate([weights * residual[rows], np.zeros(len(mobility))]))[len(rows) :]
+            return solve(np.concatenate([weights * residual[rows], np.zeros(len(absent))]))[len(rows) :]
 
         step = correction(residual)
         for damping in 0.5 ** np.arange(14):
@@ -70,7 +71,14 @@ def project(system: System, values: Vector, mobility: Vector, rows: Indices | No
                 values = trial
                 break
         else:
-            break
+            # Those that a bound stops must stay where they are, and leave the move to the others.
+            whole = values - reach * mobility * step
+            stopped = (mobility > 0) & (_kept_inside(system, values, whole) != whole)
+            if not stopped.any():
+                break
+            mobility = np.where(stopped, 0.0, mobility)
+    # Rounding left in an absent species would pass for its size.
+    values = np.where(absent & (np.abs(values) < _ROUNDING * system.scale), 0.0, values)
     return values if misfit(system, values)[rows].max(initial=0.0) < SOLVED else None
 
 
@@ -98,6 +106,30 @@ def solve_square(system: System, rows: Indices, free: Indices) -> Vector:
     return best
 
 
+def solve_open(system: System, rows: Indices, passive: Indices) -> Vector | None:
+    """A solution near the system's values, of `rows` that may leave some variables open.
+
+    A `passive` variable that is in one equation alone is solved for last. Its guess, often far off, would
+    otherwise drag the others along.
+    """
+    pattern, free = system.pattern[rows], np.arange(len(system.names))
+    last = passive[pattern[:, passive].sum(axis=0) == 1]
+    later = pattern[:, last].sum(axis=1) > 0
+    first_rows, first_free, guess = rows[~later], np.setdiff1d(free, last), system.values
+
+    def collapsed(values: Vector | None) -> float:
+        """The nearest solution may have no flow. Ipopt's keeps away from bounds where it can."""
+        return (
+            np.inf if values is None else int((values - system.lower < 1e-4 * (guess - system.lower)).sum())
+        )
+
+    solved = _newton(system, guess, first_rows, first_free) if len(first_rows) else guess
+    if collapsed(solved):
+        inner = _newton(system, _ipopt(system, guess, first_rows, first_free), first_rows, first_free)
+        solved = min(solved, inner, key=collapsed)
+    return _newton(system, solved, rows[later], last) if solved is not None and len(last) else solved
+
+
 def _newton(system: System, values: Vector, rows: Indices, free: Indices) -> Vector | None:
     mobility = np.zeros(len(values))
     mobility[free] = 1.0
@@ -111,7 +143,7 @@ def _with_exact_zeros(system: System, values: Vector, rows: Indices, free: Indic
     def errors(point: Vector) -> Vector:
         return misfit(system.rescaled(natural_scale(system, point)), point)[rows]
 
-    tiny = free[(values[free] != 0) & (np.abs(values[free]) < _REMNANT)]
+    tiny = free[(values[free] != 0) & (np.abs(values[free]) < REMNANT)]
     if not len(tiny):
         return values
     before, pattern = errors(values), system.pattern[rows][:, tiny]

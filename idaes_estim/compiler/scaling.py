@@ -7,6 +7,9 @@ from scipy.sparse.linalg import splu
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.system import System
 
+REMNANT = 1e-11  # What a solver leaves of a value that should be zero is below this.
+_NOTHING = 1e-25  # Not even a trace is as small.
+
 
 def _largest(matrix: sparse.sparray, axis: int) -> Vector:
     if 0 in matrix.shape:
@@ -36,10 +39,11 @@ def natural_scale(
 
     `given` holds the user's own scales, and zero where there is none.
     """
-    slopes = sparse.coo_array(abs(system.linearize(values)[1]))
+    # A remnant as its coefficient would make a flow seem to need an enormous size.
+    slopes = sparse.coo_array(abs(system.linearize(values * (np.abs(values) >= REMNANT))[1]))
     usable = np.isfinite(slopes.data) & (slopes.data > 0)
     rows, columns, entries = slopes.row[usable], slopes.col[usable], slopes.data[usable]
-    scale = np.abs(values) if given is None else np.fmax(np.abs(values), given)
+    scale = np.fmax(np.abs(values) * (np.abs(values) > _NOTHING), 0.0 if given is None else given)
     states, rates = list(system.rate_of), list(system.rate_of.values())
     first_totals = None
     for _ in range(12):
@@ -60,7 +64,7 @@ def natural_scale(
         raised = implied < 1e12
         if not raised.any():
             break
-        scale[raised] = implied[raised]
+        scale[raised] = np.fmin(implied, np.fmax(scale, system.upper - system.lower))[raised]
     return np.where(scale > 1e-100, scale, 1.0)
 
 

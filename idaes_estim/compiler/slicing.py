@@ -56,6 +56,7 @@ class Slice:
         addresses += reading.leaves(reading.equations[None])
         # The node of each given value that changes with time.
         self.profiles: dict[Address, int] = {}
+        self.own_rates: dict[Address, int] = {}  # For each derivative, the place of the system's copy of it.
         free = [address for address in addresses if address not in self.known and self._is_unknown(address)]
         self.places = {address: i for i, address in enumerate(dict.fromkeys([*self.known, *free]))}
         reported = (declared.measured | declared.inferred).values()
@@ -213,7 +214,8 @@ class Slice:
                     residuals.append(binary(ca.OP_SUB, symbols[-1], leaf(state)))
                     labels.append(f"the value given to {name_of(state)}")
                 rate_of[state_of[state]] = add_variable(name_of(derivative.rate), 0.0)
-            residuals.append(binary(ca.OP_SUB, symbols[rate_of[state_of[state]]], leaf(derivative.rate)))
+            self.own_rates[derivative.rate] = rate = rate_of[state_of[state]]
+            residuals.append(binary(ca.OP_SUB, symbols[rate], leaf(derivative.rate)))
             labels.append(f"the definition of {name_of(derivative.rate)}")
         inputs = [self.places[address] for address in self.declared.inputs.values()]
         input_rates = [add_variable(f"d({tag})/dt", 0.0) for tag in self.declared.inputs]

@@ -1,21 +1,28 @@
 """The flowsheet's own initial conditions, solved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import casadi as ca
 import numpy as np
+from scipy import sparse
 
+from idaes_estim.arrays import Indices, Vector
 from idaes_estim.compiler.addresses import Address, name_of
 from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, stored_value
 from idaes_estim.compiler.reading import Sides
-from idaes_estim.compiler.roots import SOLVED, misfit, solve_square
-from idaes_estim.compiler.scaling import natural_scale
+from idaes_estim.compiler.reduction import left_null_space
+from idaes_estim.compiler.roots import SOLVED, misfit, solve_open, solve_square
+from idaes_estim.compiler.scaling import natural_scale, row_weights
 from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.structure import imbalance, left_over
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
 from idaes_estim.model.kernel import column
+from idaes_estim.model.linear import independent_rows
+
+# A variable that the open directions move by less than this share is settled, whatever the pattern says.
+_RESPONSIVE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,7 @@ class InitialProblem:
         )
         self._parts = imbalance(self._system.pattern)
         self._open = {self._free[i] for i in np.flatnonzero(self._parts.underdetermined_columns)}
+        self._holdups_and_rates = rates | set(states)
         self._telling = dict.fromkeys(states, 100.0) | dict.fromkeys(physical, 1e4)
         self._unvalued = {address for address in self._free if stored_value(elements[address]) is None}
         for address in self._open & sliced.known.keys():
@@ -107,19 +115,45 @@ class InitialProblem:
         } - self._open
 
     def solve(self) -> Start:
-        system, parts = self._system, self._parts
-        columns = np.flatnonzero(parts.underdetermined_columns)
-        reluctance = [
-            1.0 if self._free[i] in self._unvalued else self._telling.get(self._free[i], 2.0) for i in columns
-        ]
-        held = columns[
-            left_over(system.pattern[parts.underdetermined_rows][:, columns], np.array(reluctance))
-        ]
+        held, loose, guesses = self._held()
+        system, parts = replace(self._system, values=guesses), self._parts
         assumed = [self._free[i] for i in held if self._free[i] in self._telling]
         free = np.setdiff1d(np.arange(len(self._free)), held)
         values = solve_square(system, np.flatnonzero(~parts.spare_rows), free) if len(free) else system.values
         self._check(values)
-        return Start(self._given | dict(zip(self._free, values.tolist(), strict=True)), self._open, assumed)
+        solved = dict(zip(self._free, values.tolist(), strict=True))
+        return Start(self._given | solved, {self._free[i] for i in loose}, assumed)
+
+    def _held(self) -> tuple[Indices, Indices, Vector]:
+        """The variables to hold, all those that are open, and values to hold and to start from.
+
+        The pattern may call one open that is not, such as the last of some mole fractions. Holding that
+        would leave only a root with no flow, so the numbers at a trial solution decide where there is one.
+        """
+        system, parts = self._system, self._parts
+        rows, columns = map(np.flatnonzero, (parts.underdetermined_rows, parts.underdetermined_columns))
+        reluctance = np.array(
+            [
+                1.0 if self._free[i] in self._unvalued else self._telling.get(self._free[i], 2.0)
+                for i in columns
+            ]
+        )
+        by_pattern = columns[left_over(system.pattern[rows][:, columns], reluctance)]
+        passive = np.flatnonzero([address in self._holdups_and_rates for address in self._free])
+        trial = solve_open(system, np.flatnonzero(~parts.spare_rows), passive) if len(rows) else None
+        if trial is None:
+            return by_pattern, columns, system.values
+        slopes = system.linearize(trial)[1] @ sparse.diags_array(natural_scale(system, trial))
+        slopes = sparse.csr_array(slopes)[rows][:, columns]
+        freedom = left_null_space((sparse.diags_array(row_weights(slopes)) @ slopes).T)
+        tiers = [np.flatnonzero(reluctance == level) for level in np.unique(reluctance)[::-1]]
+        chosen = independent_rows(freedom, tiers, np.empty((0, freedom.shape[1])), _RESPONSIVE)
+        if len(chosen) != len(by_pattern):
+            return by_pattern, columns, system.values
+        stored = [i for i in columns[chosen] if self._free[i] in self._telling]
+        trial = trial.copy()
+        trial[stored] = system.values[stored]
+        return columns[chosen], columns[np.linalg.norm(freedom, axis=1) > _RESPONSIVE], trial
 
     def _check(self, values: np.ndarray) -> None:
         system, parts, reading = self._system, self._parts, self._sliced.reading

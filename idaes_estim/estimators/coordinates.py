@@ -8,13 +8,13 @@ kelvin of noise on a tank's temperature leaves its pressure alone, whatever that
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError, listing
 from idaes_estim.estimators.setting import Spread, Uncertain
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.linear import independent_rows
 from idaes_estim.model.readout import Readout
 
 # Standard deviations where none is given, as shares of a variable's value at the start.
@@ -33,20 +33,10 @@ def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
     slopes = model.everything.linearize(point)[2] / model.variables.scale[:, None]
     span = _unit_rows(model.without_time(named.linearize(point)[2]))
     _, strengths, span = np.linalg.svd(span, full_matrices=False)
-    span = span[strengths > _INDEPENDENT]
-    chosen: list[int] = []
-    for tier in (model.variables.parameters, *model.variables.physical, point.chart.states):
-        rows = slopes[tier]
-        # A variable that barely responds, such as the density of water, would make a poor coordinate.
-        rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1.0)
-        if len(tier) and len(span) < len(point.x):
-            directions, sizes, order = linalg.qr(
-                (rows - rows @ span.T @ span).T, mode="economic", pivoting=True
-            )
-            count = min(int((np.abs(sizes.diagonal()) > _INDEPENDENT).sum()), len(point.x) - len(span))
-            chosen += tier[order[:count]].tolist()
-            span = np.vstack([span, directions.T[:count]])
-    return np.array(chosen, dtype=int)
+    # A variable that barely responds, such as the density of water, would make a poor coordinate.
+    slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1.0)
+    tiers = model.variables.parameters, *model.variables.physical, point.chart.states
+    return independent_rows(slopes, tiers, span[strengths > _INDEPENDENT], _INDEPENDENT)
 
 
 def default_spread(model: CompiledModel, places: Indices) -> Vector:

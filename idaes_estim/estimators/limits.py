@@ -11,6 +11,7 @@ from idaes_estim.model.intervals import enclose
 
 # A bound this near zero, as a share of the value, stands for zero.
 _MARGIN = 1e-6
+_ROUNDING = 1e-10
 
 
 def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: bool = False) -> Limits:
@@ -30,6 +31,9 @@ def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: 
     first_of: dict[tuple[str, ...], int] = {}
     slopes = every.linearize(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
     on_states, on_inputs = model.responds(every)
+    # With no feed, an outflow is zero but for rounding, which no change of state should be made to mend.
+    rounding = _ROUNDING * on_inputs * np.append(np.zeros(len(given.lower)), variables.scale[bounded])
+    lower, upper = lower - rounding, upper + rounding
     for i in np.flatnonzero(on_states | (on_inputs & by_inputs)).tolist():
         first = first_of.setdefault(tuple(f"{number:.11g}" for number in (*values[i], slopes[i])), i)
         lower[first], upper[first] = max(lower[first], lower[i]), min(upper[first], upper[i])

@@ -8,8 +8,11 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.dae import HUGE, magnitude
+from idaes_estim.model.dae import HUGE, Algebra, magnitude
 from idaes_estim.model.kernel import Kernel, jacobian, pick
+from idaes_estim.model.linear import Solve
+
+STOPPED = 1e-4  # A flow below this may be all that is left of none.
 
 
 class Readout:
@@ -74,12 +77,23 @@ class _Evaluator:
         size = magnitude(y, dae.f, *matrices)
         self._kernel = Kernel([dae.x, dae.z, dae.u], [size, y], matrices)
 
+    def _solve(self, algebra: Algebra, point: Point) -> tuple[Vector, Solve]:
+        guess = point.z[self._places]
+        try:
+            return algebra.solve(point.x, guess, point.u)
+        except EvaluationError:
+            # Newton's method cannot leave a flow of zero, and a plant that starts shut has no better guess.
+            stopped = (point.chart.unknowns.lower[self._places] == 0) & (guess < STOPPED)
+            if not stopped.any():
+                raise
+            return algebra.solve(point.x, np.where(stopped, 1.0, guess), point.u)
+
     def __call__(self, point: Point) -> tuple[Point, Vector, Matrix]:
         kernel = self._kernel
         x, z, u = kernel.inputs
         x[:], u[:] = point.x, point.u
         if self._algebra is not None:
-            z[:], solve = self._algebra.solve(point.x, point.z[self._places], point.u)
+            z[:], solve = self._solve(self._algebra, point)
             point = point.with_unknowns(self._places, z)
         kernel.run()
         size, y, slopes, *implicit = kernel.outputs
