@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
-from math import isfinite
+from math import inf, isfinite, ulp
 from typing import Any
 
 from idaes.core import ProcessBlockData
@@ -104,32 +105,32 @@ def mapping(value: Any) -> dict[Any, Any]:
     return dict(value.items())
 
 
-def number(test: Callable[[float], bool], wanted: str) -> Callable[[Any], float]:
-    """A domain for finite numbers that pass `test`."""
-
-    def domain(value: Any) -> float:
-        try:
-            if not isinstance(value, str | bool) and isfinite(value) and test(float(value)):
-                return float(value)
-        except TypeError:
-            pass
-        raise ValueError(f"give {wanted}, not {value!r}.")
-
-    return domain
+# Domains are no closures, because `clone()` drops one that does not pickle.
+def number(wanted: str, least: float = -inf, most: float = inf) -> Callable[[Any], float]:
+    """A domain for finite numbers in a range."""
+    return partial(_number, wanted, least, most)
 
 
-positive = number(lambda value: value > 0, "a positive number")
+def _number(wanted: str, least: float, most: float, value: Any) -> float:
+    with suppress(TypeError):
+        if not isinstance(value, str | bool) and isfinite(value) and least <= value <= most:
+            return float(value)
+    raise ValueError(f"give {wanted}, not {value!r}.")
 
 
-def whole(least: int, most: float = float("inf")) -> Callable[[Any], int]:
+positive = number("a positive number", ulp(0))
+
+
+def whole(least: int, most: float = inf) -> Callable[[Any], int]:
     """A domain for whole numbers in a range."""
-    # Not a closure: `clone()` drops a domain that does not pickle.
     return partial(_whole, least, most)
 
 
 def _whole(least: int, most: float, value: Any) -> int:
     wanted = f"a whole number from {least}" + (f" to {most:,}" if isfinite(most) else " up")
-    return int(number(lambda value: value % 1 == 0 and least <= value <= most, wanted)(value))
+    if _number(wanted, least, most, value) % 1:
+        raise ValueError(f"give {wanted}, not {value!r}.")
+    return int(value)
 
 
 def flag(value: Any) -> bool:

@@ -18,7 +18,7 @@ from idaes_estim.errors import listing, suggestion
 from idaes_estim.horizon.control_problem import Goals
 from idaes_estim.model.readout import Readout
 
-not_negative = number(lambda value: value >= 0, "a number that is not negative")
+not_negative = number("a number that is not negative", 0)
 
 
 def schedule(option: str, name: str, value: Any, times: np.ndarray, clock: Clock) -> Schedule:

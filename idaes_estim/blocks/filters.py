@@ -84,7 +84,7 @@ class GSFData(EstimatorBlockData):
         "min_weight",
         ConfigValue(
             1e-6,
-            number(lambda weight: 0 <= weight < 1, "a weight from 0 up to 1"),
+            number("a weight from 0 up to 1", 0, 1 - 1e-16),
             "Lighter components are dropped after each update.",
         ),
     )
@@ -111,15 +111,15 @@ class UKFData(EstimatorBlockData):
         "alpha",
         ConfigValue(
             None,
-            number(lambda alpha: 1e-4 <= alpha <= 10, "a number from 1e-4 to 10"),
+            number("a number from 1e-4 to 10", 1e-4, 10),
             "Scales the sigma points. By default they lie within √3 standard deviations.",
         ),
     )
     CONFIG.declare(
         "beta",
-        ConfigValue(2.0, number(lambda beta: beta >= 0, "a number from 0 up"), "2 suits a Gaussian belief."),
+        ConfigValue(2.0, number("a number from 0 up", 0), "2 suits a Gaussian belief."),
     )
-    CONFIG.declare("kappa", ConfigValue(0.0, number(lambda _: True, "a number"), "A second scale."))
+    CONFIG.declare("kappa", ConfigValue(0.0, number("a number"), "A second scale."))
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:

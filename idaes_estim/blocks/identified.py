@@ -25,7 +25,7 @@ from idaes_estim.identification.realisation import Realisation, mismatch, realis
 from idaes_estim.results.identified import Identification
 
 MOST_LAG = 40
-_finite = number(lambda value: True, "a number for each tag")
+_finite = number("a number for each tag")
 
 
 def _identification(value: Any) -> Identification:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from idaes_estim.blocks.binding import AGE, age_factor, checked_age, clock_for, find_columns, no_column
-from idaes_estim.blocks.session import Session, to_vector
+from idaes_estim.blocks.session import Session
 from idaes_estim.compiler.units import Conversion, between
 from idaes_estim.errors import LogError, listing
 from idaes_estim.estimators.history import Late
 from idaes_estim.estimators.stepper import Record
+from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.results.estimate import Estimate
 
 LATE_INPUT = "late input, set aside"

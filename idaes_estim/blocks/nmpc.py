@@ -70,12 +70,7 @@ class NMPCData(CheckedBlockData):
         ("control_horizon", None, whole(1), "The number of moves, after which the inputs are held."),
         ("disturbances", {}, mapping, "The known course of inputs that are not manipulated."),
         ("offset_free", True, flag, "Whether to expect the estimator's corrections to go on."),
-        (
-            "offset_memory",
-            8.0,
-            number(lambda n: n >= 1, "a number from 1 up"),
-            "Samples to average them over.",
-        ),
+        ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average them over."),
         ("settle", True, flag, "Whether an economic objective aims at the best steady state."),
     ):
         CONFIG.declare(_name, ConfigValue(_default, _domain, _description))

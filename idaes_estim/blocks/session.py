@@ -12,33 +12,15 @@ from idaes_estim.blocks.binding import BoundLog, Clock
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
-from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
+from idaes_estim.errors import EstimationError, LogError, listing
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.history import Late
 from idaes_estim.estimators.stepper import Record, TrackerOptions
 from idaes_estim.estimators.tracker import Track, Tracker
+from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
-
-
-def to_vector(what: str, given: Mapping[str, Any], places: Mapping[str, int], default: Vector) -> Vector:
-    """Values by tag, in the order of `places`. An absent tag, None or NaN leaves the default."""
-    vector = default.copy()
-    try:
-        items = given.items()
-    except AttributeError:
-        raise LogError(f"{what}: give a dict by tag, not a {type(given).__name__}.") from None
-    for tag, value in items:
-        try:
-            place = places[tag]
-            if value is not None and value is not pd.NA and value == value:
-                vector[place] = value
-        except KeyError:
-            raise TagError(f"{what}: {tag!r} is not one of its tags. {suggestion(tag, places)}") from None
-        except (TypeError, ValueError):
-            raise LogError(f"{what}: {tag} is {value!r}, which is not a number.") from None
-    return vector
 
 
 class Session:

@@ -158,7 +158,7 @@ def _step_together(
             return
         rows, cloud, remaining = rows[strained], cloud.take(strained), remaining[strained]
         try:
-            chart = model._choose_again(cloud.point(refusals % len(cloud)))[0].chart
+            chart = model.choose_again(cloud.point(refusals % len(cloud)))[0].chart
             cloud = cloud_in_chart(model, cloud, chart)
         except EvaluationError:
             # One step further on, or at another of the points, there may be a chart.

@@ -137,7 +137,7 @@ class CompiledModel:
                 total = path.sensitivity if total is None else path.sensitivity.dot(total)
             remaining = path.remaining
             if stop is not None and stop(path.x, path.z):
-                point, change = self._choose_again(point)
+                point, change = self.choose_again(point)
                 total = None if total is None else change.dot(total)
             elif remaining > 0:
                 break
@@ -188,7 +188,8 @@ class CompiledModel:
 
         return strained
 
-    def _choose_again(self, point: Point) -> tuple[Point, Matrix]:
+    def choose_again(self, point: Point) -> tuple[Point, Matrix]:
+        """As `in_chart`, in states that are better coordinates here, if there are any."""
         strain = self._strain(point)
         for chart in self.charts:
             try:

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -17,6 +17,7 @@ from idaes_estim.arrays import Vector
 from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.estimators.lox.observer import Observer, State
 from idaes_estim.files import PathLike
+from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
 from idaes_estim.results import network_file
 from idaes_estim.results.estimate import Estimate
@@ -131,8 +132,8 @@ class LOXNetwork:
             raise LogError(f"dt: give a positive number, not {dt!r}.")
         dt = float(dt)
         check_step(dt, self.sample_time)
-        u = _vector("u_prev", u_prev, list(self.inputs), running.u)
-        readings = _vector("y", y, self.measured, np.full(len(self.measured), np.nan))
+        u = to_vector("u_prev", u_prev, _places(self.inputs), running.u)
+        readings = to_vector("y", y, _places(self.measured), np.full(len(self.measured), np.nan))
         if unset := [tag for tag, i in self.inputs.items() if np.isnan(u[i])]:
             raise LogError(f"u_prev: the input {listing(unset)} has no value yet. Give it at the first step.")
         state, status, _, _ = self._advance(running.state, u, readings, dt / self.sample_time)
@@ -212,16 +213,5 @@ def _span(extent: tuple[float, float]) -> str:
     return f"{extent[0]:.4g} to {extent[1]:.4g}"
 
 
-def _vector(what: str, given: Any, tags: list[str], default: Vector) -> Vector:
-    if not hasattr(given, "items"):
-        raise LogError(f"{what}: give a dict by tag, not a {type(given).__name__}.")
-    vector = default.copy()
-    for tag, value in given.items():
-        if tag not in tags:
-            raise TagError(f"{what}: {tag!r} is not one of its tags. {suggestion(tag, tags)}")
-        try:
-            if not pd.isna(value):
-                vector[tags.index(tag)] = value
-        except (TypeError, ValueError):
-            raise LogError(f"{what}: {tag} is {value!r}, which is not a number.") from None
-    return vector
+def _places(tags: Iterable[str]) -> dict[str, int]:
+    return {tag: i for i, tag in enumerate(tags)}

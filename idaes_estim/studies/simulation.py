@@ -15,9 +15,9 @@ from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
-from idaes_estim.blocks.session import to_vector
 from idaes_estim.blocks.start import point_at
 from idaes_estim.errors import EvaluationError, LogError, listing
+from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation

@@ -83,6 +83,8 @@ def test_an_objective_without_an_optimum_is_a_failure_that_names_the_input():
 def test_a_clone_still_checks_its_options():
     with pytest.raises(ValueError, match="whole number"):
         lag().clone().nmpc.config.horizon = 0
+    with pytest.raises(ValueError, match="not negative"):
+        lag().clone().nmpc.config.back_off = -1
 
 
 @pytest.mark.parametrize("tag", ["x", "x_unbiased"])

@@ -82,9 +82,7 @@ def train_lox(
         "inverse_network": checked("inverse", one_of("polynomial", "network"), inverse) == "network",
         "input_term": checked("input_term", flag, input_term),
         "width": checked("width", whole(2, 256), width),
-        "effort": checked(
-            "effort", number(lambda value: 0 < value <= 100, "a number above 0, up to 100"), effort
-        ),
+        "effort": checked("effort", number("a number above 0, up to 100", 1e-300, 100), effort),
     }
     if degree is not None and settled["inverse_network"]:
         raise OptionError("degree: a network has none. Leave out `degree`, or `inverse`.")
