@@ -87,7 +87,8 @@ class ChartMaker:
         sizes = self.given_scale.copy()
         if absent := [state for state in system.states if abs(system.values[state]) < REMNANT]:
             # What is absent at the start shows its size once it has washed in.
-            sizes[absent] = np.fmax(sizes, np.abs(self._after(system, _LONG_STEP)))[absent]
+            later = np.abs(self._after(system, _LONG_STEP)[absent])
+            sizes[absent] = np.fmax(sizes[absent], later * (later > REMNANT))
         system = system.rescaled(natural_scale(system, system.values, sizes, self.sample_time))
         reduced = self._consistent(reduce_index(system, self.sample_time), specified, unsettled)
         if not reduced.states:
