@@ -65,10 +65,11 @@ class Feedback:
         if self.source is self._target:
             return Situation(time, point, cov, u, residual)
         _, wanted, their_slopes = self._theirs.linearize(point)
-        start = self._target.start
+        start = self._target.at_time(self._target.start, time)
         ours = Point(start.chart, start.x, start.z, point.u[self._inputs])
         for _ in range(20):
             ours, values, slopes = self._ours.linearize(ours)
+            slopes = self._target.without_time(slopes)
             inverse = np.linalg.pinv(slopes / self._norms[:, None], 1e-10) / self._norms
             step = inverse @ (wanted - values)
             if np.abs(step).max() < 1e-12:

@@ -55,6 +55,7 @@ class Mismatch:
         elif not paused:
             # With the newest parameters, so that an error which they have taken up is not counted twice.
             start = last.point.moved_to(np.append(last.point.x[:n], now.point.x[n:]))
+            start = model.at_time(start, model.time_at(now.point) - (now.time - last.time))
             try:
                 expected = model.step(start, now.point.u, now.time - last.time, 1e-7)
                 if expected.chart is now.point.chart:

@@ -19,6 +19,7 @@ from idaes_estim.estimators.fused.equations import (
     sensitivity_tolerance,
 )
 from idaes_estim.estimators.fused.step import FusedStep, can_fuse
+from idaes_estim.estimators.natural import NaturalMoves
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -47,7 +48,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
 
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)
-        self.watched = model.tags.readout
+        self.watched, self._move = model.tags.readout, NaturalMoves(model)
         self._sensors, self._outputs = len(model.tags.measured), len(model.tags.outputs)
 
     @cached_property
@@ -128,7 +129,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         """The belief after an update, with the gain cut back if the model has no value where it leads."""
         point, share = belief.point, 1.0
         try:
-            return self.linearised(point.moved_to(point.x + move), cov)
+            return self.linearised(*self._move(point, move, cov))
         except EvaluationError:
             while (share := share / 2) > 1e-4:
                 try:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,10 @@ class Stepper:
         self.reset(time)
 
     def reset(self, time: float) -> None:
-        tags = self.model.tags
+        tags, estimator = self.model.tags, self.estimator
+        if self.model.variables.timed:
+            estimator.prior = replace(estimator.prior, point=self.model.at_time(estimator.prior.point, time))
+            self._prior = estimator.start()
         self.u = np.full(len(tags.inputs), np.nan)
         self.restore(State(self._prior, time, self.u.tolist(), [NEW_SENSOR] * len(tags.measured), False), [])
         self.started = False
@@ -122,6 +126,8 @@ class Stepper:
             else:
                 self._trapped = False
                 record = self._finish(predicted, y, readings)
+        if not record.ok and self.model.variables.timed:
+            record.belief = self.belief = self._caught_up()
         if notes:
             record.status += notes
         return record
@@ -156,6 +162,14 @@ class Stepper:
             record.innovation, record.innovation_std = innovations
         record.status = "; ".join([record.status, *dict.fromkeys(notes)])
         return record
+
+    def _caught_up(self) -> Any:
+        """A failed step leaves the belief where it was, but the model's time must go on."""
+        point, cov = self.estimator.to_gaussian(self.belief)
+        if abs(self.model.time_at(point) - self.time) > 1e-4 * self.model.sample_time:
+            with suppress(EvaluationError):
+                return self.estimator.from_gaussian(self.model.at_time(point, self.time), cov)
+        return self.belief
 
     def _leap(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
         """The fused step, if there is one and nothing unusual turns up in it."""

@@ -9,7 +9,7 @@ import numpy as np
 from pyomo.core import Block, Constraint, Objective
 
 from idaes_estim.arrays import Indices, Vector
-from idaes_estim.compiler.slicing import bounds_of, guess_for, is_free, is_variable, stored_value
+from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_variable, stored_value
 from idaes_estim.compiler.translation import Graph, binary, unary
 from idaes_estim.errors import FlowsheetError
 from idaes_estim.model.kernel import column, resolve

@@ -84,6 +84,10 @@ class CompiledModel:
     def readout_of(self, places: Indices) -> Readout:
         return Readout.of_variables(self.variables.names, places)
 
+    def time_at(self, point: Point) -> float:
+        """NaN if the equations do not use time."""
+        return float(point.x[-1] * point.chart.scale[-1]) if self.variables.timed else np.nan
+
     def at_time(self, point: Point, time: float) -> Point:
         """The same states at another time of the flowsheet."""
         if not self.variables.timed:

@@ -49,3 +49,16 @@ def test_a_bound_that_always_holds_cuts_nothing_off(law, bounds, real):
         assert mean["x"] < 3.5
     else:
         assert (mean["x"], std["x"]) == pytest.approx((exact.mean(), exact.std()), rel=1e-6)
+
+
+@pytest.mark.parametrize("method", [ie.EKF, ie.AGSEKF])
+def test_error_bars_hold_from_the_first_row_under_a_wide_prior(method):
+    m, plant, step = stock.load("gas_tank")
+    noise = {"pressure": 500, "temperature": 0.2, "co2": 0.002, "vent_flow": 0.02}
+    run = ie.simulate(plant, inputs=step, steps=8, measurement_noise=noise, seed=0)
+    prior = {"pressure": (4e5, 1e5), "temperature": (330, 30), "co2": (0.3, 0.2)}
+    m.fs.filter = method(
+        plant=plant, prior={tag: ie.Gaussian(*pair) for tag, pair in prior.items()}, measurement_noise=noise
+    )
+    found = m.fs.filter.run(run.log)
+    assert ((found.mean - run.truth) / found.std)[list(noise)].abs().max().max() < 3.5

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 from pyomo.dae import ContinuousSet, DerivativeVar
@@ -99,6 +100,29 @@ def test_estimators_are_the_kalman_filter(method):
         assert found.std["x"][t] == pytest.approx(variance**0.5, rel=1e-2)
         error, variance = decay * error, decay**2 * variance + 0.05**2
     m.filter.step(u_prev={}, y={}).to_flowsheet(2)
+
+
+def test_a_log_that_starts_late_and_has_a_failed_step():
+    m = lag(lambda m, t: t + m.x[t] + pyo.sqrt(m.u[t]))
+    log = pd.DataFrame({"u": 0.0, "x": np.nan}, [10.0, 11.0, 12.0, 13.0])
+    assert ie.simulate(m.plant, inputs=log).truth["x"].tolist() == pytest.approx([1, 11.5, 23, 35.5])
+    m.filter = ie.EKF(plant=m.plant, measurement_noise={"x": 1})
+    found = m.filter.run(log.assign(u=[0, -1, 0, 0]))
+    assert found.ok.tolist() == [True, True, False, True]
+    assert found.mean["x"].tolist() == pytest.approx([1, 11.5, 11.5, 24])
+
+
+@pytest.mark.parametrize("own_model", [False, True])
+def test_a_controller_sees_what_is_coming(own_model):
+    m, other = (lag(lambda m, t: 2 if t >= 3 else 0) for _ in range(2))
+    m.nmpc = ie.NMPC(plant=m.plant, horizon=4, setpoints={"x": 1}, move_weights={"u": 0})
+    found = ie.simulate((other if own_model else m).plant, steps=8, controller=m.nmpc).truth["x"]
+    assert found.to_numpy() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_network_is_not_trained_on_it():
+    with pytest.raises(ie.EstimationError, match=r"balance\[\*\] changes with time"):
+        ie.train_lox(lag(lambda m, t: t).plant, input_ranges={"u": (0, 1)})
 
 
 def test_a_volume_may_ramp_but_not_step():

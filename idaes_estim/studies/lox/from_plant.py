@@ -46,6 +46,10 @@ def simulated(
     }
     told = _told(plant)
     compilation = plant.compilation(up_to_date=True)
+    if compilation.model.variables.timed:
+        raise OptionError(
+            f"{listing(compilation.timed)} changes with time, which a network does not see. Make it an input."
+        )
     model, tags = compilation.model, compilation.model.tags
     check_size(Names(tags.inputs, tags.measured, tags.outputs), options["samples"] or 0)
     ranges = _ranges(model, given.get("input_ranges", {}))
