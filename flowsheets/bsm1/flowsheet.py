@@ -52,8 +52,8 @@ def build_flowsheet(
     add_indices(fs)
     if not known_influent:
         add_sewage(fs)
-        # This model never plays the plant, so it can give up a little accuracy for steadier error bars.
-        fs.settler.plateau_smoothing = 4000.0
+        # This model never plays the plant, so it can give up the exact steady state for steadier error bars.
+        fs.settler.smoothing, fs.settler.plateau_smoothing = 1000.0, 0.0
     if pi_loops:
         anoxic = next((k for k, (_, KLa) in enumerate(tanks) if KLa > 0), len(tanks) - 1)
         add_pi_loops(fs, fs.tank[anoxic], fs.tank[len(tanks)])

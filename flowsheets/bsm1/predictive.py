@@ -45,7 +45,7 @@ def build_controller(
     """
     m = build_flowsheet(tanks=tanks, known_influent=known_influent)
     fs, last = m.fs, m.fs.tank[len(tanks)]
-    fs.settler.smoothing = fs.settler.plateau_smoothing = _SMOOTHING
+    fs.settler.smoothing, fs.settler.plateau_smoothing = _SMOOTHING, 0.0
 
     @fs.Expression(fs.time)
     def running_cost(fs: Any, t: float) -> Any:

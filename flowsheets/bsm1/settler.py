@@ -79,7 +79,7 @@ class SettlerData(StreamUnitData):
         def flux(b: Any, t: float, layer: int) -> Any:
             free, taken = b.free_flux[t, layer], b.free_flux[t, layer + 1]
             if FEED <= layer < BOTTOM - 1:
-                return smaller_unbiased(free, taken, b.plateau_smoothing)
+                return smaller_unbiased(free, taken, b.smoothing, b.plateau_smoothing)
             hindered = smaller(free, taken, b.smoothing)
             if layer >= FEED:
                 return hindered

@@ -9,9 +9,10 @@ def smaller(a: Any, b: Any, width: Any) -> Any:
     return (a + b - pyo.sqrt((a - b) ** 2 + width**2)) / 2
 
 
-def smaller_unbiased(a: Any, b: Any, width: Any) -> Any:
-    """Exact where `a` equals `b`, and at most 0.15 `width` too high elsewhere."""
-    return (a + b - (a - b) ** 2 / pyo.sqrt((a - b) ** 2 + width**2)) / 2
+def smaller_unbiased(a: Any, b: Any, width: Any, reach: Any) -> Any:
+    """`smaller`, rounded off further over `reach`, which adds no error where `a` equals `b`."""
+    square = (a - b) ** 2 + width**2
+    return (a + b - square / pyo.sqrt(square + reach**2)) / 2
 
 
 def positive(a: Any, width: Any) -> Any:
