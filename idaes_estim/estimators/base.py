@@ -14,6 +14,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.estimators.coordinates import ProcessNoise, place_prior
 from idaes_estim.estimators.fused.step import FusedStep
+from idaes_estim.estimators.moves import Mover
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -33,6 +34,7 @@ class Estimator(ABC, Generic[Belief]):
         self.model, self.setting = model, setting
         self.prior = place_prior(model, setting.prior)
         self.process_noise = ProcessNoise(model, setting.process_noise)
+        self.move = Mover(model)
         self.sensor_mean, self.sensor_cov = setting.sensor_noise.mean, setting.sensor_noise.cov
 
     def start(self) -> Belief:

@@ -10,17 +10,10 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.beliefs import Linearised
-from idaes_estim.estimators.fused.equations import (
-    ERROR_SHARE,
-    LEAST_ERROR,
-    MOST_ERROR,
-    Design,
-    Extension,
-    sensitivity_tolerance,
-)
+from idaes_estim.estimators.fused.equations import Design, Extension
 from idaes_estim.estimators.fused.step import FusedStep, can_fuse
-from idaes_estim.estimators.natural import NaturalMoves
 from idaes_estim.estimators.setting import Setting
+from idaes_estim.estimators.tolerances import sensitivity_tolerance, state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
@@ -48,7 +41,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
 
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)
-        self.watched, self._move = model.tags.readout, NaturalMoves(model)
+        self.watched = model.tags.readout
         self._sensors, self._outputs = len(model.tags.measured), len(model.tags.outputs)
 
     @cached_property
@@ -61,9 +54,8 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         if self.model.strain_limit(chart) < np.inf or not self.process_noise.is_constant(chart):
             return None
         process = self.process_noise.at(chart.anchor)
-        design = Design(
-            chart, self.watched, self._outputs, process, self.sensor_mean, self.sensor_cov, self._extension()
-        )
+        sensors, curved = (self.sensor_mean, self.sensor_cov), self.move.is_curved(chart)
+        design = Design(chart, self.watched, self._outputs, process, *sensors, curved, self._extension())
         return FusedStep(design, self.model.sample_time) if can_fuse(design) else None
 
     def _extension(self) -> Extension | None:
@@ -101,7 +93,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         """The prediction, the step's Jacobian, and the loading and covariance of the process noise."""
         P, samples = belief.cov, dt / self.model.sample_time
         stds, chart, probe = np.sqrt(np.abs(P.diagonal())), belief.point.chart, None
-        tolerance = np.minimum(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
+        tolerance = state_tolerance(stds)
         if self.process_noise.is_constant(chart):
             probe = sensitivity_tolerance(
                 stds, np.sqrt(samples * self.process_noise.at(belief.point)[2].diagonal())
@@ -127,14 +119,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
 
     def moved(self, belief: Linearised, move: Vector, cov: Matrix) -> Linearised:
         """The belief after an update, with the gain cut back if the model has no value where it leads."""
-        point, share = belief.point, 1.0
         try:
-            return self.linearised(*self._move(point, move, cov))
+            return self.move(self.linearised, belief.point, move, cov, belief.cov)
         except EvaluationError:
-            while (share := share / 2) > 1e-4:
-                try:
-                    cut_back = cov + (1 - share) ** 2 * (belief.cov - cov)
-                    return self.linearised(point.moved_to(point.x + share * move), cut_back)
-                except EvaluationError:
-                    continue
-        return belief
+            return belief

@@ -23,6 +23,7 @@ from idaes_estim.estimators.bounds import (
 from idaes_estim.estimators.limits import gather_limits, output_limits
 from idaes_estim.estimators.mixture_reduction import Terms, reduce
 from idaes_estim.estimators.setting import Setting, Spread
+from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
@@ -30,10 +31,7 @@ MOST_NUMBERS = 5_000_000
 
 # Within a step there may be this many times the cap, so that little is merged before the readings are seen.
 _HEADROOM = 4
-# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-6
 _MOST_PROJECTIONS = 5
-_CUT_BACKS = (0.5 ** np.arange(14)).tolist()
 
 
 class Component(NamedTuple):
@@ -142,7 +140,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         order, transitions, errors = [], [], []
         for i in np.argsort(-belief.weights, kind="stable").tolist():
             stds = np.sqrt(np.abs(belief.components[i].bounded.cov.diagonal()))
-            allowed = np.minimum(_ERROR_SHARE * stds + _LEAST_ERROR, _MOST_ERROR)
+            allowed = state_tolerance(stds, most=1e-6)
             try:
                 point, F = self.model.linearize_step(belief.components[i].point, u, dt, allowed)
                 if points and point.chart is not points[0].chart:
@@ -207,20 +205,17 @@ class GaussianSumFilter(Estimator[Mixture]):
         """The component at the bounded mean, or as far towards it as the model has a value."""
         if bounded.mean is near.point.x:
             return near._replace(bounded=bounded)
-        for share in _CUT_BACKS:
-            cov = bounded.cov + (1 - share) ** 2 * (near.bounded.cov - bounded.cov)
-            point = near.point.moved_to(bounded.mean + (1 - share) * (near.point.x - bounded.mean))
-            try:
-                component = self._at(point, bounded._replace(cov=cov))
-                for _ in range(_MOST_PROJECTIONS):
-                    if not (bounds := self._bounds(component)).violated():
-                        break
-                    inside = component.point.moved_to(project(component.point.x, cov, bounds))
-                    component = self._at(inside, component.bounded)
-                return component
-            except EvaluationError:
-                continue
-        raise EvaluationError("the model cannot be evaluated where the estimate would move")
+
+        def inside(point: Point, cov: Matrix) -> Component:
+            component = self._at(point, bounded._replace(cov=cov))
+            for _ in range(_MOST_PROJECTIONS):
+                if not (bounds := self._bounds(component)).violated():
+                    break
+                projected = component.point.moved_to(project(component.point.x, cov, bounds))
+                component = self._at(projected, component.bounded)
+            return component
+
+        return self.move(inside, near.point, bounded.mean - near.point.x, bounded.cov, near.bounded.cov)
 
 
 def _parted(spread: Spread) -> list[tuple[Indices, Distribution]]:

@@ -19,6 +19,7 @@ from idaes_estim.estimators.sampling import (
     weighted_moments,
 )
 from idaes_estim.estimators.setting import Setting, Spread
+from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -33,8 +34,6 @@ _MOST_STAGES = 50
 _FAR = 1.5
 _REDRAWS = 50
 _FEWEST = 3
-# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-2, 1e-9, 1e-4
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +138,7 @@ class BootstrapFilter(Estimator[Particles]):
             belief = self._resampled(belief)
         (random, key), weights = belief.key.split(), belief.weights
         centre, cov = self.to_gaussian(belief)
-        allowed = np.minimum(_ERROR_SHARE * np.sqrt(cov.diagonal()) + _LEAST_ERROR, _MOST_ERROR)
+        allowed = state_tolerance(np.sqrt(cov.diagonal()), most=1e-4, share=1e-2)
         cloud = step_cloud(self.model, belief.cloud, u, dt, allowed)
         if cloud.ok.sum() < _FEWEST:
             self.model.step(centre, u, dt)  # If it raises, it says why.

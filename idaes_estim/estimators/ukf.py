@@ -11,15 +11,13 @@ from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.sampling import square_root
 from idaes_estim.estimators.setting import Setting
+from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
-# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-_ERROR_SHARE, _LEAST_ERROR, _MOST_ERROR = 1e-3, 1e-9, 1e-6
 # Where the model has no value at a sigma point, all are drawn in by these factors in turn.
 _SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
-_CUT_BACKS = 0.5 ** np.arange(14)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +62,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
         return belief.values, np.sqrt(np.abs(belief.value_cov.diagonal()))
 
     def predict(self, belief: Unscented, u: Vector, dt: float) -> Unscented:
-        allowed = np.minimum(
-            _ERROR_SHARE * np.sqrt(np.abs(belief.cov.diagonal())) + _LEAST_ERROR, _MOST_ERROR
-        )
+        allowed = state_tolerance(np.sqrt(np.abs(belief.cov.diagonal())), most=1e-6)
 
         def step(cloud: Cloud, alpha: float) -> tuple[Cloud, Matrix]:
             # The mean magnifies each point's error by 1 / alpha².
@@ -79,7 +75,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
         centre, samples = cloud.point(0), dt / self.model.sample_time
         _, drift, Q = self.process_noise.at(centre)
         cov = cov + samples * Q
-        return self._moved(centre, mean + samples * drift - centre.x, cov, cov)
+        return self.move(self.from_gaussian, centre, mean + samples * drift - centre.x, cov, cov)
 
     def correct(self, belief: Unscented, y: Vector) -> Unscented:
         seen = np.flatnonzero(~np.isnan(y))
@@ -93,17 +89,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
             raise EvaluationError("the covariance of the sensors is singular") from None
         cov = belief.cov - K.dot(cross)
         residual = y[seen] - belief.values[seen] - self.sensor_mean[seen]
-        return self._moved(belief.point, K.dot(residual), 0.5 * (cov + cov.T), belief.cov)
-
-    def _moved(self, point: Point, move: Vector, cov: Matrix, cov_before: Matrix) -> Unscented:
-        """The move is cut back if the model has no value where it would lead."""
-        for share in _CUT_BACKS:
-            try:
-                cut_back = cov + (1 - share) ** 2 * (cov_before - cov)
-                return self.from_gaussian(point.moved_to(point.x + share * move), cut_back)
-            except EvaluationError:
-                continue
-        raise EvaluationError("the model cannot be evaluated where the estimate would move")
+        return self.move(self.from_gaussian, belief.point, K.dot(residual), 0.5 * (cov + cov.T), belief.cov)
 
     def _transform(
         self, point: Point, cov: Matrix, function: Callable[[Cloud, float], tuple[Cloud, Matrix]]

@@ -51,7 +51,7 @@ def test_a_bound_that_always_holds_cuts_nothing_off(law, bounds, real):
         assert (mean["x"], std["x"]) == pytest.approx((exact.mean(), exact.std()), rel=1e-6)
 
 
-@pytest.mark.parametrize("method", [ie.EKF, ie.AGSEKF])
+@pytest.mark.parametrize("method", [ie.EKF, ie.AGSEKF, ie.GSF, ie.UKF])
 def test_error_bars_hold_from_the_first_row_under_a_wide_prior(method):
     m, plant, step = stock.load("gas_tank")
     noise = {"pressure": 500, "temperature": 0.2, "co2": 0.002, "vent_flow": 0.02}

@@ -63,11 +63,17 @@ def test_takes_rows_with_gaps_too(monkeypatch):
     assert m.filter.run(log).ok.all()
 
 
-def test_gives_the_general_result_on_a_stock_plant_of_twenty_states():
-    m, plant, step = stock.load("pfr", cells=4)
-    noise = dict.fromkeys(plant.config.measured, 0.05)
+@pytest.mark.parametrize(
+    ("case", "sizes", "options"),
+    [("pfr", {"cells": 4}, {}), ("gravity_tank", {}, {"process_noise": {}})],
+    ids=["twenty states", "curved states"],
+)
+def test_gives_the_general_result_on_a_stock_plant(case, sizes, options):
+    m, plant, step = stock.load(case, **sizes)
+    noise = {tag: 1e-4 if tag == "volume" else 0.05 for tag in plant.config.measured}
     log = ie.simulate(plant, inputs=step, steps=60, measurement_noise=noise, seed=0).log
-    m.fs.fast, m.fs.general = (ie.AGSEKF(plant=plant, measurement_noise=noise) for _ in "ab")
+    options = options | {"measurement_noise": noise}
+    m.fs.fast, m.fs.general = (ie.AGSEKF(plant=plant, **options) for _ in "ab")
     m.fs.general.session().estimator.fused = None
     ours, theirs = m.fs.fast.run(log), m.fs.general.run(log)
     assert ((ours.mean - theirs.mean) / theirs.std)[list(noise)].abs().max().max() < 1e-5

@@ -7,31 +7,21 @@ Matrices are multiplied whole, and the work on single numbers is done `by_entry`
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.estimators.fused import algebra
+from idaes_estim.estimators.moves import are_long
 from idaes_estim.estimators.setting import Limits
+from idaes_estim.estimators.tolerances import sensitivity_tolerance, state_tolerance
 from idaes_estim.estimators.weighing import Weigher
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import HUGE, magnitude
-from idaes_estim.model.explicit import SENSITIVITY_TOLERANCE, DormandPrince, probe_direction
+from idaes_estim.model.explicit import DormandPrince
 from idaes_estim.model.kernel import by_entry, jacobian, only_if, parts
 from idaes_estim.model.readout import Readout
-
-# The integration error allowed in a scaled state: this share of its standard deviation, within these limits.
-ERROR_SHARE, LEAST_ERROR, MOST_ERROR = 1e-3, 1e-9, 1e-5
-
-
-def sensitivity_tolerance(stds: Any, noise: Any) -> tuple[Any, Any]:
-    """A probe as wide as the belief, and the error allowed in it: more where noise will hide it."""
-    n = stds.shape[0]
-    # A state that is known exactly, and that the others disturb, must not ask for exact steps.
-    least = 0.3 * (stds.T @ stds / n) ** 0.5 + 1e-30
-    return stds * probe_direction(n), SENSITIVITY_TOLERANCE * (stds + least) + 2 * ERROR_SHARE * noise
 
 
 @dataclass(frozen=True)
@@ -56,6 +46,7 @@ class Design:
     process: tuple[Matrix, Vector, Matrix]
     sensor_mean: Vector
     sensor_cov: Matrix
+    curved: bool  # Whether a long move is not a straight one.
     extension: Extension | None = None
 
 
@@ -73,7 +64,7 @@ class Equations:
         def begin(carried: ca.SX, row: ca.SX) -> list[ca.SX]:
             (step, x, cov, *_), (span, u, _) = parts(carried, carried_sizes), parts(row, row_sizes)
             stds, noise = ca.sqrt(ca.fabs(cov[:: n + 1])), ca.sqrt(span * design.process[2].diagonal())
-            allowed = ca.fmin(ERROR_SHARE * stds + LEAST_ERROR, MOST_ERROR)
+            allowed = state_tolerance(stds)
             return [method.begin(span, step, x, u, allowed, *sensitivity_tolerance(stds, noise))]
 
         (self.begun,) = by_entry(begin, self.carried, self.row)
@@ -135,12 +126,17 @@ class Equations:
         if bounded:
             x, pull, values, slopes = self._bound(x, move - P @ pull, P, share, values, slopes)
         else:
-            x = x + move
+            x = self._moved(x, move, P)
             values, slopes = self._at(x)
         mean, std = self._checked(self._report, x, P, values, slopes)
         carried = {"x": x, "cov": P, "share": share, "pull": pull}
         reported = {"mean": mean, "std": std, "expected": expected, "misses": misses, "spread": spread}
         return carried | reported | {"values": values, "slopes": slopes.T}
+
+    def _moved(self, x: ca.MX, move: ca.MX, P: ca.MX) -> ca.MX:
+        if self._design.curved:
+            self._usual.append(1 - ca.mmax(are_long(move, ca.diag(P))))
+        return x + move
 
     def _sense(self, y: ca.SX, values: ca.SX, S: ca.SX) -> list[ca.SX]:
         """A sensor that was not sampled gets no residual, and a zero column in the whitener."""
@@ -191,7 +187,7 @@ class Equations:
         moved = values[first:] + rows @ move
         limit, violated = self._checked(bounds.inspect, ca.diag(P), share, moved, rows)
         back, pull, spoilt = only_if(violated, bounds.project, P, moved, rows, limit)
-        x = x + move + back
+        x = self._moved(x, move + back, P)
         values, slopes = self._at(x)
         self._checked(lambda values, spoilt: [bounds.hold(values[first:]) * (1 - spoilt)], values, spoilt)
         return x, pull, values, slopes
