@@ -147,8 +147,16 @@ class BoundLog:
 
     def require(self, tags: Sequence[str]) -> None:
         missing = [tag for tag in tags if tag not in self.columns]
+        self._refuse_text(missing, "Give numbers, and leave a cell empty where there is none.")
         if missing:
             raise no_column(missing, list(self.frame.columns))
+
+    def _refuse_text(self, names: Sequence[str], advice: str) -> None:
+        """Reading leaves out a column that has no numbers, and notes its first cell."""
+        cells = self.frame.attrs.get("text_columns", {})
+        for name, column in find_columns(self._plant, list(cells)).items():
+            if name in names:
+                raise LogError(f"{cells[column]} is not a number. {advice}")
 
     def values(self, tags: Sequence[str]) -> Matrix:
         """In the tags' units, where the log states others; NaN for a tag with no column."""
@@ -181,15 +189,12 @@ class BoundLog:
     ) -> dict[int, list[Late]]:
         """Move the samples that have an age out of `samples`, and list them by their row of arrival."""
         late: dict[int, list[Late]] = {}
-        texts = find_columns(self._plant, list(self.frame.attrs.get("text_columns", {})))
+        self._refuse_text([tag + AGE for tag in tags], "Give each sample's age as a number.")
         for i, tag in enumerate(tags):
             ages = np.full(len(times), usual_ages[i])
-            if tag + AGE not in self._plant.tags:
-                if tag + AGE in texts:
-                    raise LogError(f"{texts[tag + AGE]} holds text. Give each sample's age as a number.")
-                if (column := self.columns.get(tag + AGE)) is not None:
-                    factor = age_factor(self._plant, self.clock, column, self._units.get(column))
-                    ages = (self.frame[column] * factor).fillna(usual_ages[i]).to_numpy()
+            if tag + AGE not in self._plant.tags and (column := self.columns.get(tag + AGE)) is not None:
+                factor = age_factor(self._plant, self.clock, column, self._units.get(column))
+                ages = (self.frame[column] * factor).fillna(usual_ages[i]).to_numpy()
             for k in np.flatnonzero(~np.isnan(samples[:, i]) & (ages != 0)).tolist():
                 age = checked_age(ages[k], tag, self.frame.index[k])
                 late.setdefault(k, []).append(Late(i, float(times[k] - age), float(samples[k, i])))

@@ -32,8 +32,10 @@ def check_inputs(
         slack = 1e-6 * (1 + np.abs(values))
         if len(outside := np.flatnonzero((values < lower - slack) | (values > upper + slack))):
             i, name = outside[0], quantities.names[outside[0]]
-            tag = next((tag for tag in model.tags.inputs if name_of(plant.address(tag)) == name), name)
+            tag = next((tag for tag in plant.tags if name_of(plant.address(tag)) == name), name)
+            # A bound at zero has been given room for rounding.
+            low, high = (0.0 if abs(bound) < slack[i] else bound for bound in (lower[i], upper[i]))
             raise LogError(
                 f"inputs: at time {index[k]}, {tag} would be {values[i]:g}, outside the flowsheet's bounds "
-                f"({lower[i]:g}, {upper[i]:g}). Change the inputs there, or widen the bounds."
+                f"({low:g}, {high:g}). Change the inputs there, or widen the bounds."
             )

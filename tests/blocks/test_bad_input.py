@@ -57,6 +57,8 @@ def test_logs_and_steps_are_checked(fs):
     log = ie.simulate(fs.plant, steps=3).log
     with pytest.raises(ie.LogError, match="no column for X_P"):
         fs.estimator.run(log.drop(columns="X_P"))
+    with pytest.raises(ie.LogError, match="column 'X_P': 'high' is not a number"):
+        fs.estimator.run(log.assign(X_P="high"))
     with pytest.raises(ie.LogError, match="input T_R has no value at the start"):
         fs.estimator.run(log.assign(T_R=[np.nan, 90, 90, 90]))
     fs.estimator.reset()
