@@ -58,10 +58,6 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
             loading = G[:, self._mixed_process] * math.sqrt(dt / self.model.sample_time)
         return self._settled(predicted, bounded, loading)
 
-    def forecast(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
-        # A fused step keeps no process noise for a later correction to weigh.
-        return (self.predict if len(self._mixed_process) else super().forecast)(belief, u, dt)
-
     def correct(self, belief: Linearised, y: Vector) -> Linearised:
         residual, H, R, seen = self.residual(belief, y)
         if not len(residual):
@@ -79,6 +75,10 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
                 move, cov = move + shift, cov + widening
         bounds = self._bounds(belief).shifted(move)
         return self._settled(belief, constrain_update(_bounded(belief), belief.point.x + move, cov, bounds))
+
+    def _half_step(self, belief: Linearised, u: Vector, y: Vector, dt: float) -> Linearised | None:
+        # A fused step keeps no process noise for a later correction to weigh.
+        return None if len(self._mixed_process) else super()._half_step(belief, u, y, dt)
 
     def _extension(self) -> Extension:
         return Extension(

@@ -80,11 +80,18 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         K, cov, _ = condition(belief.cov, H, R)
         return self.moved(belief, K.dot(residual), cov)
 
-    def forecast(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
+    def predict_fused(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
         """As `predict`, by a fused step with no samples where there is one."""
+        return self._half_step(belief, u, np.nan * self.sensor_mean, dt) or self.predict(belief, u, dt)
+
+    def correct_fused(self, belief: Linearised, y: Vector) -> Linearised:
+        """As `correct`, by a fused step of no length where there is one."""
+        return self._half_step(belief, belief.point.u, y, 0.0) or self.correct(belief, y)
+
+    def _half_step(self, belief: Linearised, u: Vector, y: Vector, dt: float) -> Linearised | None:
         fused = self.fused
-        if fused is None or (frame := fused(belief, u, np.nan * self.sensor_mean, dt)) is None:
-            return self.predict(belief, u, dt)
+        if fused is None or (frame := fused(belief, u, y, dt)) is None:
+            return None
         return fused.belief(frame, belief, u)
 
     def propagate(

@@ -119,7 +119,7 @@ class MovingHorizonEstimator(Estimator[Window]):
         return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
 
     def predict(self, belief: Window, u: Vector, dt: float) -> Window:
-        filtered, span = self.filter.forecast(belief.filtered, u, dt), dt / self.model.sample_time
+        filtered, span = self.filter.predict_fused(belief.filtered, u, dt), dt / self.model.sample_time
         start = belief.estimate.point
         stretched = belief.stretched or _USUAL_STEP < span <= _LONGEST_STEP
         if span <= _LONGEST_STEP and stretched == belief.stretched and filtered.point.chart is start.chart:
@@ -141,8 +141,9 @@ class MovingHorizonEstimator(Estimator[Window]):
         return Window(filtered, (self._opening(filtered),), None, filtered, stretched)
 
     def correct(self, belief: Window, y: Vector) -> Window:
-        filtered = self.filter.correct(belief.filtered, y)
-        samples = (*belief.samples[:-1], replace(belief.samples[-1], y=y))
+        filtered = self.filter.correct_fused(belief.filtered, y)
+        *earlier, last = belief.samples
+        samples = (*earlier, Sample(last.point, last.cov, y, last.span, last.defect, last.loading))
         try:
             parts = self.parts(filtered.point.chart, belief.stretched)
             solution = parts.solve(samples, belief.solution, filtered.point)

@@ -62,7 +62,7 @@ class Interval:
         """Every variable of the interval, and the state at its end. `span` is in samples."""
         problem, blank = self._problem, self._blank
         problem.set(input=np.array([start.u, u]), start=start.x, span=span)
-        x = np.where(self._source < 0, blank.x, np.append(start.x, start.z)[self._source])
+        x = np.where(self._source < 0, blank.x, np.concatenate([start.x, start.z])[self._source])
         if (found := self._root(x)) is None:
             outcome = problem.solve(Iterate(x, blank.on_rows, blank.on_bounds), warm=True)
             if outcome.failure:
@@ -79,7 +79,8 @@ class Interval:
                 return None
             step = solve(residual)
             x, size = x - step, np.abs(step).max()
-            if size < 1e-7:
+            # Where the steps shrink as squares, the size of the next is known without taking it.
+            if size < 1e-7 or (size < 1e-4 and size**3 < 1e-9 * previous**2 < np.inf):
                 return x if ((program.lower <= x) & (x <= program.upper)).all() else None
             if not size < previous:
                 return None

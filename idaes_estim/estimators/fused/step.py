@@ -143,10 +143,10 @@ def _chained(begin: Kernel, attempt: Kernel, finish: Kernel) -> Callable[[], boo
     def step() -> bool:
         start()
         for _ in range(_MOST_TRIES):
-            advance()
-            work[:] = tried
             if not work[0] > 0:
                 break
+            advance()
+            work[:] = tried
         end()
         return frame[-1] == 1
 
