@@ -7,6 +7,7 @@ import subprocess
 import sys
 from functools import partial
 from time import perf_counter
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,10 @@ from benchmarks.speed.turns import in_turns, megabytes
 from idaes_estim.studies.scenarios import random_steps
 
 
-def show(title: str, table: pd.DataFrame, baseline: str | None = None) -> pd.DataFrame:
+def show(title: str, table: pd.DataFrame, baseline: str | None = None) -> None:
     if baseline is not None:
         table.insert(1, f"speed / {baseline}", table["median, ms"][baseline] / table["median, ms"])
     print(f"\n{title}\n{table.to_string(float_format='{:.3g}'.format)}", flush=True)
-    return table
 
 
 def estimators(
@@ -43,27 +43,30 @@ def estimators(
     return table.assign(error=pd.Series({name: np.sqrt(np.mean(error**2)) for name, error in errors.items()}))
 
 
-def filters(plant: Plant) -> pd.DataFrame:
+def filters(plant: Plant) -> None:
     contenders = {"EKF": ours.estimator, "filterpy": peers.filterpy_ekf, "do-mpc": peers.do_mpc_ekf}
-    return show(f"{plant.name}: EKF step", estimators(plant, contenders), "do-mpc")
+    show(f"{plant.name}: EKF step", estimators(plant, contenders), "do-mpc")
 
 
-def whole_runs(plant: Plant, peer: float) -> None:
+def whole_runs(plant: Plant) -> None:
     """Per row of `run`, with the tables built. The first two runs, which build and compile, are apart."""
     inputs = random_steps(plant.block, plant.ranges, 10_000, 25, seed=0)
     noise = {name: plant.options[name] for name in ("process_noise", "measurement_noise")}
     log, rows = ie.simulate(plant.block, inputs=inputs, seed=0, **noise).log, {}
     for name, native in {"no compiler": "0", "C compiler": "1"}.items():
         os.environ["IDAES_ESTIM_NATIVE"] = native
-        block, seconds = plant.attach(ie.EKF, **plant.options), []
-        for _ in range(7):
-            started = perf_counter()
-            block.run(log)
-            seconds.append(perf_counter() - started)
+        block, peer = plant.attach(ie.EKF, **plant.options), peers.do_mpc_ekf(plant)
+        seconds, theirs = [], []
+        for samples in np.array_split(range(plant.samples), 12):
+            seconds.append(timeit(partial(block.run, log), "gc.enable()", number=1))
+            theirs += [timeit(partial(peer, k), "gc.enable()", number=1) for k in samples]
         each = np.median(seconds[2:])
-        rows[name] = {"per row, ms": 1e3 * each / len(log), "build, s": sum(seconds[:2]) - 2 * each}
-    table = pd.DataFrame(rows).T
-    show(f"{plant.name}: EKF run", table.assign(**{"speed / do-mpc step": peer / table["per row, ms"]}))
+        rows[name] = {
+            "per row, ms": 1e3 * each / len(log),
+            "speed / do-mpc step": np.median(theirs) * len(log) / each,
+            "build, s": sum(seconds[:2]) - 2 * each,
+        }
+    show(f"{plant.name}: EKF run", pd.DataFrame(rows).T)
 
 
 def bounded_filters(plant: Plant) -> None:
@@ -92,7 +95,7 @@ def bounded_filters(plant: Plant) -> None:
 def horizons(plant: Plant) -> None:
     mhe = partial(ours.estimator, kind=ie.MHE, horizon=WINDOW)
     contenders = {"MHE": mhe, "MHE, real-time": partial(mhe, real_time=True), "do-mpc": peers.do_mpc_mhe}
-    show(f"{plant.name}: MHE step", estimators(plant, contenders, 120), "do-mpc")
+    show(f"{plant.name}: MHE step", estimators(plant, contenders), "do-mpc")
     contenders = {
         "NMPC": ours.controller,
         "NMPC, real-time": partial(ours.controller, real_time=True),
@@ -168,7 +171,8 @@ def start_up() -> None:
 
 def williams_otto_filters() -> None:
     plant = plants.reactor()
-    whole_runs(plant, filters(plant)["median, ms"]["do-mpc"])
+    filters(plant)
+    whole_runs(plant)
     bounded_filters(plant)
 
 

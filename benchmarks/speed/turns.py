@@ -13,7 +13,8 @@ import pandas as pd
 
 from benchmarks.speed.ours import Step
 
-_TURNS = 6
+# A shared machine has slow spells of a second or so, which must fall on all contenders alike.
+_TURNS = 20
 
 
 def megabytes() -> float:
