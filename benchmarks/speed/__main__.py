@@ -26,16 +26,14 @@ def show(title: str, table: pd.DataFrame, baseline: str | None = None) -> None:
     print(f"\n{title}\n{table.to_string(float_format='{:.3g}'.format)}", flush=True)
 
 
-def estimators(
-    plant: Plant, contenders: dict[str, Any], count: int | None = None, **limits: Any
-) -> pd.DataFrame:
+def estimators(plant: Plant, contenders: dict[str, Any], **limits: Any) -> pd.DataFrame:
     """Accuracy is the root mean square error of the measured tags, in their sensors' standard deviations."""
     truth, stds = (
         plant.run.truth[plant.model.tags.measured].to_numpy()[1:],
         np.sqrt(plant.filter.sensor_cov.diagonal()),
     )
     table, results = in_turns(
-        {name: partial(make, plant) for name, make in contenders.items()}, count or plant.samples, **limits
+        {name: partial(make, plant) for name, make in contenders.items()}, plant.samples, **limits
     )
     errors = {
         name: ((found - truth[: len(found)]) / stds)[len(found) // 5 :] for name, found in results.items()
@@ -51,8 +49,7 @@ def filters(plant: Plant) -> None:
 def whole_runs(plant: Plant) -> None:
     """Per row of `run`, with the tables built. The first two runs, which build and compile, are apart."""
     inputs = random_steps(plant.block, plant.ranges, 10_000, 25, seed=0)
-    noise = {name: plant.options[name] for name in ("process_noise", "measurement_noise")}
-    log, rows = ie.simulate(plant.block, inputs=inputs, seed=0, **noise).log, {}
+    log, rows = ie.simulate(plant.block, inputs=inputs, seed=0, **plant.noise).log, {}
     for name, native in {"no compiler": "0", "C compiler": "1"}.items():
         os.environ["IDAES_ESTIM_NATIVE"] = native
         block, peer = plant.attach(ie.EKF, **plant.options), peers.do_mpc_ekf(plant)
@@ -115,10 +112,7 @@ def horizons(plant: Plant) -> None:
 
 def closed_loop(plant: Plant) -> None:
     """The cost of real-time iterations in both MHE and NMPC, and the memory over a long run."""
-    noise, control = (
-        {name: plant.options[name] for name in ("process_noise", "measurement_noise")},
-        plant.control,
-    )
+    noise, control = plant.noise, plant.control
     costs = []
     for real_time in (False, True):
         mhe, nmpc = (

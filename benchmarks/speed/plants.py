@@ -27,11 +27,15 @@ class Plant:
     samples: int
     control: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def noise(self) -> dict[str, Any]:
+        """The simulated plant has the noise that its estimators are told of."""
+        return {name: self.options.get(name) for name in ("process_noise", "measurement_noise")}
+
     @cached_property
     def run(self) -> Any:
         inputs = random_steps(self.block, self.ranges, self.samples, 25, seed=0)
-        noise = {name: self.options.get(name) for name in ("process_noise", "measurement_noise")}
-        return ie.simulate(self.block, inputs=inputs, seed=0, **noise)
+        return ie.simulate(self.block, inputs=inputs, seed=0, **self.noise)
 
     @cached_property
     def filter(self) -> Any:
@@ -66,8 +70,9 @@ class Plant:
         """From a disturbed closed loop: each estimate, its state, and the input until then."""
         nmpc = self.attach(ie.NMPC, **self.control)
         estimator = self.attach(ie.EKF, **self.options)
-        noise = {name: self.options.get(name) for name in ("process_noise", "measurement_noise")}
-        log = ie.simulate(self.block, steps=100, seed=1, estimator=estimator, controller=nmpc, **noise).log
+        log = ie.simulate(
+            self.block, steps=100, seed=1, estimator=estimator, controller=nmpc, **self.noise
+        ).log
         estimator.reset()
         tags = self.model.tags
         steps = zip(

@@ -85,11 +85,10 @@ class ControlOptions:
             )
         for option, given in (("setpoints", self.setpoints), ("disturbances", self.disturbances)):
             for name, value in given.items():
-                dated = isinstance(value, pd.Series) and value.index.dtype.kind in "Mm"
                 schedule(
                     option,
                     label(name),
-                    value.reset_index(drop=True) if dated else value,
+                    value.reset_index(drop=True) if _is_dated(value) else value,
                     np.arange(2.0),
                     Clock(),
                 )
@@ -114,7 +113,7 @@ class ControlOptions:
     def own_clock(self) -> Clock:
         """One that fits the schedules, for as long as no estimate has brought its own."""
         for value in (*self.setpoints.values(), *self.disturbances.values()):
-            if isinstance(value, pd.Series) and value.index.dtype.kind in "Mm":
+            if _is_dated(value):
                 return clock_for(self._config.plant, value.index.min())
         return Clock()
 
@@ -176,3 +175,7 @@ class ControlOptions:
             config.settle,
             *horizon_choices(config, model),
         )
+
+
+def _is_dated(value: Any) -> bool:
+    return isinstance(value, pd.Series) and value.index.dtype.kind in "Mm"

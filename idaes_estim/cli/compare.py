@@ -11,6 +11,7 @@ from idaes_estim.cli import console
 from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case
 from idaes_estim.cli.log_options import with_log_options
 from idaes_estim.cli.lox import block_for
+from idaes_estim.cli.outputs import check_files
 from idaes_estim.errors import EstimationError
 
 USUAL_METHODS = ("ekf", "ukf", "ags-ekf", "gsf", "particle-filter")
@@ -62,13 +63,10 @@ def compare(
     """Compare estimators on simulated runs with the same noise, or on a log with some sensors hidden."""
     from idaes_estim.blocks.discovery import block_class
     from idaes_estim.logs import read_log
-    from idaes_estim.results.plotting import image_format
     from idaes_estim.studies import comparison
     from idaes_estim.studies.simulated_comparison import MOST_STEPS, USUAL_STEPS
 
-    console.check_outputs([out, plot], [*(log or []), Path(case)])
-    if plot is not None:
-        image_format(plot)
+    check_files([out], plot, [*(log or []), Path(case)])
     if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
         raise EstimationError(f"{out}: --out takes a name that ends in .html or .csv.")
     if log and (outliers or closed_loop or from_prior):

@@ -7,6 +7,7 @@ import typer
 
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import CASE_HELP, controller_of, load_case
+from idaes_estim.cli.outputs import check_files
 
 
 def demo(
@@ -19,12 +20,10 @@ def demo(
     """Show the EKF beside AGS-EKF on a simulated plant, and then a closed loop under NMPC."""
     from idaes_estim.blocks.discovery import estimator_on
     from idaes_estim.results.estimates import plot_estimates
-    from idaes_estim.results.plotting import image_format
     from idaes_estim.studies import demonstration
 
     plot = plot or _unused_name(Path("demo.png"))
-    console.check_outputs([plot], [Path(case)])
-    image_format(plot)
+    check_files([], plot, [Path(case)])
     console.say(f"Compiling {case}, and simulating {demonstration.STEPS} samples ...")
     loaded = load_case(case)
     estimator = estimator_on(loaded.model)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import block_diag
-from scipy.linalg.lapack import dpotrf
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
@@ -17,7 +16,7 @@ from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
 from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.sampling import square_root
+from idaes_estim.estimators.sampling import any_root, square_root
 from idaes_estim.estimators.setting import Setting, Spread
 from idaes_estim.horizon.estimation_problem import estimation_problem
 from idaes_estim.horizon.interval import Discretisation, choose_interval
@@ -235,7 +234,7 @@ class _Parts:
         padded = [replace(first, y=np.full(len(first.y), np.nan))] * idle + list(samples) if idle else samples
         problem.set(
             arrival_mean=first.point.x,
-            arrival_root=_any_root(first.cov),
+            arrival_root=any_root(first.cov),
             span=span,
             defect=defect,
             loading=loading,
@@ -282,12 +281,6 @@ class _Parts:
         for k, point in enumerate(points):
             self.problem.guess_unknowns(guess, k, point.z)
         return guess
-
-
-def _any_root(cov: Matrix) -> Matrix:
-    """Cholesky's is the cheapest, but a singular covariance has none."""
-    root, singular = dpotrf(cov, lower=True)
-    return square_root(cov) if singular else root
 
 
 def _standardised(spread: Spread) -> tuple[Matrix, list[Group]]:

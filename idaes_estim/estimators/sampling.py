@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
@@ -41,6 +42,12 @@ def square_root(cov: Matrix) -> Matrix:
     """The symmetric root of the correlations, rescaled: it exists for a singular `cov`, and is unique."""
     stds, values, vectors = _principal_axes(cov)
     return stds[:, None] * (vectors * np.sqrt(values)).dot(vectors.T)
+
+
+def any_root(cov: Matrix) -> Matrix:
+    """Cholesky's, which is the cheapest, or else `square_root`, since a singular `cov` has none."""
+    root, singular = dpotrf(cov, lower=True)
+    return square_root(cov) if singular else root
 
 
 def gaussian_draws(mean: Vector, cov: Matrix, random: np.random.Generator) -> Callable[[int], Matrix]:

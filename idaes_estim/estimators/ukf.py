@@ -9,7 +9,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.sampling import square_root
+from idaes_estim.estimators.sampling import any_root
 from idaes_estim.estimators.setting import Setting
 from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
@@ -95,10 +95,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
         self, point: Point, cov: Matrix, function: Callable[[Cloud, float], tuple[Cloud, Matrix]]
     ) -> tuple[Cloud, Vector, Matrix, Matrix]:
         """The sigma points after `function`, its mean and covariance, and its covariance with x."""
-        try:
-            root = np.linalg.cholesky(cov)
-        except np.linalg.LinAlgError:
-            root = square_root(cov)
+        root = any_root(cov)
         directions = self._reach * np.vstack([np.zeros(len(cov)), root.T, -root.T])
         for shrinkage in _SHRINKAGES:
             alpha = self._alpha * shrinkage

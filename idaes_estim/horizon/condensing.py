@@ -10,7 +10,7 @@ from scipy.linalg.lapack import dgetrf, dgetrs
 from scipy.sparse.linalg import splu
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
-from idaes_estim.horizon.factorising import Factors
+from idaes_estim.horizon.factorising import Factors, determinant_sign
 
 # In a problem that has been made convex, as a share of the most negative curvature that it had.
 _LEAST_CURVATURE = 0.5
@@ -90,5 +90,4 @@ class Condensed:
             step[self._defining] = self._lu.solve(unmet - self._force @ chosen, trans="T")
             return step
 
-        flips = np.count_nonzero(factors.diagonal() < 0) + np.count_nonzero(pivots != np.arange(len(free)))
-        return solve, -1.0 if (flips + len(self._defining)) % 2 else 1.0
+        return solve, determinant_sign(factors.diagonal(), pivots) * (-1) ** len(self._defining)

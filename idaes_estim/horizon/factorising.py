@@ -49,9 +49,14 @@ class Symmetric:
         factors, pivots, singular = dgbtrf(band.reshape(self._size, -1).T, width, width, overwrite_ab=True)
         if singular:
             return None
-        flips = np.count_nonzero(factors[2 * width] < 0) + np.count_nonzero(pivots != np.arange(self._size))
-        sign = -1.0 if flips % 2 else 1.0
+        sign = determinant_sign(factors[2 * width], pivots)
         return lambda rhs: dgbtrs(factors, width, width, rhs[self._order], pivots)[0][self._rank], sign
+
+
+def determinant_sign(diagonal: Vector, pivots: Indices) -> float:
+    """From the diagonal of U and the row swaps, as LAPACK gives them."""
+    flips = np.count_nonzero(diagonal < 0) + np.count_nonzero(pivots != np.arange(len(pivots)))
+    return -1.0 if flips % 2 else 1.0
 
 
 def _narrow_order(matrix: sparse.csr_matrix) -> Indices:

@@ -48,23 +48,27 @@ class Likelihood:
                 costs.append(level + square / 2 if len(weights) > 1 else _LOSSES[loss](square))
             self.cost += reduce(_either, costs)
         self.numbers = ca.vcat([ca.SX(0, 1), *symbols])
-        self._complete = self._affine_map(np.ones(size, dtype=bool))
 
     def numbers_for(self, observed: Vector) -> Vector:
         """An entry that is NaN was not observed, and is marginalised out."""
         seen = observed == observed
-        if (key := seen.tobytes()) not in self._maps:
-            if len(self._maps) > 1000:
-                self._maps.clear()
-            self._maps[key] = self._affine_map(seen)
-        slopes, constant = self._maps[key]
+        slopes, constant = self._map_for(seen)
         return slopes.dot(np.where(seen, observed, 0.0)) + constant
 
     def numbers_for_rows(self, observed: Matrix) -> Matrix:
         """The same for several samples, in one product if none has a gap."""
-        if np.isnan(observed).any():
+        seen = observed == observed
+        if not seen.all():
             return np.array([self.numbers_for(row) for row in observed])
-        return observed.dot(self._complete[0].T) + self._complete[1]
+        slopes, constant = self._map_for(seen[0])
+        return observed.dot(slopes.T) + constant
+
+    def _map_for(self, seen: np.ndarray) -> tuple[Matrix, Vector]:
+        if (key := seen.tobytes()) not in self._maps:
+            if len(self._maps) > 1000:
+                self._maps.clear()
+            self._maps[key] = self._affine_map(seen)
+        return self._maps[key]
 
     def _affine_map(self, seen: np.ndarray) -> tuple[Matrix, Vector]:
         slopes, constant = np.zeros((self.numbers.numel(), len(seen))), np.zeros(self.numbers.numel())

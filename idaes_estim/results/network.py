@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -50,6 +50,7 @@ class LOXNetwork:
 
     def __post_init__(self) -> None:
         self.inputs = {tag: i for i, tag in enumerate(self.observer.names.inputs)}
+        self._sensors = {tag: i for i, tag in enumerate(self.measured)}
         self.places = {tag: i for i, tag in enumerate(self.tags)}
 
     @property
@@ -132,8 +133,8 @@ class LOXNetwork:
             raise LogError(f"dt: give a positive number, not {dt!r}.")
         dt = float(dt)
         check_step(dt, self.sample_time)
-        u = to_vector("u_prev", u_prev, _places(self.inputs), running.u)
-        readings = to_vector("y", y, _places(self.measured), np.full(len(self.measured), np.nan))
+        u = to_vector("u_prev", u_prev, self.inputs, running.u)
+        readings = to_vector("y", y, self._sensors, np.full(len(self.measured), np.nan))
         if unset := [tag for tag, i in self.inputs.items() if np.isnan(u[i])]:
             raise LogError(f"u_prev: the input {listing(unset)} has no value yet. Give it at the first step.")
         state, status, _, _ = self._advance(running.state, u, readings, dt / self.sample_time)
@@ -211,7 +212,3 @@ def load_lox(path: PathLike) -> LOXNetwork:
 
 def _span(extent: tuple[float, float]) -> str:
     return f"{extent[0]:.4g} to {extent[1]:.4g}"
-
-
-def _places(tags: Iterable[str]) -> dict[str, int]:
-    return {tag: i for i, tag in enumerate(tags)}

@@ -8,7 +8,6 @@ import pandas as pd
 from idaes_estim.blocks.base import OptionError, mapping, whole
 from idaes_estim.blocks.binding import BoundLog, clock_for
 from idaes_estim.blocks.input_limits import check_inputs
-from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.blocks.start import point_at
@@ -18,7 +17,7 @@ from idaes_estim.model.chart import Point
 from idaes_estim.results.comparison import Comparison
 from idaes_estim.studies.contest import FEWEST_ROWS, Contest
 from idaes_estim.studies.entries import Entry, by_name, kind_of, refuse_additions
-from idaes_estim.studies.simulation import checked, schedule
+from idaes_estim.studies.simulation import checked, checked_controller, schedule
 from idaes_estim.studies.trials import Control, Simulated, World, simulated_trial
 
 MOST_RUNS, MOST_STEPS = 100_000, 1_000_000
@@ -128,9 +127,7 @@ def _start(
 
 
 def _control(block: Any, plant: PlantModelData, inputs: Any, index: pd.Index) -> Control:
-    if not isinstance(block, NMPCData):
-        raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
-    block.construct()
+    checked_controller(block).construct()
     controller = block.controller(up_to_date=True, clock=clock_for(plant, index[0]))
     refuse_additions(block, controller.planner(controller.model.start.chart).control.problem)
     goals, tags = controller.setting.goals, plant.compiled.tags

@@ -66,7 +66,7 @@ def simulate(
     compilation = plant.compilation(up_to_date=True)
     model, tags = compilation.model, compilation.model.tags
     index, times, applied = schedule(plant, inputs, steps)
-    moved = [] if controller is None else ControlOptions(_controller(controller).config).manipulated
+    moved = [] if controller is None else ControlOptions(checked_controller(controller).config).manipulated
     check_inputs(plant, index, applied, moved)
     start = (
         point_at(plant, "initial", checked("initial", mapping, initial), model.start.u)
@@ -111,7 +111,7 @@ def simulate(
     return Simulation(log, truth_table, tags.inputs, plant.units(), estimates, control)
 
 
-def _controller(block: Any) -> NMPCData:
+def checked_controller(block: Any) -> NMPCData:
     if not isinstance(block, NMPCData):
         raise OptionError(f"controller: give an ie.NMPC block, not a {type(block).__name__}.")
     return block

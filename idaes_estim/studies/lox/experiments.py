@@ -11,7 +11,7 @@ from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.coordinates import Prior
 from idaes_estim.estimators.limits import gather_limits
 from idaes_estim.estimators.lox.records import Records
-from idaes_estim.estimators.setting import Limits, Spread, Uncertain
+from idaes_estim.estimators.setting import Spread, Uncertain
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
@@ -43,7 +43,7 @@ class Experiments:
     ) -> None:
         self._model, self._prior, self._ranges, self._random = model, prior, ranges, random
         self._furthest = furthest
-        self._limits = gather_limits(model, Limits(model.readout_of(np.arange(0)), np.empty(0), np.empty(0)))
+        self._limits = gather_limits(model)
         self._watched, self._size = readout + self._limits.quantities, len(readout)
         start = self._watched.values(prior.point)[1][self._size :]
         slack = 1e-6 * (1 + np.abs(start))
