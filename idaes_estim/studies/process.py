@@ -36,11 +36,12 @@ class Process:
         self,
         model: CompiledModel,
         start: Point,
+        time: float,
         process_noise: Uncertain,
         sensor_noise: Spread,
         seed: int | None,
     ) -> None:
-        self.model, self.point = model, start
+        self.model, self.point = model, model.at_time(start, time)
         seeds = np.random.SeedSequence(seed).spawn(2)
         self._noise = ProcessNoise(model, process_noise) if process_noise.spread.size else None
         self._disturbances, self._errors = (

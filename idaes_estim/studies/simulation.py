@@ -80,7 +80,8 @@ def simulate(
     )
     process = Process(
         model,
-        model.at_time(start, times[0]),
+        start,
+        times[0],
         uncertain(compilation, "process_noise", *disturbances),
         parse_sensor_noise(
             plant, checked("measurement_noise", mapping, measurement_noise or {}), required=False

@@ -76,7 +76,7 @@ class World:
         if isinstance(start, Setting):
             draws = BootstrapFilter(self.model, start, 10, first).start().cloud
             start = draws.point(int(draws.ok.argmax()))
-        return Process(self.model, start, self.process_noise, self.sensor_noise, second)
+        return Process(self.model, start, self.times[0], self.process_noise, self.sensor_noise, second)
 
 
 @dataclass(frozen=True)

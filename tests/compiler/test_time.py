@@ -112,6 +112,13 @@ def test_a_log_that_starts_late_and_has_a_failed_step():
     assert found.mean["x"].tolist() == pytest.approx([1, 11.5, 11.5, 24])
 
 
+def test_a_comparison_that_starts_late_has_the_plant_at_that_time():
+    m = lag(lambda m, t: t)
+    m.filter = ie.EKF(plant=m.plant, measurement_noise={"x": 0.1}, process_noise={"x": 0.01})
+    inputs = pd.DataFrame({"u": 0.0}, 50 + 0.5 * np.arange(20))
+    assert ie.compare([m.filter], runs=2, inputs=inputs).errors["rmse"].item() < 0.1
+
+
 @pytest.mark.parametrize("own_model", [False, True])
 def test_a_controller_sees_what_is_coming(own_model):
     m, other = (lag(lambda m, t: 2 if t >= 3 else 0) for _ in range(2))

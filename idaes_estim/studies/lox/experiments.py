@@ -50,7 +50,7 @@ class Experiments:
         self._lower = np.fmin(self._limits.lower, start) - slack
         self._upper = np.fmax(self._limits.upper, start) + slack
         sensors = Spread(len(model.tags.measured), [])
-        self._process = Process(model, prior.point, process_noise, sensors, int(random.integers(2**62)))
+        self._process = Process(model, prior.point, 0.0, process_noise, sensors, int(random.integers(2**62)))
         self._visited: list[Point] = []
         self.last_failure, self.cut_short = "", 0.0  # The share of the forced runs.
 
