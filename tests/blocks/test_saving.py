@@ -77,7 +77,7 @@ def test_states_that_were_chosen_during_the_run_are_restored(tmp_path):
 def test_the_first_released_format_still_loads():
     estimator = linear_filter()
     with pytest.warns(UserWarning, match="saved by UKF"):
-        estimator.load(Path(__file__).with_name("linear_ukf_v1.npz"))
+        estimator.load(Path(__file__).parents[1] / "stored" / "linear_ukf_v1.npz")
     estimates = estimator.run(LOG, resume=True)
     np.testing.assert_allclose(estimates.mean[list(Linear.STATES)], Linear.kalman(LOG)[0][30:], atol=1e-4)
 

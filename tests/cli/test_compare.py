@@ -44,7 +44,7 @@ def test_a_log_with_a_hidden_sensor(run, tmp_path):
 
 
 def test_a_network_can_take_part():
-    network = Path(__file__).parents[1] / "estimators" / "lox" / "bioreactor_v1.npz"
+    network = Path(__file__).parents[1] / "stored" / "network_v1.npz"
     line = [
         *["compare", "bioreactor", "--method", "ekf", "--method", "neural-lox", "--runs", "2", "--network"],
         str(network),

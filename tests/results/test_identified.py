@@ -184,7 +184,7 @@ def test_a_saved_model_comes_back_whole(case, tmp_path):
     pd.testing.assert_frame_equal(loaded.predict(log).to_frame(), model.predict(log).to_frame())
 
 
-STORED = Path(__file__).parent / "stored" / "switched_model_1.npz"
+STORED = Path(__file__).parents[1] / "stored" / "switched_model_v1.npz"
 
 
 def test_a_file_of_format_1_still_forecasts_its_plant():

@@ -13,7 +13,7 @@ def stored():
 
     It is train_lox on the bioreactor with process_noise={}, width=12, eigenvalues=[-1, -2.5, -6], effort=0.5.
     """
-    return Path(__file__).with_name("bioreactor_v1.npz")
+    return Path(__file__).parents[1] / "stored" / "network_v1.npz"
 
 
 @pytest.fixture

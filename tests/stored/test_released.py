@@ -1,0 +1,43 @@
+"""Files that earlier releases wrote must open whole."""
+
+import json
+from functools import cache
+
+import numpy as np
+import pytest
+
+import idaes_estim as ie
+from tests.plants import Linear
+from tests.stored.scenario import FOLDER, METHODS, block_for, faulty_log, go_on
+
+# Falling back on a checkpoint's mean and covariance warns.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+@cache
+def continued():
+    return json.loads((FOLDER / "continued_v1.json").read_text())
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["plain", "late"])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_checkpoint_keeps_its_belief_history_and_screening(method, late):
+    block = block_for(method)
+    block.load(FOLDER / f"{method}_v1.npz")
+    rows, expected = go_on(block, method, late), continued()[method]["late" if late else "plain"]
+    frozen = faulty_log(method)[1]
+    for row, then in zip(rows, expected, strict=True):
+        np.testing.assert_allclose(row["mean"], then["mean"], atol=1e-3 * min(then["std"]))
+        np.testing.assert_allclose(row["std"], then["std"], rtol=1e-3)
+        assert f"{frozen}: frozen" in row["status"]
+    assert ("late sample applied" in rows[0]["status"]) == late
+
+
+def test_tuned_options_keep_every_distribution():
+    options = ie.read_options(FOLDER / "options_v1.json")
+    np.testing.assert_allclose(options["prior"]["a", "b"].cov, [[0.25, 0.1], [0.1, 1.0]])
+    assert options["process_noise"] == pytest.approx({"a": 0.02, "b": 0.04717452, "c": 0.03844357})
+    np.testing.assert_allclose(options["measurement_noise"]["y2"].weights, [0.9, 0.1])
+    m = Linear.build()
+    m.filter = ie.EKF(plant=m.plant, **options)
+    assert m.filter.run(Linear.log(rows=20)).ok.all()
