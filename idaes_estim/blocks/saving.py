@@ -7,13 +7,14 @@ import pandas as pd
 from idaes_estim.blocks.binding import Clock
 from idaes_estim.errors import EvaluationError, StorageError
 from idaes_estim.estimators.checkpoint import MALFORMED, Checkpoint, capture, check_fit, resume
+from idaes_estim.estimators.migration import migrated
 from idaes_estim.files import PathLike
 from idaes_estim.storage import read_archive, write_archive
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.session import Session
 
-KIND, VERSION = "checkpoint", 1
+KIND, VERSION = "checkpoint", 2
 
 
 def checkpoint_of(session: "Session") -> Checkpoint:
@@ -37,8 +38,9 @@ def save(session: "Session", path: PathLike) -> None:
 
 def load(session: "Session", path: PathLike) -> str:
     """As `go_on_from`, from a file that must be of this plant."""
-    checkpoint = Checkpoint(*read_archive(path, KIND, VERSION)[1:])
+    version, facts, arrays = read_archive(path, KIND, VERSION)
     try:
+        checkpoint = Checkpoint(migrated(facts, version), arrays)
         check_fit(checkpoint, session.estimator.model)
         if len({checkpoint.facts["seconds"], session.seconds} - {None}) > 1:
             raise StorageError("its time is counted in another unit")

@@ -31,6 +31,7 @@ import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.distributions import truncated_moments
+from idaes_estim.records import stored_as
 
 # In standard deviations. A bound further away would move the mean by less than 2e-6 of one.
 REACH = 5.0
@@ -66,6 +67,7 @@ class LinearBounds(NamedTuple):
         return bool(_outside(self).any())
 
 
+@stored_as("bounded belief")
 class BoundedBelief(NamedTuple):
     """A feasible estimate, and what keeps the bounds from being counted twice. All four are plain arrays."""
 

@@ -26,6 +26,7 @@ from idaes_estim.estimators.setting import Setting, Spread
 from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
 
 MOST_NUMBERS = 5_000_000
 
@@ -34,6 +35,7 @@ _HEADROOM = 4
 _MOST_PROJECTIONS = 5
 
 
+@stored_as("mixture component")
 class Component(NamedTuple):
     """`values` and `slopes` are those of the output tags, and then of the bounded quantities."""
 
@@ -43,6 +45,7 @@ class Component(NamedTuple):
     slopes: Matrix
 
 
+@stored_as("mixture")
 @dataclass(frozen=True, slots=True)
 class Mixture:
     """All components are in one chart."""

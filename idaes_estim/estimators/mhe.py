@@ -25,6 +25,7 @@ from idaes_estim.horizon.program import Iterate
 from idaes_estim.horizon.solving import SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
 
 # The scheme is made for one sample, and once a longer step has come, for the longest. After a step longer
 # still, or one that the scheme misses by this much in a scaled state, the window starts again.
@@ -44,6 +45,7 @@ class WindowOptions:
     solver: SolverChoice = field(default_factory=SolverChoice)
 
 
+@stored_as("mhe sample")
 @dataclass(frozen=True, slots=True)
 class Sample:
     """The filter's prediction for a sample, its readings, and the interval that led to it.
@@ -59,6 +61,7 @@ class Sample:
     loading: Vector
 
 
+@stored_as("mhe window")
 @dataclass(frozen=True, slots=True)
 class Window:
     """`solution` is the last one, moved along to fit `samples`; `estimate` is the present state."""

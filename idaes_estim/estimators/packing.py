@@ -1,28 +1,16 @@
-"""Beliefs as plain data and arrays, and back. Only this package's own record classes can be rebuilt."""
+"""Beliefs as plain data and arrays, and back. Only classes marked with `stored_as` can be rebuilt."""
 
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
 from idaes_estim.model.chart import Chart
-
-_HOMES = ("idaes_estim.estimators.", "idaes_estim.horizon.", "idaes_estim.model.chart")
+from idaes_estim.records import BY_CLASS, BY_NAME
 
 
 class PackingError(Exception):
     """A value is of a kind that cannot be stored, or was stored from a class that has since changed."""
-
-
-def _field_names(kind: Any) -> list[str]:
-    if isinstance(kind, type) and kind is not Chart and kind.__module__.startswith(_HOMES):
-        if is_dataclass(kind):
-            return [item.name for item in fields(kind)]
-        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            return list(kind._fields)
-    raise PackingError(f"{kind} cannot be part of a stored belief")
 
 
 class Packer:
@@ -51,9 +39,9 @@ class Packer:
             return {type(value).__name__: [self(item) for item in value]}
         if type(value) is dict:
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
-        kind = type(value)
-        parts = {name: self(getattr(value, name)) for name in _field_names(kind)}
-        return {"class": [kind.__module__, kind.__name__, parts]}
+        if (record := BY_CLASS.get(type(value))) is None:
+            raise PackingError(f"{type(value).__name__} cannot be part of a stored belief")
+        return {"record": [record.name, {name: self(getattr(value, name)) for name in record.fields}]}
 
     def _array(self, array: np.ndarray) -> Any:
         if id(array) not in self._seen:
@@ -82,21 +70,18 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], charts: Sequence[Chart
                 return tuple(rebuilt(part) for part in items)
             case "dict", pairs:
                 return {rebuilt(key): rebuilt(part) for key, part in pairs}
-            case "class", [module, name, parts]:
-                return _instance(module, name, {key: rebuilt(part) for key, part in parts.items()})
+            case "record", [name, parts]:
+                return _instance(name, {key: rebuilt(part) for key, part in parts.items()})
         raise PackingError("a stored value is of an unknown kind")
 
     return rebuilt(packed)
 
 
-def _instance(module: str, name: str, parts: dict[str, Any]) -> Any:
-    # Nothing is imported, and no constructor of a dataclass is run, on a file's word.
-    kind: Any = getattr(sys.modules.get(module), name, None) if module.startswith(_HOMES) else None
-    if _field_names(kind) != list(parts):
-        raise PackingError(f"the fields of {name} have changed")
-    if issubclass(kind, tuple):
-        return kind._make(parts.values())
-    instance = object.__new__(kind)
-    for key, part in parts.items():
-        object.__setattr__(instance, key, part)
-    return instance
+def _instance(name: str, parts: dict[str, Any]) -> Any:
+    # Nothing is imported on a file's word: the class must have been registered by running code.
+    if (record := BY_NAME.get(name)) is None:
+        raise PackingError(f"no class is stored as {name!r}")
+    try:
+        return record.kind(**{record.renamed.get(key, key): part for key, part in parts.items()})
+    except TypeError:
+        raise PackingError(f"the fields of {name!r} have changed") from None

@@ -23,6 +23,7 @@ from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
 
 MOST_NUMBERS = 50_000_000
 
@@ -36,6 +37,7 @@ _REDRAWS = 50
 _FEWEST = 3
 
 
+@stored_as("particles")
 @dataclass(frozen=True, slots=True)
 class Particles:
     """`values` has the output tags, and then the bounded quantities. A failed particle has no weight."""

@@ -14,6 +14,7 @@ from idaes_estim.estimators.setting import Limits
 from idaes_estim.model.batch import Cloud, read_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
+from idaes_estim.records import stored_as
 
 # Keeps a filter's draws apart from simulated noise that has the same seed.
 _STREAM = 0x5A17
@@ -23,6 +24,7 @@ _MOST_SWEEPS = 30
 _MOVES, _STRIDE = 3, 0.8
 
 
+@stored_as("random key")
 class Key(NamedTuple):
     """The random state that a belief carries."""
 

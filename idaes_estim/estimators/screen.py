@@ -11,6 +11,7 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.setting import Spread
 from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW, are_codes
 from idaes_estim.model.dae import HUGE
+from idaes_estim.records import stored_as
 
 INFINITE = "infinite, set aside"
 OUT_OF_RANGE = "out of range, set aside"
@@ -37,6 +38,7 @@ _FEWEST_AT_ONCE = 64
 _SUSPECT = ERROR_CODES | {0.0}
 
 
+@stored_as("doubt")
 class Doubt(NamedTuple):
     """What is unusual in a sensor's latest readings. A miss is a reading less what was expected."""
 

@@ -15,11 +15,13 @@ from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
 
 # Where the model has no value at a sigma point, all are drawn in by these factors in turn.
 _SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
 
 
+@stored_as("unscented")
 @dataclass(frozen=True, slots=True)
 class Unscented:
     """A Gaussian belief, with the moments of the output tags. `cross` is their covariance with x."""

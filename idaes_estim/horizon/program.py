@@ -13,8 +13,10 @@ from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_vari
 from idaes_estim.compiler.translation import Graph, binary, unary
 from idaes_estim.errors import FlowsheetError
 from idaes_estim.model.kernel import column, resolve
+from idaes_estim.records import stored_as
 
 
+@stored_as("iterate")
 @dataclass(frozen=True)
 class Iterate:
     """Values of the variables, and the multipliers of the constraints and of the bounds."""

@@ -12,6 +12,7 @@ from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.model.dae import Dae, Unknowns
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.linear import to_scipy
+from idaes_estim.records import stored_as
 
 
 def reachable(graph: sparse.sparray, seeds: Mask) -> Mask:
@@ -123,6 +124,7 @@ class Chart:
         return Unknowns([every.names[i] for i in kept], every.lower[kept], every.upper[kept], (x, z[kept], u))
 
 
+@stored_as("point")
 @dataclass(slots=True, eq=False)
 class Point:
     """Where the plant is, and the input that it came there with. Treat it as immutable.

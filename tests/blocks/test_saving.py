@@ -84,7 +84,7 @@ def test_the_first_released_format_still_loads():
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [("Linearised", "Renamed"), ("idaes_estim.estimators.beliefs", "subprocess"), ('"extra"', '"more"')],
+    [('"linearised"', '"renamed"'), ('"linearised"', '"subprocess.Popen"'), ('"extra"', '"more"')],
 )
 def test_a_belief_of_an_unknown_class_falls_back_on_its_moments(saved, old, new):
     rewrite(saved, lambda text: text.replace(old, new))

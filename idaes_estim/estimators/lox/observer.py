@@ -12,6 +12,7 @@ from idaes_estim.estimators.lox import maps
 from idaes_estim.estimators.lox.calibration import RECENT, Calibration
 from idaes_estim.estimators.lox.maps import Weights
 from idaes_estim.estimators.lox.records import Scaling
+from idaes_estim.records import stored_as
 
 WARMING_UP = "warming up"
 OUTSIDE = "outside the training range"
@@ -34,6 +35,7 @@ class Names:
     tags: list[str]
 
 
+@stored_as("lox fit")
 class Fit(NamedTuple):
     """Running means of how the readings miss their forecasts."""
 
@@ -43,6 +45,7 @@ class Fit(NamedTuple):
     offset: float = 0.0  # The square of the largest drift since then, fading as `inflation` does.
 
 
+@stored_as("lox state")
 class State(NamedTuple):
     """Never changed in place. All but `u` is scaled."""
 
