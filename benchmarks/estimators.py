@@ -6,7 +6,7 @@ From the repository's root: python -m benchmarks.estimators [STUDY ...]
 import sys
 
 import idaes_estim as ie
-from idaes_estim.blocks.discovery import sibling
+from idaes_estim.blocks.methods import sibling
 from idaes_estim.flowsheets import activated_sludge, williams_otto
 from idaes_estim.studies.scenarios import random_steps
 from tests import plants

@@ -16,23 +16,23 @@ from idaes_estim.errors import (
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
-    from idaes_estim.blocks.identified import IdentifiedModel
-    from idaes_estim.blocks.lox import NeuralLOX
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
     from idaes_estim.blocks.plant import PlantModel
     from idaes_estim.distributions import Gaussian, GaussianMixture
-    from idaes_estim.horizon.builtin import builtin_ipopt
+    from idaes_estim.identification.block import IdentifiedModel
+    from idaes_estim.identification.identify import identify_switched
+    from idaes_estim.identification.result import Identification
     from idaes_estim.logs import read_log, screen_log
+    from idaes_estim.lox.block import NeuralLOX
+    from idaes_estim.lox.network import LOXNetwork, load_lox
+    from idaes_estim.lox.training.train import train_lox
     from idaes_estim.results.estimates import plot_estimates
-    from idaes_estim.results.identified import Identification
-    from idaes_estim.results.network import LOXNetwork, load_lox
-    from idaes_estim.results.tuning import read_options
-    from idaes_estim.studies.comparison import compare
-    from idaes_estim.studies.identification import identify_switched
-    from idaes_estim.studies.lox.training import train_lox
+    from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
+    from idaes_estim.studies.comparison.compare import compare
     from idaes_estim.studies.simulation import simulate
-    from idaes_estim.studies.tuning import tune
+    from idaes_estim.studies.tuning.result import read_options
+    from idaes_estim.studies.tuning.tune import tune
 
 # Imported on first use, because IDAES alone takes seconds to load.
 _HOMES = {
@@ -41,26 +41,26 @@ _HOMES = {
     "GSF": "blocks.filters",
     "Gaussian": "distributions",
     "GaussianMixture": "distributions",
-    "Identification": "results.identified",
-    "IdentifiedModel": "blocks.identified",
+    "Identification": "identification.result",
+    "IdentifiedModel": "identification.block",
     "ParticleFilter": "blocks.filters",
     "MHE": "blocks.mhe",
     "NMPC": "blocks.nmpc",
-    "builtin_ipopt": "horizon.builtin",
-    "LOXNetwork": "results.network",
-    "NeuralLOX": "blocks.lox",
-    "load_lox": "results.network",
-    "train_lox": "studies.lox.training",
+    "builtin_ipopt": "solvers.pyomo_ipopt",
+    "LOXNetwork": "lox.network",
+    "NeuralLOX": "lox.block",
+    "load_lox": "lox.network",
+    "train_lox": "lox.training.train",
     "PlantModel": "blocks.plant",
     "UKF": "blocks.filters",
-    "compare": "studies.comparison",
-    "identify_switched": "studies.identification",
+    "compare": "studies.comparison.compare",
+    "identify_switched": "identification.identify",
     "plot_estimates": "results.estimates",
     "read_log": "logs",
-    "read_options": "results.tuning",
+    "read_options": "studies.tuning.result",
     "screen_log": "logs",
     "simulate": "studies.simulation",
-    "tune": "studies.tuning",
+    "tune": "studies.tuning.tune",
 }
 
 __all__ = [

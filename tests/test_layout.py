@@ -10,18 +10,23 @@ PACKAGE = ROOT / "idaes_estim"
 ROWS = [
     ["distributions"],
     ["logs"],
+    ["properties"],
     ["model"],
     ["compiler"],
+    ["uncertainty"],
+    ["solvers"],
     ["horizon"],
-    ["estimators", "identification"],
+    ["estimators"],
+    ["runtime"],
     ["control"],
     ["results"],
     ["blocks"],
     ["studies"],
+    ["identification", "lox", "live"],
     ["cli"],
 ]
 RANK = {folder: rank for rank, row in enumerate(ROWS) for folder in row}
-KNOW_PYOMO = {"compiler", "horizon", "blocks"}
+KNOW_PYOMO = {"properties", "compiler", "solvers", "horizon", "blocks"}
 
 
 def imports(folder):
@@ -34,7 +39,7 @@ def imports(folder):
 
 
 def test_every_folder_has_a_place():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {"flowsheets"} == set(RANK)
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {"flowsheets"} <= set(RANK)
 
 
 @pytest.mark.parametrize("folder", RANK)

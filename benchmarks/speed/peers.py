@@ -12,7 +12,7 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 import idaes_estim as ie
 from benchmarks.speed.ours import Step
 from benchmarks.speed.plants import HORIZON, WINDOW, Plant
-from idaes_estim.horizon.replay import Replay
+from idaes_estim.horizon.to_pyomo import Replay
 
 with warnings.catch_warnings(action="ignore"):
     import do_mpc

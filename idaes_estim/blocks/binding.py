@@ -14,9 +14,9 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.units import between
 from idaes_estim.errors import LogError, listing
-from idaes_estim.estimators.history import Late
 from idaes_estim.logs import match_columns, tidy_log
 from idaes_estim.results.files import as_text
+from idaes_estim.runtime.late_samples import Late
 
 # The column `<tag>_age` says how long before its row the tag's sample was taken.
 AGE = "_age"

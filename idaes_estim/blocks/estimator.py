@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks import hindsight, live, saving
+from idaes_estim.blocks import smooth
 from idaes_estim.blocks.base import (
     Cache,
     CheckedBlockData,
@@ -25,12 +25,13 @@ from idaes_estim.blocks.plant import plant_option
 from idaes_estim.blocks.session import Session
 from idaes_estim.errors import EstimationError, LogError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.setting import Setting
-from idaes_estim.estimators.stepper import TrackerOptions
 from idaes_estim.files import PathLike
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime import feed, saving
+from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.uncertainty.setting import Setting
 
 # Makes the numeric estimator. It pickles, so that workers can make their own.
 Recipe = Callable[[CompiledModel, Setting], Estimator]
@@ -155,7 +156,7 @@ class EstimatorBlockData(CheckedBlockData):
 
         `progress` is called twice for each row.
         """
-        return hindsight.smooth(self, log, progress)
+        return smooth.smooth(self, log, progress)
 
     def follow(
         self,
@@ -169,7 +170,7 @@ class EstimatorBlockData(CheckedBlockData):
         Rows mean what they do in a log. One with an earlier time holds late samples; one that brings
         nothing new yields nothing. `units` are those of the rows' values and `time`, if not the plant's.
         """
-        return live.follow(self.session(), rows, {} if units is None else units, ages or {})
+        return feed.follow(self.session(), rows, {} if units is None else units, ages or {})
 
     def save(self, path: PathLike) -> None:
         """Write the running state to a checkpoint. An existing file is replaced only by a complete one."""

@@ -5,10 +5,10 @@ from typing import Any
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks.base import OptionError, flag, mapping, one_of, positive, whole
-from idaes_estim.horizon.builtin import is_installed
 from idaes_estim.horizon.interval import Discretisation
-from idaes_estim.horizon.solving import SolverChoice
+from idaes_estim.horizon.problem import SolverChoice
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.solvers.pyomo_ipopt import is_installed
 
 MOST_SAMPLES = 1000
 # States times samples. Building takes about a minute at this size.

@@ -9,8 +9,8 @@ from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import name_of
 from idaes_estim.errors import EvaluationError, LogError
-from idaes_estim.estimators.limits import gather_limits
 from idaes_estim.model.chart import Point
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 
 
 def check_inputs(

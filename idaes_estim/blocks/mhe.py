@@ -11,7 +11,7 @@ from idaes_estim.blocks.base import CheckedBlock, one_of
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options, horizon_choices
 from idaes_estim.estimators.mhe import MovingHorizonEstimator, WindowOptions
-from idaes_estim.horizon.likelihood import LOSSES
+from idaes_estim.horizon.noise_cost import LOSSES
 from idaes_estim.results.window import SmoothedWindow
 
 

@@ -22,14 +22,14 @@ from idaes_estim.blocks.base import (
 )
 from idaes_estim.blocks.binding import Clock
 from idaes_estim.blocks.changes import Changes
-from idaes_estim.blocks.control_options import ControlOptions, not_negative, schedule
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
+from idaes_estim.blocks.known_state import point_at
+from idaes_estim.blocks.nmpc_options import ControlOptions, not_negative, schedule
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import plant_option
-from idaes_estim.blocks.start import point_at
-from idaes_estim.control.feedback import Feedback
-from idaes_estim.control.mismatch import Situation
 from idaes_estim.control.nmpc import Controller, Decision, Plan, Schedule
+from idaes_estim.control.offset_free import Situation
+from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError, suggestion
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimate import Estimate

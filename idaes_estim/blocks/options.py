@@ -14,8 +14,8 @@ from idaes_estim.compiler.declaration import BIAS
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
-from idaes_estim.estimators.setting import Limits, Setting, Spread, Uncertain
-from idaes_estim.estimators.stepper import TrackerOptions
+from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.uncertainty.setting import Limits, Setting, Spread, Uncertain
 
 Name = str | Address
 

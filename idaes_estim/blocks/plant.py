@@ -16,7 +16,7 @@ from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
 from idaes_estim.model.compiled import CompiledModel
 
 if TYPE_CHECKING:
-    from idaes_estim.results.report import PlantReport
+    from idaes_estim.studies.report.result import PlantReport
 
 ROLES = ("inputs", "measured", "inferred", "parameters")
 
@@ -133,7 +133,7 @@ class PlantModelData(CheckedBlockData):
             measurement_noise: Of sensors and candidates, by default that of the plant's first estimator.
             input_ranges: (low, high) by input, for the trial run. By default 5% either side.
         """
-        from idaes_estim.blocks.reporting import make_report
+        from idaes_estim.studies.report.build import make_report
 
         if isinstance(time_point, str) and time_point in self.tags:
             raise OptionError(f"to rank sensors, name the argument: report(narrow={time_point!r}).")

@@ -14,13 +14,13 @@ from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, listing
 from idaes_estim.estimators.base import Estimator, spread_of
-from idaes_estim.estimators.history import Late
-from idaes_estim.estimators.stepper import Record, TrackerOptions
-from idaes_estim.estimators.tracker import Track, Tracker
 from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.late_samples import Late
+from idaes_estim.runtime.runner import Record, TrackerOptions
+from idaes_estim.runtime.tracker import Track, Tracker
 
 
 class Session:

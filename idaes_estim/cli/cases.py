@@ -37,7 +37,7 @@ class Case:
 def controller_of(case: Case, plant: Any) -> Any:
     """The model's own NMPC, or one from the module's `controller_options`, or None."""
     import idaes_estim as ie
-    from idaes_estim.blocks.discovery import blocks_on
+    from idaes_estim.blocks.methods import blocks_on
 
     found = blocks_on(case.model, ie.NMPC)
     if found or not hasattr(case.module, "controller_options"):

@@ -28,7 +28,7 @@ def check(
     ] = None,
 ) -> None:
     """Report a flowsheet's states, degrees of freedom and time scales, and what its sensors can determine."""
-    from idaes_estim.blocks.discovery import plant_on
+    from idaes_estim.blocks.methods import plant_on
 
     stds = {}
     for tag, text in pairs("--noise", noise or [], "TAG=STD").items():

@@ -61,10 +61,10 @@ def compare(
     log_options: dict[str, Any],
 ) -> None:
     """Compare estimators on simulated runs with the same noise, or on a log with some sensors hidden."""
-    from idaes_estim.blocks.discovery import block_class
+    from idaes_estim.blocks.methods import block_class
     from idaes_estim.logs import read_log
-    from idaes_estim.studies import comparison
-    from idaes_estim.studies.simulated_comparison import MOST_STEPS, USUAL_STEPS
+    from idaes_estim.studies.comparison import compare as comparison
+    from idaes_estim.studies.comparison.simulated import MOST_STEPS, USUAL_STEPS
 
     check_files([out], plot, [*(log or []), Path(case)])
     if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
@@ -103,8 +103,8 @@ def compare(
 
 
 def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:
-    from idaes_estim.blocks.discovery import blocks_on, estimator_on, sibling
     from idaes_estim.blocks.estimator import EstimatorBlockData
+    from idaes_estim.blocks.methods import blocks_on, estimator_on, sibling
     from idaes_estim.blocks.options import parse_sensor_noise
     from idaes_estim.distributions import GaussianMixture
 
@@ -125,7 +125,7 @@ def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:
 
 
 def _controller(case: Case) -> Any:
-    from idaes_estim.blocks.discovery import plant_on
+    from idaes_estim.blocks.methods import plant_on
 
     if (found := controller_of(case, plant_on(case.model))) is None:
         raise EstimationError(
@@ -136,7 +136,7 @@ def _controller(case: Case) -> Any:
 
 
 def _moving_inputs(case: Case, steps: int, seed: int) -> Any:
-    from idaes_estim.blocks.discovery import plant_on
+    from idaes_estim.blocks.methods import plant_on
     from idaes_estim.studies.scenarios import random_steps, usual_ranges
 
     plant = plant_on(case.model)

@@ -18,7 +18,7 @@ def demo(
     seed: Annotated[int, typer.Option(min=0, help="For the simulated inputs and noise.")] = 0,
 ) -> None:
     """Show the EKF beside AGS-EKF on a simulated plant, and then a closed loop under NMPC."""
-    from idaes_estim.blocks.discovery import estimator_on
+    from idaes_estim.blocks.methods import estimator_on
     from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.studies import demonstration
 

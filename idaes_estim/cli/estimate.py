@@ -12,7 +12,7 @@ import typer
 
 from idaes_estim.cli import console, lox
 from idaes_estim.cli.cases import CaseArgument, MethodOption, load_case
-from idaes_estim.cli.following import follow_input, header_of, live_output
+from idaes_estim.cli.live import follow_input, header_of, live_output
 from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
 from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
@@ -82,7 +82,7 @@ def estimate(
             )
         lox.estimate_alone(Path(case), log, out, plot, tag)
         return
-    from idaes_estim.blocks.discovery import estimator_on
+    from idaes_estim.blocks.methods import estimator_on
 
     model = load_case(case).model
     estimator = lox.block_for(model, network, method) if network else estimator_on(model, method)

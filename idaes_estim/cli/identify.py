@@ -14,7 +14,7 @@ from idaes_estim.errors import EstimationError, LogError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from idaes_estim.results.identified import Identification
+    from idaes_estim.identification.result import Identification
 
 
 def _option(text: str, *flags: str, **more: Any) -> Any:
@@ -60,7 +60,7 @@ def identify(
     log_options: dict[str, Any],
 ) -> None:
     """Find a log's regimes and a model for each. Prints the parameters, dwell times and candidates."""
-    from idaes_estim.studies.identification import identify_switched
+    from idaes_estim.identification.identify import identify_switched
 
     check_files([out, forecast, save], plot, logs)
     log = _read(logs, log_options)

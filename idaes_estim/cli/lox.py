@@ -58,10 +58,10 @@ def train_lox(
     log_options: dict[str, Any],
 ) -> None:
     """Train a Neural LOX observer. Writes the network to a file, and each tag's validation error as CSV."""
-    from idaes_estim.blocks.discovery import plant_on
+    from idaes_estim.blocks.methods import plant_on
     from idaes_estim.logs import read_log
+    from idaes_estim.lox.training import train
     from idaes_estim.results.files import as_text, write_csv
-    from idaes_estim.studies.lox import training
 
     if out is None:
         out = Path(f"network{SUFFIX}")
@@ -84,7 +84,7 @@ def train_lox(
         raise EstimationError("name the records' sensors with --measured, and their inputs with --input.")
     else:
         source, inputs = [read_log(name, **log_options) for name in sources], inputs or []
-    network = training.train_lox(
+    network = train.train_lox(
         source,
         input_ranges=input_ranges or None,
         measurement_noise=stds,
@@ -119,8 +119,8 @@ def _numbers(flag: str, tag: str, text: str, form: str) -> tuple[float, ...]:
 
 def block_for(model: Any, network: Path, method: str | None) -> Any:
     """A NeuralLOX block on the model's plant. It is not attached to the model."""
-    from idaes_estim.blocks.discovery import block_class, plant_on
-    from idaes_estim.blocks.lox import NeuralLOX
+    from idaes_estim.blocks.methods import block_class, plant_on
+    from idaes_estim.lox.block import NeuralLOX
 
     if method is not None and block_class(method)[0] is not NeuralLOX:
         raise EstimationError(f"--network is for the method neural-lox, not {method}.")
@@ -131,7 +131,7 @@ def block_for(model: Any, network: Path, method: str | None) -> Any:
 
 def estimate_alone(path: Path, log: Any, out: Path | None, plot: Path | None, tags: list[str] | None) -> None:
     """`estimate`, with a network's file in the place of a flowsheet."""
-    from idaes_estim.results.network import load_lox
+    from idaes_estim.lox.network import load_lox
     from idaes_estim.results.plotting import choose_tags
 
     network = load_lox(path)

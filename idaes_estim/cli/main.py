@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, compare, console, demo, estimate, hindsight, identify, lox, screen
+from idaes_estim.cli import check, compare, console, demo, estimate, identify, lox, screen, tune
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -19,9 +19,9 @@ for command in (
     estimate.estimate,
     check.check,
     screen.screen,
-    hindsight.diagnose,
-    hindsight.tune,
-    hindsight.smooth,
+    tune.diagnose,
+    tune.tune,
+    tune.smooth,
     compare.compare,
     lox.train_lox,
     identify.identify,

@@ -13,7 +13,7 @@ OptionsOption = Annotated[
 
 
 def with_tuned_options(estimator: Any, path: Path | None) -> Any:
-    from idaes_estim.results.tuning import read_options
+    from idaes_estim.studies.tuning.result import read_options
 
     if path is not None:
         for name, value in read_options(path).items():

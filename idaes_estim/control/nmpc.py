@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.feedback import Feedback
-from idaes_estim.control.mismatch import Mismatch, Situation
+from idaes_estim.control.offset_free import Mismatch, Situation
 from idaes_estim.control.planner import Planner, Request
+from idaes_estim.control.problem import Goals
 from idaes_estim.control.scales import scale_goals
+from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError, EvaluationError, listing
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.stepper import Record
-from idaes_estim.horizon.control_problem import Goals
 from idaes_estim.horizon.interval import Discretisation
-from idaes_estim.horizon.solving import SolverChoice
+from idaes_estim.horizon.problem import SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dae import usable
+from idaes_estim.runtime.runner import Record
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.ending import Convexity, closing_rows, convexity
+from idaes_estim.control.problem import ControlProblem, Goals, Scales
+from idaes_estim.control.terminal_cost import Convexity, closing_rows, convexity
 from idaes_estim.errors import EvaluationError, listing
-from idaes_estim.estimators.limits import gather_limits
-from idaes_estim.estimators.setting import Limits
-from idaes_estim.horizon.control_problem import ControlProblem, Goals, Scales
 from idaes_estim.horizon.interval import Discretisation, choose_interval
-from idaes_estim.horizon.program import Iterate
-from idaes_estim.horizon.solving import Problem, SolverChoice
+from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.kernel import Kernel
+from idaes_estim.solvers.nlp import Iterate
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
+from idaes_estim.uncertainty.setting import Limits
 
 # Violations smaller than these, in units of a quantity's scale, are rounding or the scheme's own error.
 _NOTICED, _BREACHED = 1e-6, 1e-3

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.control.problem import Goals, Scales
 from idaes_estim.errors import EvaluationError
-from idaes_estim.horizon.control_problem import Goals, Scales
 from idaes_estim.model.compiled import CompiledModel
 
 # An input with no weight of any kind gets this one on its scaled moves, so that the plan is unique.

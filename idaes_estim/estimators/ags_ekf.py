@@ -6,8 +6,15 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.beliefs import Extra
-from idaes_estim.estimators.bounds import (
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised, condition, solve_positive
+from idaes_estim.estimators.fused.equations import Extension
+from idaes_estim.estimators.kalman import Extra
+from idaes_estim.estimators.mixtures import Weigher
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.setting import Setting
+from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
     LinearBounds,
     constrain_prediction,
@@ -15,13 +22,6 @@ from idaes_estim.estimators.bounds import (
     project,
     truncate_prior,
 )
-from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised, condition, solve_positive
-from idaes_estim.estimators.fused.equations import Extension
-from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.setting import Setting
-from idaes_estim.estimators.weighing import Weigher
-from idaes_estim.model.chart import Point
-from idaes_estim.model.compiled import CompiledModel
 
 _MOST_PROJECTIONS = 5
 

@@ -8,14 +8,14 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import overall_moments
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.bounds import LinearBounds, truncate_prior
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
-from idaes_estim.estimators.limits import gather_limits
-from idaes_estim.estimators.sampling import Fence, Key, gaussian_draws, square_root, squared_distance
-from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.batch import Cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
+from idaes_estim.uncertainty.sampling import Fence, Key, gaussian_draws, square_root, squared_distance
+from idaes_estim.uncertainty.setting import Setting
+from idaes_estim.uncertainty.truncation import LinearBounds, truncate_prior
 
 _COMPONENTS, _EM_STEPS = 2, 5
 _REDRAWS = 10

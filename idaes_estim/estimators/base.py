@@ -12,12 +12,12 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.estimators.coordinates import ProcessNoise, place_prior
 from idaes_estim.estimators.fused.step import FusedStep
-from idaes_estim.estimators.moves import Mover
-from idaes_estim.estimators.setting import Setting
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.uncertainty.correction import Mover
+from idaes_estim.uncertainty.priors_and_noise import ProcessNoise, place_prior
+from idaes_estim.uncertainty.setting import Setting
 
 Belief = TypeVar("Belief")
 

@@ -9,13 +9,13 @@ from scipy.linalg.lapack import dposv
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
-from idaes_estim.estimators.beliefs import Linearised
 from idaes_estim.estimators.fused.equations import Design, Extension
 from idaes_estim.estimators.fused.step import FusedStep, can_fuse
-from idaes_estim.estimators.setting import Setting
+from idaes_estim.estimators.kalman import Linearised
 from idaes_estim.estimators.tolerances import sensitivity_tolerance, state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.uncertainty.setting import Setting
 
 
 def solve_positive(matrix: Matrix, rhs: Matrix) -> Matrix:

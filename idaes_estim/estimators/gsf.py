@@ -12,7 +12,14 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian, overall_moments
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator, spread_of
-from idaes_estim.estimators.bounds import (
+from idaes_estim.estimators.mixture_reduction import Terms, reduce
+from idaes_estim.estimators.tolerances import state_tolerance
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.setting import Setting, Spread
+from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
     LinearBounds,
     constrain_prediction,
@@ -20,13 +27,6 @@ from idaes_estim.estimators.bounds import (
     project,
     truncate_prior,
 )
-from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.mixture_reduction import Terms, reduce
-from idaes_estim.estimators.setting import Setting, Spread
-from idaes_estim.estimators.tolerances import state_tolerance
-from idaes_estim.model.chart import Point
-from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.records import stored_as
 
 MOST_NUMBERS = 5_000_000
 

@@ -15,17 +15,17 @@ from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
-from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.sampling import any_root, square_root
-from idaes_estim.estimators.setting import Setting, Spread
-from idaes_estim.horizon.estimation_problem import estimation_problem
+from idaes_estim.estimators.mhe_problem import estimation_problem
 from idaes_estim.horizon.interval import Discretisation, choose_interval
-from idaes_estim.horizon.likelihood import Group, Likelihood
-from idaes_estim.horizon.program import Iterate
-from idaes_estim.horizon.solving import SolverChoice
+from idaes_estim.horizon.noise_cost import Group, Likelihood
+from idaes_estim.horizon.problem import SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
+from idaes_estim.solvers.nlp import Iterate
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.sampling import any_root, square_root
+from idaes_estim.uncertainty.setting import Setting, Spread
 
 # The scheme is made for one sample, and once a longer step has come, for the longest. After a step longer
 # still, or one that the scheme misses by this much in a scaled state, the window starts again.

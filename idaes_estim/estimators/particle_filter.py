@@ -9,8 +9,13 @@ import numpy as np
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.limits import gather_limits, output_limits
-from idaes_estim.estimators.sampling import (
+from idaes_estim.estimators.tolerances import state_tolerance
+from idaes_estim.model.batch import Cloud, step_cloud
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.records import stored_as
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.sampling import (
     Fence,
     Key,
     gaussian_draws,
@@ -18,12 +23,7 @@ from idaes_estim.estimators.sampling import (
     squared_distance,
     weighted_moments,
 )
-from idaes_estim.estimators.setting import Setting, Spread
-from idaes_estim.estimators.tolerances import state_tolerance
-from idaes_estim.model.batch import Cloud, step_cloud
-from idaes_estim.model.chart import Point
-from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.records import stored_as
+from idaes_estim.uncertainty.setting import Setting, Spread
 
 MOST_NUMBERS = 50_000_000
 

@@ -5,7 +5,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from idaes_estim.model.explicit import SENSITIVITY_TOLERANCE, probe_direction
+from idaes_estim.model.integrators.dormand_prince import SENSITIVITY_TOLERANCE, probe_direction
 
 _SHARE, _LEAST = 1e-3, 1e-9
 

@@ -7,14 +7,14 @@ import pyomo.environ as pyo
 
 from idaes_estim.arrays import Indices, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.horizon.program import Iterate
-from idaes_estim.horizon.solving import Problem, SolverChoice, sample_key
+from idaes_estim.horizon.problem import Problem, SolverChoice, sample_key
 from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.explicit import probe_direction
+from idaes_estim.model.integrators.dormand_prince import probe_direction
 from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
 from idaes_estim.model.linear import Factoriser
+from idaes_estim.solvers.nlp import Iterate
 
 # The error allowed in one interval's response to a change of state, as a share of that change.
 _TOLERANCE = 2e-3

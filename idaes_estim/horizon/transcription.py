@@ -12,7 +12,7 @@ import pyomo.environ as pyo
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Indices
-from idaes_estim.horizon.replay import Replay
+from idaes_estim.horizon.to_pyomo import Replay
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import Unknowns
 from idaes_estim.model.readout import Readout

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind
 from idaes_estim.logs.columns import match_columns, split_unit
+from idaes_estim.logs.dates import Stamps, read_stamps, serial_date
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.quality import is_good
 from idaes_estim.logs.readings import Readings, distinct
-from idaes_estim.logs.stamps import Stamps, read_stamps, serial_date
 from idaes_estim.logs.table import Table
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from idaes_estim.errors import LogError
-from idaes_estim.logs.stamps import DAY, HOUR, ORDERS, Stamps
+from idaes_estim.logs.dates import DAY, HOUR, ORDERS, Stamps
 
 
 def _runs_through_midnight(times: np.ndarray) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from idaes_estim.errors import LogError, listing, suggestion
 from idaes_estim.logs.cells import is_number, read_cell
 from idaes_estim.logs.columns import match_columns, split_unit
+from idaes_estim.logs.dates import stamp_parts
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import is_flag
-from idaes_estim.logs.stamps import stamp_parts
 
 Row = tuple[int, list[str]]
 HEAD_ROWS = 200

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.errors import LogError
+from idaes_estim.logs.dates import DAY, HOUR
 from idaes_estim.logs.options import option
-from idaes_estim.logs.stamps import DAY, HOUR
 from idaes_estim.logs.table import check_size
 
 

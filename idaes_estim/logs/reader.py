@@ -13,10 +13,10 @@ from idaes_estim.errors import LogError, listing, suggestion
 from idaes_estim.logs.columns import match_columns, split_unit
 from idaes_estim.logs.contents import Contents, read_contents
 from idaes_estim.logs.date_order import settle_order
-from idaes_estim.logs.files import open_table
+from idaes_estim.logs.dates import Stamps
+from idaes_estim.logs.formats import open_table
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options, option
-from idaes_estim.logs.stamps import Stamps
 from idaes_estim.logs.zones import count_midnights, to_utc
 
 

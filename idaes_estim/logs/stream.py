@@ -14,12 +14,12 @@ from idaes_estim.logs.cells import Kind
 from idaes_estim.logs.columns import match_columns, split_unit
 from idaes_estim.logs.contents import refuse_no_time
 from idaes_estim.logs.date_order import ambiguous_date, sole_reading
+from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_date
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
 from idaes_estim.logs.layout import HEAD_ROWS, Layout
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import is_good
 from idaes_estim.logs.readings import Readings
-from idaes_estim.logs.stamps import DAY, Stamps, read_stamps, serial_date
 from idaes_estim.logs.table import data_rows
 from idaes_estim.logs.zones import instants
 

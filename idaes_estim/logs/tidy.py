@@ -9,12 +9,12 @@ from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind, is_number
 from idaes_estim.logs.contents import Signal, refuse_no_time, settle_marks
 from idaes_estim.logs.date_order import settle_order
-from idaes_estim.logs.files import as_cells
+from idaes_estim.logs.dates import read_stamps
+from idaes_estim.logs.formats import as_cells
 from idaes_estim.logs.layout import time_columns
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.readings import Readings
-from idaes_estim.logs.stamps import read_stamps
 from idaes_estim.logs.zones import count_midnights, to_utc
 
 _SOURCE = "The log"

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.errors import LogError
+from idaes_estim.logs.dates import DAY, HOUR, Stamps
 from idaes_estim.logs.options import option
-from idaes_estim.logs.stamps import DAY, HOUR, Stamps
 
 
 def instants(stamps: Stamps, clock: np.ndarray, timezone: str | None) -> tuple[np.ndarray, np.ndarray]:

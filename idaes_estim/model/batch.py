@@ -8,10 +8,10 @@ import numpy as np
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.batch_algebra import RowReadout
-from idaes_estim.model.batch_integration import RowIntegrator
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.integration import integrator
+from idaes_estim.model.integrators.choice import integrator
+from idaes_estim.model.integrators.rodas import RowIntegrator
 from idaes_estim.model.readout import Readout
 
 # Points are taken in lots whose dense Jacobians have about this many entries in all.

@@ -10,8 +10,8 @@ import numpy as np
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.explicit import Probe
-from idaes_estim.model.integration import integrator, jump
+from idaes_estim.model.integrators.choice import integrator, jump
+from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.kernel import jacobian
 from idaes_estim.model.readout import Readout
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from idaes_estim.arrays import Vector
 
 if TYPE_CHECKING:  # A network alone gives estimates too, and must not need CasADi.
-    from idaes_estim.estimators.stepper import Record
+    from idaes_estim.runtime.runner import Record
 
 
 class Source(Protocol):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.control.feedback import Feedback, places_of
 from idaes_estim.control.nmpc import Controller, Schedule
+from idaes_estim.control.state_transfer import Feedback, places_of
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.stepper import Record
-from idaes_estim.estimators.tracker import Track, Tracker
-from idaes_estim.studies.process import Process
+from idaes_estim.runtime.runner import Record
+from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.studies.simulated_plant import Process
 
 
 class PlantFailure(EvaluationError):

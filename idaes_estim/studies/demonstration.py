@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.blocks.discovery import sibling
 from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.methods import sibling
 from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.options import parse_sensor_noise
 from idaes_estim.distributions import GaussianMixture

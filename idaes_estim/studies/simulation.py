@@ -9,20 +9,20 @@ import pandas as pd
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.base import OptionError, mapping, whole
 from idaes_estim.blocks.binding import BoundLog, clock_for
-from idaes_estim.blocks.control_options import ControlOptions
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
+from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc import NMPCData
+from idaes_estim.blocks.nmpc_options import ControlOptions
 from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
-from idaes_estim.blocks.start import point_at
 from idaes_estim.errors import EvaluationError, LogError, listing
 from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.studies.closed_loop import Loop, PlantFailure, run_loop
-from idaes_estim.studies.process import Process
+from idaes_estim.studies.simulated_plant import Process
 
 MOST_STEPS = 10_000_000
 

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import idaes_estim as ie
-from idaes_estim.blocks import hindsight
-from idaes_estim.estimators.smoothing import combine, square_root
+from idaes_estim.blocks import smooth
+from idaes_estim.estimators.smoother import combine, square_root
 from tests import stock
 from tests.plants import Linear, batch_reactor, ode, random_walk
 
@@ -189,6 +189,6 @@ def test_stock_flowsheets_with_jumps_and_changing_states(name):
 
 
 def test_too_long_a_log_is_refused(monkeypatch):
-    monkeypatch.setattr(hindsight, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(smooth, "MOST_BYTES", 10_000)
     with pytest.raises(ie.LogError, match="overlapping parts"):
         linear().smooth(Linear.log())

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from idaes_estim.estimators.bounds import (
+from idaes_estim.uncertainty.truncation import (
     LinearBounds,
     constrain_prediction,
     constrain_update,

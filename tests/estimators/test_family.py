@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.integrate import solve_ivp
 
 import idaes_estim as ie
-from idaes_estim.blocks.discovery import sibling
+from idaes_estim.blocks.methods import sibling
 from idaes_estim.distributions import overall_moments
 from idaes_estim.estimators.ags_ekf_published import fit_mixture
 from idaes_estim.estimators.mixture_reduction import Terms, reduce

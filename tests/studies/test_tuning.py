@@ -6,9 +6,9 @@ import pytest
 from scipy import optimize, stats
 
 import idaes_estim as ie
-from idaes_estim.estimators.likelihood import Likelihood, Series, Unknowns
 from idaes_estim.flowsheets import tclab
 from idaes_estim.model.kernel import Kernel
+from idaes_estim.studies.tuning.likelihood import Likelihood, Series, Unknowns
 from tests import stock
 from tests.plants import Linear, ode
 

@@ -7,8 +7,8 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
-from idaes_estim.estimators.bounds import LEAST_SHARE, MOST_TAKEN_BACK, REACH, ROUNDING
-from idaes_estim.estimators.weighing import Batch, Weigher
+from idaes_estim.estimators.mixtures import Batch, Weigher
+from idaes_estim.uncertainty.truncation import LEAST_SHARE, MOST_TAKEN_BACK, REACH, ROUNDING
 
 _MOST_ACTIVE_BOUNDS = 2
 

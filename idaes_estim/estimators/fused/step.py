@@ -6,12 +6,12 @@ from operator import itemgetter
 import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.estimators.beliefs import Extra, Linearised
 from idaes_estim.estimators.fused.equations import Design, Equations
 from idaes_estim.estimators.fused.native import Loop, compile_loop
+from idaes_estim.estimators.kalman import Extra, Linearised
 from idaes_estim.model.chart import Point
-from idaes_estim.model.explicit import LARGEST_CARRIED
-from idaes_estim.model.integration import integrator
+from idaes_estim.model.integrators.choice import integrator
+from idaes_estim.model.integrators.dormand_prince import LARGEST_CARRIED
 from idaes_estim.model.kernel import Kernel
 
 _MOST_TRIES = 200

@@ -1,0 +1,91 @@
+"""Running an estimator along a log on the side, and keeping something of each row's belief."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.blocks.binding import BoundLog
+from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.chart import Point
+from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.runner import TrackerOptions
+
+if TYPE_CHECKING:
+    from idaes_estim.blocks.estimator import EstimatorBlockData
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """It has a row more than the log, whose own are `index`, for each late sample that fell between rows."""
+
+    estimator: Estimator
+    tracking: TrackerOptions
+    estimates: Estimates
+    index: pd.Index
+    times: Vector
+    kept: list[Any]
+
+    @property
+    def believed(self) -> Matrix:
+        """The samples that the estimator used, and NaN for the rest."""
+        return self.estimates.samples.where(self.estimates.innovations.notna()).to_numpy(copy=True)
+
+    @property
+    def mixtures(self) -> list[str]:
+        """The sensors whose noise is a mixture."""
+        groups, tags = self.estimator.setting.sensor_noise.groups, self.estimator.model.tags.measured
+        return [tags[i] for places, noise in groups if len(noise.weights) > 1 for i in places]
+
+
+def rehearse(
+    block: "EstimatorBlockData",
+    log: pd.DataFrame,
+    keep: Callable[[Point, Matrix], Any],
+    progress: Callable[[], Any] | None = None,
+) -> Rehearsal:
+    """The block's running state is left as it is."""
+    log, index = on_time(block.config.plant, log)
+    items, times, kept = block._cache.items, [], []
+    block._cache.items = {}
+    try:
+        session = block.session(up_to_date=True)
+        session.tracker.row_by_row = True
+
+        def note() -> None:
+            times.append(session.tracker.time)
+            kept.append(keep(*session.estimator.to_gaussian(session.tracker.belief)))
+            if progress is not None:
+                progress()
+
+        estimates = block.run(log, progress=note)
+    finally:
+        block._cache.items = items
+    return Rehearsal(session.estimator, session.tracker.options, estimates, index, np.array(times), kept)
+
+
+def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:
+    """The log with each late sample at the time when it was taken, and the log's own times."""
+    bound, sensors, inputs = BoundLog(plant, log), list(plant.config.measured), list(plant.config.inputs)
+    samples, index, slack = bound.values(sensors), bound.frame.index, 1e-6 * plant.config.sample_time
+    arriving = bound.take_late(sensors, bound.times, samples, np.zeros(len(sensors)))
+    late = [sample for some in arriving.values() for sample in some]
+    if not late:
+        return log, index
+    bound.require([*inputs, *sensors])
+    moved = {}
+    for sensor, time, value in late:
+        k = int(np.searchsorted(bound.times, time - slack))
+        if (on_a_row := bound.times[k] - time <= slack) or k:
+            moved[index[k] if on_a_row else bound.clock(time), sensors[sensor]] = value
+    frame = pd.DataFrame(np.hstack([samples, bound.values(inputs)]), index, sensors + inputs)
+    if moved:
+        frame = pd.Series(moved).unstack().combine_first(frame).sort_index().rename_axis(index.name)
+    frame.attrs = {
+        "units": {name: unit for name, unit in log.attrs.get("units", {}).items() if name == "time"}
+    }
+    return frame, index

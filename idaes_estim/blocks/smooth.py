@@ -1,0 +1,48 @@
+"""`smooth`, for every estimator block."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from idaes_estim.blocks.side_run import rehearse
+from idaes_estim.errors import LogError
+from idaes_estim.estimators.smoother import Filtered, Smoother
+from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.screening import FOLLOWED
+
+if TYPE_CHECKING:
+    from idaes_estim.blocks.estimator import EstimatorBlockData
+
+MOST_BYTES = 4 * 2**30
+_BYTES_A_ROW = 1000
+_IGNORE_BOUNDS = ("EKF", "UKF")
+
+
+def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
+    start = block.config.plant.compilation(up_to_date=True).model.start
+    most = MOST_BYTES // (8 * (len(start.x) ** 2 + len(start.z)) + _BYTES_A_ROW)
+    if isinstance(log, pd.DataFrame) and len(log) > most:
+        raise LogError(
+            f"smooth keeps a covariance for each row, which allows {most:,} rows of this plant, not "
+            f"{len(log):,}. Smooth the log in overlapping parts."
+        )
+    run = rehearse(block, log, lambda point, cov: (point, cov), progress)
+    filtered, ok = run.estimates, run.estimates.ok.to_numpy()
+    # The model does not explain a failed step or a lasting change, so nothing is carried back across one.
+    fresh = ~ok | filtered.status.str.contains(FOLLOWED, regex=False).to_numpy()
+    misses = filtered.innovations.to_numpy(), filtered.innovation_std.to_numpy()
+    smoother = Smoother(run.estimator, keeps_bounds=block.METHOD not in _IGNORE_BOUNDS)
+    mean, std, failed = smoother(Filtered(run.times, run.kept, run.believed, *misses, fresh), progress)
+    outputs, smoothed = run.estimator.model.tags.outputs, (ok & np.isfinite(mean + std).all(axis=1))[:, None]
+    frames = filtered.mean.copy(), filtered.std.copy()
+    for frame, values in zip(frames, (mean, std), strict=True):
+        frame[outputs] = np.where(smoothed, values, frame[outputs])
+    status = filtered.status.mask(failed & ok, "failed: the model cannot be followed back; filtered only")
+    tables = {"mean": frames[0], "std": frames[1], "status": status, "ok": filtered.ok & ~failed}
+    tables |= {name: getattr(filtered, name) for name in ("samples", "innovations", "innovation_std")}
+    if len(run.index) < len(ok):
+        tables = {name: table.loc[run.index] for name, table in tables.items()}
+    return replace(filtered, method=f"{filtered.method} smoother", **tables)

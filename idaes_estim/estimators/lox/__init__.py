@@ -1,1 +1,0 @@
-"""Neural LOX: a learned KKL observer. Only `descent` and `rollout` need jax."""

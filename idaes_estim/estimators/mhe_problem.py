@@ -1,0 +1,105 @@
+"""The problem of moving horizon estimation: the most probable path over a window of samples."""
+
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import pyomo.environ as pyo
+
+from idaes_estim.arrays import Mask, Vector
+from idaes_estim.horizon.noise_cost import Likelihood
+from idaes_estim.horizon.problem import Problem, SolverChoice
+from idaes_estim.horizon.to_pyomo import Replay
+from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
+from idaes_estim.model.chart import Chart, incidence
+from idaes_estim.model.compiled import Tags
+from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.readout import Readout
+
+
+def estimation_problem(
+    chart: Chart,
+    scheme: Scheme,
+    choice: SolverChoice,
+    length: int,
+    tags: Tags,
+    sensors: Likelihood,
+    process: Likelihood,
+    noise_pattern: Mask,
+    limits: tuple[Readout, Vector, Vector],
+) -> Problem:
+    """`model.value[tag, k]` is a tag at sample k of the window, whose last sample is the present.
+
+    The first state is `arrival_mean + arrival_root @ surprise`, and process noise enters by a `loading` on
+    standardised `noise`, so that covariances may be singular. While the window is still growing, its first
+    intervals have no length.
+    """
+    horizon = Transcription("MHE", chart, length, scheme)
+    m, inputs = horizon.model, range(len(tags.inputs))
+    m.noises = pyo.Set(initialize=range(noise_pattern.shape[1]))
+    m.loads = pyo.Set(dimen=2, initialize=[(i, q) for i, q in np.argwhere(noise_pattern).tolist()])
+    m.given_input, m.span = numbers(range(-1, length), inputs), numbers(m.intervals)
+    m.arrival_mean, m.arrival_root = numbers(m.entries), numbers(m.entries, m.entries)
+    m.defect, m.loading = numbers(m.intervals, m.entries), numbers(m.intervals, m.loads)
+    m.observation = numbers(m.samples, range(sensors.numbers.numel()))
+    m.surprise, m.noise = (
+        pyo.Var([0], m.entries, initialize=0.0),
+        pyo.Var(m.intervals, m.noises, initialize=0.0),
+    )
+    horizon.collocate(lambda k: [m.given_input[k, j] for j in inputs], lambda k: m.span[k])
+
+    @m.Constraint([0], m.entries)
+    def arrival(m: Any, k: int, i: int) -> Any:
+        return m.state[0, i] == m.arrival_mean[i] + sum(
+            m.arrival_root[i, j] * m.surprise[0, j] for j in m.entries
+        )
+
+    @m.Constraint(m.intervals, m.entries)
+    def link(m: Any, k: int, i: int) -> Any:
+        push = sum(m.loading[k, i, q] * m.noise[k, q] for q in np.flatnonzero(noise_pattern[i]).tolist())
+        return m.state[k + 1, i] == horizon.ends[k][i] + m.defect[k, i] + push
+
+    on_states, others, lower, upper = _split_limits(chart, *limits)
+    for (_, i), variable in m.state.items():
+        variable.bounds = tuple(on_states[i])
+    values = horizon.observe("sample", tags.readout + others, list(m.samples))
+    m.value = pyo.Expression(pyo.Any)
+    m.limit = pyo.Constraint(m.samples, range(len(others)))
+    scale = np.abs(others.linearize(chart.anchor)[2]).sum(axis=1) + 1e-12
+    for k in m.samples:
+        for tag, value in zip(tags.outputs, values[k], strict=False):
+            m.value[tag, k] = value
+        for i, value in enumerate(values[k][len(tags.outputs) :]):
+            m.limit[k, i] = (float(lower[i] / scale[i]), value / float(scale[i]), float(upper[i] / scale[i]))
+
+    sensor_cost = Replay(m, [sensors.values, sensors.numbers], [sensors.cost])
+    standard = ca.DM(process.numbers_for(np.zeros(len(m.noises))))
+    process_cost = Replay(m, [process.values], [ca.substitute(process.cost, process.numbers, standard)])
+    m.objective = pyo.Objective(
+        expr=sum(surprise**2 for surprise in m.surprise.values()) / 2
+        + sum(process_cost([-m.noise[k, q] for q in m.noises])[0][0] for k in m.intervals)
+        + sum(sensor_cost(values[k], list(m.observation[k, :]))[0][0] for k in m.samples)
+    )
+    return Problem(horizon, choice)
+
+
+def _split_limits(
+    chart: Chart, quantities: Readout, lower: Vector, upper: Vector
+) -> tuple[list[list[float]], Readout, Vector, Vector]:
+    """Bounds on a multiple of one state become that state's own, which cost the solver nothing."""
+    (x, z, u), y = chart.symbols, chart.express(quantities.quantities)
+    every = ca.vertcat(x, z, u)
+    _, values, slopes = quantities.linearize(chart.anchor)
+    single = (incidence(y, every).sum(axis=1) == 1) & (np.count_nonzero(slopes, axis=1) == 1)
+    single &= incidence(y, z).sum(axis=1) == 0
+    own, rest = [[-np.inf, np.inf] for _ in chart.states], []
+    for row in range(len(values)):
+        i = int(np.abs(slopes[row]).argmax())
+        if single[row] and jacobian(y[row], x[i]).is_constant():
+            low, high = sorted(
+                chart.anchor.x[i] + (np.array([lower[row], upper[row]]) - values[row]) / slopes[row, i]
+            )
+            own[i] = [max(own[i][0], float(low)), min(own[i][1], float(high))]
+        else:
+            rest.append(row)
+    return own, quantities.select(rest), lower[rest], upper[rest]

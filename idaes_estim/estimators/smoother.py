@@ -1,0 +1,174 @@
+"""The estimate in hindsight: each filtered belief, times the likelihood of all later samples.
+
+On a linear plant this is the Rauch-Tung-Striebel smoother. It inverts neither a covariance nor a transition,
+so it holds for singular covariances and stiff plants, and for the moments of any filter.
+
+Evidence about a point p is a matrix [A b], and stands for the likelihood exp(-|A (x - p) - b|² / 2).
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import softmax
+
+from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.model.chart import Point
+from idaes_estim.runtime.runner import strides
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.truncation import LinearBounds, project
+
+_MOST_PROJECTIONS = 5
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """A forward run. `samples` is NaN where it used none, and `fresh` marks rows that do not follow on."""
+
+    times: Vector
+    beliefs: Sequence[tuple[Point, Matrix]]
+    samples: Matrix
+    innovations: Matrix
+    innovation_std: Matrix
+    fresh: Mask
+
+
+def square_root(cov: Matrix) -> Matrix:
+    """L with L Lᵀ = cov, for a covariance that may be singular and badly scaled."""
+    stds = np.sqrt(np.abs(cov.diagonal()))
+    divisor = np.where(stds > 0, stds, 1.0)
+    values, vectors = np.linalg.eigh(cov / np.outer(divisor, divisor))
+    return stds[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
+
+
+def _triangle(matrix: Matrix) -> Matrix:
+    """An upper triangular R with RᵀR = MᵀM."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def combine(root: Matrix, evidence: Matrix) -> tuple[Vector, Matrix]:
+    """The change in a belief's mean, and the new root of its covariance, given evidence about that mean."""
+    size = len(root)
+    stacked = np.vstack([evidence, np.eye(size, size + 1)])
+    stacked[:-size, :size] = evidence[:, :size] @ root
+    factor = _triangle(stacked)
+    narrowed = solve_triangular(factor[:size, :size], root.T, trans="T", check_finite=False).T
+    return narrowed @ factor[:size, size], narrowed
+
+
+class Smoother:
+    def __init__(self, estimator: Estimator, keeps_bounds: bool) -> None:
+        self._estimator, self._model = estimator, estimator.model
+        given = estimator.setting.limits
+        self._limits = gather_limits(self._model, given) if keeps_bounds else None
+        self._range = output_limits(self._model, given) if keeps_bounds else (-np.inf, np.inf)
+        self._mixtures = [
+            group for group in estimator.setting.sensor_noise.groups if len(group[1].weights) > 1
+        ]
+
+    def __call__(self, run: Filtered, tick: Callable[[], Any] | None = None) -> tuple[Matrix, Matrix, Mask]:
+        """The tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
+        count, readout = len(run.times), self._model.tags.readout
+        mean, std = np.full((2, count, len(readout)), np.nan)
+        failed, evidence = np.zeros(count, dtype=bool), None
+        for k in reversed(range(count)):
+            later, evidence = evidence, None
+            if k + 1 < count and not run.fresh[k + 1]:
+                point, cov = run.beliefs[k]
+                try:
+                    evidence = self._carried_back(later, run, k)
+                    move, root = combine(square_root(cov), evidence)
+                    cov = root @ root.T
+                    point = self._within_bounds(self._towards(point, point.x + move), cov)
+                    _, values, slopes = readout.linearize(point)
+                    mean[k], std[k] = np.clip(values, *self._range), spread_of(slopes, cov)
+                except EvaluationError:
+                    failed[k], evidence = True, None
+            if tick is not None:
+                tick()
+        return mean, std, failed
+
+    def _carried_back(self, later: Matrix | None, run: Filtered, k: int) -> Matrix:
+        """What all samples after row k say of it, from what those after the next row say of that.
+
+        It linearises where a filter does. Anywhere else, a constant parameter would come out wavering.
+        """
+        model, point, following = self._model, run.beliefs[k][0], run.beliefs[k + 1][0]
+        size, dt = len(point.x), run.times[k + 1] - run.times[k]
+        transition, noise, count = np.eye(size), np.zeros((size, size)), strides(dt, model.sample_time)
+        for _ in range(count):
+            point, F = model.linearize_step(point, following.u, dt / count, np.full(size, _TOLERANCE))
+            _, drift, Q = self._estimator.process_noise.at(point)
+            samples = dt / count / model.sample_time
+            point = point.moved_to(point.x + samples * drift)
+            transition, noise = F @ transition, F @ noise @ F.T + samples * Q
+        if point.chart is not following.chart:
+            point, change = model.in_chart(point, following.chart)
+            transition, noise = change @ transition, change @ noise @ change.T
+        evidence = self._read(point, run, k + 1)
+        if later is not None:
+            later[:, -1] -= later[:, :-1] @ (point.x - following.x)
+            evidence = np.vstack([later, evidence])
+        if not len(evidence):
+            return evidence
+        evidence = _triangle(evidence)[:size]
+        rows = evidence[:, :-1]
+        blur = _triangle(np.vstack([np.eye(len(rows)), (rows @ square_root(noise)).T]))
+        evidence[:, :-1] = rows @ transition
+        return solve_triangular(blur, evidence, trans="T", check_finite=False)
+
+    def _read(self, point: Point, run: Filtered, k: int) -> Matrix:
+        """The evidence of row k's own samples, about `point`."""
+        seen = np.flatnonzero(np.isfinite(run.samples[k]))
+        if not len(seen):
+            return np.zeros((0, len(point.x) + 1))
+        _, values, slopes = self._model.tags.readout.linearize(point)
+        mean, cov = self._sensor_noise(run.innovations[k], run.innovation_std[k])
+        read = np.column_stack([slopes[seen], run.samples[k, seen] - values[seen] - mean[seen]])
+        return np.linalg.solve(np.linalg.cholesky(cov[np.ix_(seen, seen)]), read)
+
+    def _sensor_noise(self, innovation: Vector, std: Vector) -> tuple[Vector, Matrix]:
+        """A mixture's components count by how well they explain the sample, so an outlier is muted."""
+        mean, cov = self._estimator.sensor_mean.copy(), self._estimator.sensor_cov.copy()
+        for places, noise in self._mixtures:
+            seen = np.flatnonzero(np.isfinite(innovation[places]))
+            if not len(seen):
+                continue
+            at, used = places[seen], noise.weights > 0
+            means, covs = noise.means[used][:, seen], noise.covs[used][:, seen][:, :, seen]
+            spreads = covs + np.diag(np.maximum(std[at] ** 2 - cov.diagonal()[at], 0.0))
+            misses = (innovation[at] + mean[at] - means)[:, :, None]
+            distances = (misses * np.linalg.solve(spreads, misses)).sum(axis=(1, 2))
+            weights = softmax(np.log(noise.weights[used]) - (distances + np.linalg.slogdet(spreads)[1]) / 2)
+            precisions = weights[:, None, None] * np.linalg.inv(covs)
+            cov[np.ix_(at, at)] = within = np.linalg.inv(precisions.sum(axis=0))
+            mean[at] = within @ (precisions @ means[:, :, None]).sum(axis=0)[:, 0]
+        return mean, cov
+
+    def _towards(self, point: Point, x: Vector) -> Point:
+        """As far as the model has a value."""
+        for halvings in range(12):
+            try:
+                trial = point.moved_to(point.x + math.ldexp(1, -halvings) * (x - point.x))
+                return self._model.tags.readout.values(trial)[0]
+            except EvaluationError:
+                continue
+        return point
+
+    def _within_bounds(self, point: Point, cov: Matrix) -> Point:
+        limits = self._limits
+        if limits is None or not len(limits.quantities):
+            return point
+        for _ in range(_MOST_PROJECTIONS):
+            point, values, slopes = limits.quantities.linearize(point)
+            bounds = LinearBounds(values, slopes, limits.lower, limits.upper)
+            if not bounds.violated():
+                break
+            point = self._towards(point, project(point.x, cov, bounds))
+        return point

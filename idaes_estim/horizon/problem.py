@@ -1,0 +1,239 @@
+"""Solving a horizon's Pyomo model again and again with new data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from pyomo.common.errors import ApplicationError
+from pyomo.common.log import LoggingIntercept
+from pyomo.core import Constraint, Objective, Param, Var
+from pyomo.opt import SolverFactory, check_optimal_termination
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.horizon.transcription import Transcription
+from idaes_estim.solvers.active_set import Newton, Roles
+from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
+from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
+
+_IPOPT_OPTIONS = {"tol": 1e-8, "max_iter": 300}
+# MUMPS spends most of its time scaling a problem that is scaled already.
+_IN_PROCESS_OPTIONS = {"mumps_permuting_scaling": 0, "mumps_scaling": 0, "bound_relax_factor": 1e-10}
+
+
+@dataclass(frozen=True)
+class SolverChoice:
+    """`solver` is None for the in-process one, and otherwise a Pyomo solver or its name."""
+
+    solver: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    time_limit: float | None = None
+    real_time: bool = False
+
+
+class Problem:
+    """A Pyomo model whose components have the sample as their first index, and its translation.
+
+    Numbers go in and out through arrays. The Pyomo model is kept up to date, and is searched for the user's
+    changes, only once it is `exposed`. `role` gives a variable's entries in Newton's `Roles`.
+    """
+
+    program: Program
+    _own_data: Indices
+    _seen: list[Any]
+
+    def __init__(
+        self,
+        horizon: Transcription,
+        choice: SolverChoice,
+        role: Callable[[Any], tuple[bool, float]] | None = None,
+    ) -> None:
+        self._role = role
+        self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
+        self._observed = horizon.observed
+        self.exposed = choice.solver is not None
+        self._own: list[Any] = []
+        self._latest: Iterate | None = None
+        self._extended = False
+        self._building = 0.0  # Time spent making a solver, which is not held against the limit.
+        self.adopt(list(self.model.component_objects((Var, Param))))
+
+    def adopt(self, components: Sequence[Any]) -> None:
+        """Translate the model again, with these components among those that are set and read as arrays."""
+        if self._own:
+            self.program.write(self.program.stored().x, self._own_data)
+        defined = {id(variable) for variable, _ in self._definitions}
+        # Derivatives at an interval's start are in no equation.
+        elements = (
+            e
+            for component in components
+            if not hasattr(component, "get_state_var")
+            for e in component.values()
+        )
+        self._own += [element for element in elements if id(element) not in defined]
+        self.program = program = Program(
+            self.model, self._own, self._definitions, list(self.model.term.values())
+        )
+        self._own_data = program.places([element for element in self._own if not element.is_variable_type()])
+        self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
+        self._signature, self._places = self._structure(), dict[str, Indices]()
+        self._signed = self._seen  # Keeps the signature's expressions alive, whatever is seen later.
+        roles = self._role and Roles(*map(np.array, zip(*map(self._role, program.variables), strict=True)))
+        self.newton = Newton(program, roles or None)
+        self._later_x, self._later_rows = (
+            _successors(program.variables),
+            _successors(program.rows, program.sides),
+        )
+        for name in ("_cold", "_warm"):
+            self.__dict__.pop(name, None)
+
+    def expose(self) -> Any:
+        if not self.exposed and self._latest is not None and self.fits(self._latest):
+            self.program.write(self._latest.x, self._own_data)
+        self.exposed = True
+        return self.model
+
+    def is_extended(self) -> bool:
+        """Whether the user has added an equation or changed one."""
+        return self.exposed and (self._extended or self._structure() != self._signature)
+
+    def take_up_changes(self) -> None:
+        """Call before the data of a solve are set."""
+        if self.exposed:
+            if self._structure() != self._signature:
+                self._extended = True
+                self.adopt([])
+            self.program.read_bounds()
+            self.program.read_data(self._foreign_data)
+
+    def places(self, name: str) -> Indices:
+        """Where a component's members are in x or in the data, shaped like its index."""
+        if name not in self._places:
+            component = self.model.component(name)
+            shape = [len(subset) for subset in component.index_set().subsets()]
+            self._places[name] = self.program.places(list(component.values())).reshape(shape)
+        return self._places[name]
+
+    def set(self, **values: Matrix | float) -> None:
+        for name, value in values.items():
+            self.program.data[self.places(name)] = value
+
+    def guess_unknowns(self, guess: Iterate, row: int, z: Vector) -> None:
+        """Put a point's z at one sample. A poor guess there could end on another root."""
+        for name, places in self._observed.items():
+            guess.x[self.places(f"{name}_unknown")[row]] = z[places]
+
+    def fits(self, iterate: Iterate) -> bool:
+        return len(iterate.x) == len(self._later_x) and len(iterate.on_rows) == len(self._later_rows)
+
+    def shifted(self, iterate: Iterate) -> Iterate:
+        """One sample on. The last sample's values are repeated."""
+        x, rows = self._later_x, self._later_rows
+        return Iterate(iterate.x[x], iterate.on_rows[rows], iterate.on_bounds[x])
+
+    def solve(self, guess: Iterate, warm: bool) -> Outcome:
+        """`warm` says that the guess is near a solution, and has multipliers."""
+        started, limit = perf_counter(), self.choice.time_limit
+        outcome = (
+            self._solve_outside(guess) if self.choice.solver is not None else self._solve_inside(guess, warm)
+        )
+        if not outcome.failure and not np.isfinite(outcome.iterate.x).all():
+            outcome = Outcome(guess, "the solution is not finite")
+        if limit is not None and perf_counter() - started - self._building > limit:
+            outcome = Outcome(outcome.iterate, f"time limit of {limit:g} s exceeded")
+        self._building = 0.0
+        self.keep(outcome.iterate)
+        return outcome
+
+    def keep(self, iterate: Iterate) -> None:
+        """Make it the solution that the Pyomo model shows."""
+        self._latest = iterate
+        if self.exposed:
+            self.program.write(iterate.x, self._own_data)
+
+    def _solve_inside(self, guess: Iterate, warm: bool) -> Outcome:
+        if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:
+            found = self.newton(guess, once=warm and self.choice.real_time)
+            if found is not None:
+                return Outcome(found)
+        outcome = (self._warm if warm else self._cold)(guess)
+        # Rounding can stall Ipopt at the solution of a badly scaled problem.
+        if outcome.failure and "too small" not in outcome.failure:
+            return outcome
+        # An interior point is a little off its bounds. Newton's method puts it on them.
+        polished = self.newton(_crisp(self.program, outcome.iterate))
+        near = polished is not None and np.abs(polished.x - outcome.iterate.x).max() < 0.05
+        return Outcome(polished) if polished is not None and near else outcome
+
+    @cached_property
+    def _cold(self) -> InProcessIpopt:
+        return self._ipopt({"bound_push": 1e-4, "bound_frac": 1e-4, "mu_init": 1e-2})
+
+    @cached_property
+    def _warm(self) -> InProcessIpopt:
+        # On a large problem a fresh start costs less than a warm one that has stalled.
+        return self._ipopt(WARM_START | ({"max_iter": 50} if self.newton.condenses else {}))
+
+    def _ipopt(self, start: Mapping[str, Any]) -> InProcessIpopt:
+        started = perf_counter()
+        limit = {} if self.choice.time_limit is None else {"max_wall_time": self.choice.time_limit}
+        options = {**_IPOPT_OPTIONS, **_IN_PROCESS_OPTIONS, **start, **limit, **self.choice.options}
+        solver = InProcessIpopt(self.program, options, self.newton.derivatives)
+        self._building += perf_counter() - started
+        return solver
+
+    def _solve_outside(self, guess: Iterate) -> Outcome:
+        program, choice = self.program, self.choice
+        program.write(np.clip(guess.x, program.lower, program.upper), self._own_data)
+        solver = SolverFactory(choice.solver) if isinstance(choice.solver, str) else choice.solver
+        ipopt = {**_IPOPT_OPTIONS, "tol": 1e-10, "bound_push": 1e-6, "mu_init": 1e-4}
+        options = {**(ipopt if choice.solver == "ipopt" else {}), **choice.options}
+        limit = {} if choice.time_limit is None else {"timelimit": choice.time_limit}
+        try:
+            with LoggingIntercept(module="pyomo"):
+                results = solver.solve(self.model, options=options, **limit)
+        except (ApplicationError, ValueError, RuntimeError, OSError) as error:
+            return Outcome(guess, " ".join(str(error).split())[:200])
+        if not check_optimal_termination(results):
+            return Outcome(guess, str(results.solver.termination_condition))
+        return Outcome(program.stored())
+
+    def _structure(self) -> list[Any]:
+        """What changes when a user adds, replaces or deactivates an equation, or fixes their own variable."""
+        items = active(self.model, Constraint) + active(self.model, Objective)
+        program = self.program
+        foreign = (
+            program.variables[len(self._own) - len(self._own_data) :]
+            + program.parameters[len(self._own_data) :]
+        )
+        self._seen = [item.expr for item in items]  # Held, so that their ids cannot be used again.
+        return [*map(id, self._seen), *(e.is_variable_type() and e.fixed for e in foreign)]
+
+
+def _crisp(program: Program, iterate: Iterate) -> Iterate:
+    """An interior point's solution with each bound either met or without force."""
+    x, force = iterate.x, iterate.on_bounds
+    low, high = x - program.lower < -force, program.upper - x < force
+    x = np.where(low, program.lower, np.where(high, program.upper, x))
+    rows = np.where(program.equalities | (iterate.on_rows > 1e-4), iterate.on_rows, 0.0)
+    return Iterate(x, rows, np.where(low | high, force, 0.0))
+
+
+def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:
+    """An element's component, its first index, and the rest of its index."""
+    index = element.index()
+    first, *rest = index if isinstance(index, tuple) else (index,)
+    return element.parent_component().local_name, first, tuple(rest)
+
+
+def _successors(elements: Sequence[Any], sides: Sequence[int] | None = None) -> Indices:
+    """For each element the place of the same one a sample later, or else its own."""
+    keys: list[Any] = [(*sample_key(element), sides[i] if sides else 0) for i, element in enumerate(elements)]
+    places = {key: i for i, key in enumerate(keys)}
+    later = (
+        places.get((name, k + 1, *rest), i) if isinstance(k, int) else i
+        for i, (name, k, *rest) in enumerate(keys)
+    )
+    return np.fromiter(later, dtype=int, count=len(keys))

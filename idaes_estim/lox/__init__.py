@@ -1,0 +1,1 @@
+"""Neural LOX: a learned observer, its block and its training."""

@@ -1,0 +1,1 @@
+"""Running any estimator: screening, late samples and checkpoints."""

@@ -1,0 +1,235 @@
+"""A tracker's running state as plain data, from which it goes on in another process or compilation.
+
+Each belief is held twice. Packed as it is, it lets the same estimator on the same model go on exactly. As a
+mean and covariance by variable name, it can be read by any estimator, and by any later release.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.arrays import Indices
+from idaes_estim.errors import EstimationError, EvaluationError, StorageError, listing
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.runtime.late_samples import State, Stretch
+from idaes_estim.runtime.screening import NEW_SENSOR
+from idaes_estim.runtime.serialisation import Packer, PackingError, unpack
+from idaes_estim.runtime.tracker import Tracker
+
+ROLES = ("inputs", "measured", "parameters")
+# What reading data of the wrong form raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, StopIteration, PackingError)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`facts` is fit for JSON. Neither part is ever changed."""
+
+    facts: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+def capture(tracker: Tracker, design: str) -> Checkpoint:
+    """`design` names the method, and the options that shape its beliefs."""
+    estimator, model = tracker.estimator, tracker.model
+    pack, places = Packer(model.charts), _coordinates(model)
+
+    def stored(state: State) -> dict[str, Any]:
+        point, cov = estimator.to_gaussian(state.belief)
+        _, values, slopes = model.everything.linearize(point)
+        entry = {
+            "time": float(state.time),
+            "applied": state.applied,
+            "trapped": state.trapped,
+            "habits": pack(state.habits),
+            "values": pack(values),
+            "slopes": pack(slopes[places]),
+            "cov": pack(cov),
+            "u": pack(point.u),
+        }
+        with suppress(PackingError):
+            entry["belief"] = pack(state.belief)
+        return entry
+
+    width = 2 + len(model.tags.inputs) + len(model.tags.measured)
+    facts = {role: getattr(model.tags, role) for role in ROLES} | {
+        "design": design,
+        "started": tracker.started,
+        "variables": model.variables.names,
+        "coordinates": [model.variables.names[i] for i in places],
+        "differentiated": _differentiated(model),
+        "charts": [
+            {"layout": _layout(chart), "values": pack(model.everything.values(chart.anchor)[1])}
+            for chart in model.charts
+        ],
+        "behaviour": pack(_behaviour(estimator, tracker.belief)),
+        "held": tracker.u.tolist(),
+        "present": stored(tracker.state),
+        "history": [
+            {
+                "start": stored(start),
+                "rows": pack(np.array([[t, dt, *u, *y] for t, dt, u, y in rows]).reshape(-1, width)),
+            }
+            for start, rows in tracker.history.thinned()
+        ],
+    }
+    return Checkpoint(facts, pack.arrays())
+
+
+def check_fit(checkpoint: Checkpoint, model: CompiledModel) -> None:
+    """Raise unless the checkpoint is of a plant with these tags and states."""
+    own = {role: getattr(model.tags, role) for role in ROLES} | {"differentiated": _differentiated(model)}
+    for role, names in own.items():
+        saved = checkpoint.facts[role]
+        if set(saved) != set(names):
+            what = {"measured": "sensors", "differentiated": "states"}.get(role, role)
+            theirs, ours = sorted(set(saved) - set(names)), sorted(set(names) - set(saved))
+            parts = [f"has {listing(theirs, 4)}"] * bool(theirs) + [f"lacks {listing(ours, 4)}"] * bool(ours)
+            raise StorageError(f"it is of another plant: among its {what} it {' and '.join(parts)}")
+
+
+def resume(tracker: Tracker, checkpoint: Checkpoint, design: str) -> str:
+    """Go on from `checkpoint`. Returns why only a mean and covariance were taken over, or else nothing.
+
+    Tags and variables are matched by name, and those that the checkpoint lacks start from the prior.
+    The tracker is changed only once all has been read.
+    """
+    facts, tags = checkpoint.facts, tracker.model.tags
+    if not facts["started"]:
+        tracker.reset(float(facts["present"]["time"]))
+        return ""
+    reader = _Reader(tracker.estimator, checkpoint)
+    reason = reader.try_exact(design)
+    present = reader.state(facts["present"])
+    if not np.isfinite(tracker.estimator.outputs(present.belief)).all():
+        raise ValueError("the stored estimate is not finite")
+    held = np.array(reader.by_tag("inputs", facts["held"]), dtype=float)
+    # Past rows cannot be done again without an input that they never had.
+    replayable = set(tags.inputs) <= set(facts["inputs"])
+    tracker.restore(present, [reader.stretch(entry) for entry in facts["history"] if replayable])
+    tracker.u = held
+    return reason
+
+
+class _Reader:
+    def __init__(self, estimator: Estimator, checkpoint: Checkpoint) -> None:
+        self._estimator, self._model = estimator, estimator.model
+        self._facts, self._arrays = checkpoint.facts, checkpoint.arrays
+        self._charts: list[Chart] | None = None  # Known only where beliefs can be taken as they are.
+        self._places = {
+            role: _find(getattr(self._model.tags, role), self._facts[role]).tolist() for role in ROLES
+        }
+
+    def try_exact(self, design: str) -> str:
+        facts, model = self._facts, self._model
+        if facts["design"] != design:
+            return f"it was saved by {facts['design']}, and this is {design}"
+        changed = "the flowsheet's equations or values have changed since"
+        same_tags = all(facts[role] == getattr(model.tags, role) for role in ROLES)
+        if not same_tags or facts["variables"] != model.variables.names:
+            return changed
+        charts = [self._chart(entry) for entry in facts["charts"]]
+        if None in charts:
+            return changed
+        try:
+            for entry in facts["history"]:
+                unpack(entry["start"]["belief"], self._arrays, charts)
+            behaviour = _behaviour(self._estimator, unpack(facts["present"]["belief"], self._arrays, charts))
+        except (*MALFORMED, EvaluationError):
+            return f"this release of {design} keeps its state in another form"
+        saved = unpack(facts["behaviour"], self._arrays)
+        if saved.shape != behaviour.shape or not np.allclose(saved, behaviour, 1e-9, 1e-12):
+            return changed
+        self._charts = charts
+        return ""
+
+    def by_tag(self, role: str, values: list[Any], default: Any = nan) -> list[Any]:
+        return [values[i] if i >= 0 else default for i in self._places[role]]
+
+    def state(self, entry: dict[str, Any]) -> State:
+        if self._charts is None:
+            belief = self._from_moments(entry)
+        else:
+            belief = unpack(entry["belief"], self._arrays, self._charts)
+        try:
+            habits = unpack(entry["habits"], self._arrays)
+        except PackingError:
+            habits = []
+        if not habits or len(habits[0]) != len(NEW_SENSOR):  # Of another release, and soon learnt again.
+            habits = [NEW_SENSOR] * len(self._facts["measured"])
+        applied, habits = self.by_tag("inputs", entry["applied"]), self.by_tag("measured", habits, NEW_SENSOR)
+        return State(belief, float(entry["time"]), applied, habits, bool(entry["trapped"]))
+
+    def stretch(self, entry: dict[str, Any]) -> Stretch:
+        split = 2 + len(self._facts["inputs"])
+        rows = [
+            (row[0], row[1], self.by_tag("inputs", row[2:split]), self.by_tag("measured", row[split:]))
+            for row in unpack(entry["rows"], self._arrays).tolist()
+        ]
+        return Stretch(self.state(entry["start"]), rows)
+
+    def _chart(self, entry: dict[str, Any]) -> Any:
+        """The model's chart with that layout, made again if it was chosen during the run; or else None."""
+        model = self._model
+        known = next((chart for chart in model.charts if _layout(chart) == entry["layout"]), None)
+        if known is None and entry is not self._facts["charts"][0]:
+            with suppress(EstimationError):
+                made = model.make_chart(unpack(entry["values"], self._arrays))
+                if _layout(made) == entry["layout"]:
+                    model.charts.append(made)
+                    return made
+        return known
+
+    def _from_moments(self, entry: dict[str, Any]) -> Any:
+        model, prior = self._model, self._estimator.prior
+        values, slopes, cov, u = (
+            unpack(entry[key], self._arrays) for key in ("values", "slopes", "cov", "u")
+        )
+        start, chart = prior.point, prior.point.chart
+        source = _find(model.variables.names, self._facts["variables"])
+        guesses = np.where(source >= 0, values[source], model.everything.values(start)[1])
+        rows = _find(model.state_names(chart), self._facts["coordinates"])
+        kept = rows >= 0
+        change = np.where(kept[:, None], slopes[rows] / chart.scale[:, None], 0.0)
+        cov = change @ cov @ change.T + np.where(np.outer(~kept, ~kept), prior.cov, 0.0)
+        x = np.where(kept, guesses[chart.states] / chart.scale, start.x)
+        u = np.array(self.by_tag("inputs", u.tolist()))
+        point = Point(chart, x, chart.guess_unknowns(guesses), np.where(np.isnan(u), start.u, u))
+        return self._estimator.from_gaussian(point, cov)
+
+
+def _find(names: list[str], among: list[str]) -> Indices:
+    """The first place of each name, or -1."""
+    known = {name: i for i, name in reversed(list(enumerate(among)))}
+    return np.array([known.get(name, -1) for name in names], dtype=int)
+
+
+def _coordinates(model: CompiledModel) -> Indices:
+    """The variables that another compilation might choose as its states."""
+    chosen = [places for chart in model.charts for places in (chart.states, chart.dependent)]
+    return np.unique(np.concatenate([*chosen, *model.variables.physical]).astype(int))
+
+
+def _differentiated(model: CompiledModel) -> list[str]:
+    chart = model.charts[0]
+    places = {*chart.states.tolist(), *chart.dependent.tolist()} - set(model.variables.parameters.tolist())
+    return sorted({model.variables.names[i] for i in places if i < len(model.variables.names)})
+
+
+def _layout(chart: Chart) -> list[list[float]]:
+    return [part.tolist() for part in (chart.states, chart.scale, chart.unknown_places, chart.unknown_scale)]
+
+
+def _behaviour(estimator: Estimator, belief: Any) -> np.ndarray:
+    """Numbers that change with the model's equations: the sensors' values, and where a step leads."""
+    model, point = estimator.model, estimator.to_gaussian(belief)[0]
+    try:
+        sensors = model.tags.readout.values(point)[1][: len(model.tags.measured)]
+        return np.append(sensors, model.step(point, point.u, model.sample_time).x)
+    except EvaluationError:
+        return np.empty(0)

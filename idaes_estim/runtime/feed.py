@@ -1,0 +1,131 @@
+"""Following rows one at a time, in whatever order they arrive."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from math import isnan, nan
+from typing import Any
+
+import numpy as np
+
+from idaes_estim.blocks.binding import AGE, age_factor, checked_age, clock_for, find_columns, no_column
+from idaes_estim.blocks.session import Session
+from idaes_estim.compiler.units import Conversion, between
+from idaes_estim.errors import LogError, listing
+from idaes_estim.logs.by_tag import to_vector
+from idaes_estim.results.estimate import Estimate
+from idaes_estim.runtime.late_samples import Late
+from idaes_estim.runtime.runner import Record
+
+LATE_INPUT = "late input, set aside"
+
+
+def follow(
+    session: Session,
+    rows: Iterable[tuple[Any, Mapping[str, float]]],
+    units: Mapping[str, str],
+    ages: Mapping[str, float],
+) -> Iterator[Estimate]:
+    """The present estimate after each row that brings something new."""
+    follower = _Follower(session, units, ages)
+    for time, values in rows:
+        record = follower.take(time, values)
+        if record is not None:
+            yield session.estimate(record)
+
+
+class _Follower:
+    def __init__(self, session: Session, units: Mapping[str, str], ages: Mapping[str, float]) -> None:
+        self._units, self._usual_ages = units, session.usual_ages(ages)
+        self._session, self._tracker = session, session.tracker
+        self._names = [*session.inputs, *session.sensors, *(tag + AGE for tag in session.sensors)]
+        self._places = {name: i for i, name in enumerate(self._names)}
+        self._columns: dict[str, tuple[str, Conversion] | None] = {}
+        # After a restart, a feed often begins with rows that were dealt with before it.
+        self._catching_up = self._tracker.started
+        self._latest: Record | None = None
+
+    def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
+        session, tracker = self._session, self._tracker
+        if not self._columns and (not tracker.started or isinstance(session.clock.origin, float)):
+            clock = clock_for(session.plant, stamp, self._units.get("time"))
+            if tracker.started:
+                session.clock.time_of(stamp, "a row's time")
+            session.clock = clock
+        u, y, ages = self._split(values)
+        ages = np.where(np.isnan(ages), self._usual_ages, ages)
+        if not tracker.started:
+            tracker.reset(session.clock.time_of(stamp, "a row's time"))
+        time = session.clock.time_of(stamp, "a row's time")
+        slack, late = tracker.history.slack(time), []
+        for tag, i in session.sensors.items():
+            if not isnan(y[i]) and checked_age(ages[i], tag, stamp) > 0:
+                late.append(Late(i, time - float(ages[i]), float(y[i])))
+                y[i] = nan
+        if tracker.started and time <= tracker.time + slack:
+            late += [Late(i, time, value) for i, value in enumerate(y.tolist()) if not isnan(value)]
+            return self._look_back(late, u, time >= tracker.time - slack)
+        if tracker.started and np.isnan(tracker.u).any():
+            unset = [tag for tag, i in session.inputs.items() if np.isnan(tracker.u[i])]
+            raise LogError(
+                f"the input {listing(unset)} has no value before time {stamp}. Send it with the first row, "
+                "or name its column, as in --column 'column=" + unset[0] + "'."
+            )
+        self._catching_up = False
+        record = tracker.step_to(time, time - tracker.time, tracker.u, y)
+        tracker.u = np.where(np.isnan(u), tracker.u, u)
+        self._latest = tracker.amend(late, record) if late else record
+        return self._latest
+
+    def _look_back(self, late: list[Late], u: np.ndarray, is_present: bool) -> Record | None:
+        tracker, history = self._tracker, self._tracker.history
+        if self._catching_up:
+            late = [s for s in late if history.reaches(s.time) and isnan(history.reading(s.sensor, s.time))]
+        else:
+            late = [
+                s for s in late if not history.reaches(s.time) or history.reading(s.sensor, s.time) != s.value
+            ]
+        changed = [tag for tag, i in self._session.inputs.items() if not isnan(u[i]) and u[i] != tracker.u[i]]
+        if is_present:
+            tracker.u = np.where(np.isnan(u), tracker.u, u)
+        elif self._catching_up:
+            changed = []
+        if not late and not changed:
+            return None
+        failed = self._latest is not None and not self._latest.ok
+        record = tracker.amend(late, self._latest if failed else None)
+        if not is_present:
+            record.status += "".join(f"; {tag}: {LATE_INPUT}" for tag in changed)
+        return record
+
+    def _split(self, values: Mapping[str, float]) -> list[np.ndarray]:
+        """The row's inputs, readings and ages, in the tags' units."""
+        session = self._session
+        if not values.keys() <= self._columns.keys():
+            self._meet(list(values))
+        known = {column: found for column in values if (found := self._columns[column])}
+        by_name = {name: values[column] for column, (name, _) in known.items()}
+        row = to_vector("a row", by_name, self._places, np.full(len(self._names), nan))
+        for name, conversion in known.values():
+            row[self._places[name]] = conversion.to_tag(row[self._places[name]])
+        return np.split(row, [len(session.inputs), len(session.inputs) + len(session.sensors)])
+
+    def _meet(self, columns: list[str]) -> None:
+        session, plant = self._session, self._session.plant
+        is_first, units = not self._columns, plant.units()
+        every = list(dict.fromkeys([*self._columns, *columns]))
+        found = find_columns(plant, every)
+        # A row of a long log holds one tag, so only a wide one can show that a column is missing.
+        missing = [tag for tag in (*session.inputs, *session.sensors) if tag not in found]
+        if is_first and len(columns) > 1 and missing:
+            raise LogError(f"{no_column(missing, columns)} One whose first cell is text does not count.")
+        self._columns = dict.fromkeys(every)
+        for name, column in found.items():
+            stated = self._units.get(column)
+            if name not in self._places:
+                continue
+            if name not in units:
+                conversion = Conversion(factor=age_factor(plant, session.clock, column, stated))
+            else:
+                conversion = (
+                    between(stated, units[name]) if stated and units[name] else None
+                ) or Conversion()
+            self._columns[column] = name, conversion

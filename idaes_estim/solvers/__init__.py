@@ -1,0 +1,1 @@
+"""Solving a staged nonlinear program."""

@@ -1,0 +1,52 @@
+"""The Ipopt that comes in the CasADi wheel, on a `Program`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from idaes_estim.compiler.roots import QUIET_IPOPT
+from idaes_estim.errors import EstimationError
+from idaes_estim.solvers.nlp import Iterate, Outcome, Program
+
+_SOLVED = ("Solve_Succeeded", "Solved_To_Acceptable_Level", "Feasible_Point_Found")
+
+WARM_START = {
+    "warm_start_init_point": "yes",
+    "mu_init": 1e-5,
+    **{f"warm_start_{name}": 1e-8 for name in ("bound_push", "slack_bound_push", "mult_bound_push")},
+}
+
+
+class InProcessIpopt:
+    def __init__(
+        self, program: Program, options: Mapping[str, Any], derivatives: Mapping[str, Any] | None = None
+    ) -> None:
+        self._program = program
+        problem = {"x": program.x, "p": program.p, "f": program.f, "g": program.g}
+        given = {f"ipopt.{name}": value for name, value in options.items()}
+        try:
+            self._solver = ca.nlpsol("ipopt", "ipopt", problem, QUIET_IPOPT | given | dict(derivatives or {}))
+        except RuntimeError as error:
+            raise EstimationError(
+                f"Ipopt refused its options: {str(error).rsplit(':', 1)[-1].strip()}"
+            ) from None
+        self._lowest = np.where(program.equalities, 0.0, -np.inf)
+
+    def __call__(self, guess: Iterate) -> Outcome:
+        program = self._program
+        found = self._solver(
+            x0=guess.x,
+            lam_g0=guess.on_rows,
+            lam_x0=guess.on_bounds,
+            p=program.data,
+            lbx=program.lower,
+            ubx=program.upper,
+            lbg=self._lowest,
+            ubg=0,
+        )
+        iterate = Iterate(*(np.array(found[key].nonzeros()) for key in ("x", "lam_g", "lam_x")))
+        # A failed solve returns numbers like any other.
+        self.status = self._solver.stats()["return_status"]
+        return Outcome(iterate, "" if self.status in _SOLVED else self.status.replace("_", " ").lower())

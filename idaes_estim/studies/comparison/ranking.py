@@ -1,0 +1,117 @@
+"""What simulated and logged comparisons share: who takes part, how they are scored, and the result."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.errors import LogError, suggestion
+from idaes_estim.lox.network_logs import conversion
+from idaes_estim.studies.comparison import tabulation
+from idaes_estim.studies.comparison.candidates import Entry, Noise
+from idaes_estim.studies.comparison.executors import run_jobs
+from idaes_estim.studies.comparison.result import Comparison
+from idaes_estim.studies.comparison.runs import Entrant
+from idaes_estim.studies.comparison.scores import TRACED_TAGS, Yardstick
+from idaes_estim.uncertainty.flowsheet_bounds import output_limits
+
+FEWEST_ROWS = 3
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`field` holds the estimators by label. The rest are options of `compare`."""
+
+    field: Mapping[str, Entry]
+    tags: list[str] | None
+    skip: int
+    executor: Any
+    progress: bool | None
+
+    @property
+    def first(self) -> Entry:
+        """The first estimator that was told about the noise, if any was."""
+        return min(self.field.values(), key=lambda entry: not entry.knows_noise)
+
+    @property
+    def entrants(self) -> list[Entrant]:
+        return [entry.entrant for entry in self.field.values()]
+
+    def check_units(self, plant: PlantModelData) -> None:
+        """Numbers pass between `plant` and the estimators as they are."""
+        true_units = plant.units()
+        for label, entry in self.field.items():
+            for tag, unit in entry.plant.units().items():
+                if conversion(unit, true_units.get(tag)) != (1.0, 0.0):
+                    raise OptionError(
+                        f"{label} has {tag} in {unit}, and {plant.name} has it in {true_units[tag]}. "
+                        "Give all plants the same `units`."
+                    )
+
+    def check_rows(self, rows: int) -> None:
+        if rows < FEWEST_ROWS:
+            raise LogError(f"a comparison needs at least {FEWEST_ROWS} rows, and there are {rows}.")
+        if self.skip >= rows:
+            raise OptionError(f"skip: {self.skip} would leave none of the {rows} rows to score.")
+
+    def yardstick(self, known: Sequence[str]) -> Yardstick:
+        """For the tags whose truth is `known`."""
+        shared = [tag for tag in known if all(tag in one.model.tags.outputs for one in self.entrants)]
+        for tag in self.tags or ():
+            if tag not in shared:
+                raise OptionError(
+                    f"tags: {tag!r} is not one that all estimators report and whose truth is known. "
+                    f"{suggestion(tag, shared)}"
+                )
+        if not shared:
+            raise OptionError(
+                "the estimators share no tag whose truth is known. Give their plants the same tags."
+            )
+        return Yardstick(self.tags or shared, self._limits(), self.skip)
+
+    def run(self, trial: Callable[[Any, int], Any], study: Any, jobs: int) -> list[Any]:
+        return run_jobs(trial, study, range(jobs), self.executor, self.progress)
+
+    def result(
+        self,
+        outcomes: tabulation.Outcomes,
+        tags: list[str],
+        index: pd.Index,
+        mode: str,
+        setup: str,
+        true_sensor_noise: Noise | None = None,
+        true_process_noise: Noise | None = None,
+    ) -> Comparison:
+        errors = tabulation.error_table(outcomes, tags)
+        runs = tabulation.run_table(outcomes, mode == "closed loop")
+        summary = tabulation.summary_table(outcomes, errors, runs)
+        told = [entry.told(true_sensor_noise, true_process_noise) for entry in self.field.values()]
+        traces = {
+            label: tuple(pd.DataFrame(part, index, tags[:TRACED_TAGS]) for part in some[0].trace)
+            for label, some in outcomes.items()
+            if some[0].trace is not None
+        }
+        return Comparison(
+            summary=summary.join(pd.DataFrame(told, summary.index)),
+            errors=errors,
+            runs=runs,
+            baseline=summary.attrs["baseline"],
+            setup=setup + (f" The first {self.skip} rows are not scored." if self.skip else ""),
+            units=self.first.plant.units(),
+            traces=traces,
+            mode=mode,
+        )
+
+    def _limits(self) -> dict[str, tuple[float, float]]:
+        """Every estimator is held to the bounds that any of them has."""
+        limits: dict[str, tuple[float, float]] = {}
+        for entrant in self.entrants:
+            bounds = output_limits(entrant.model, entrant.setting.limits)
+            for tag, low, high in zip(entrant.model.tags.outputs, *bounds, strict=True):
+                known = limits.get(tag, (-math.inf, math.inf))
+                limits[tag] = max(known[0], low), min(known[1], high)
+        return limits

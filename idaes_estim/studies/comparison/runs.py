@@ -1,0 +1,239 @@
+"""One run of a comparison, on arrays. It needs no flowsheet, so any worker can do it."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import EstimationError, EvaluationError
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.particle_filter import BootstrapFilter
+from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.readout import Readout
+from idaes_estim.runtime.late_samples import Late
+from idaes_estim.runtime.runner import Record, TrackerOptions
+from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.studies.comparison.scores import Outcome, Yardstick
+from idaes_estim.studies.simulated_plant import Process
+from idaes_estim.uncertainty.setting import Setting, Spread, Uncertain
+
+if TYPE_CHECKING:
+    from idaes_estim.control.nmpc import ControlSetting
+    from idaes_estim.studies.closed_loop import Loop
+
+# The first rows also build the kernels, so they are not timed.
+_UNTIMED_ROWS = 2
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """All that it takes to make an estimator."""
+
+    recipe: Callable[[CompiledModel, Setting], Estimator]
+    model: CompiledModel
+    setting: Setting
+    options: TrackerOptions
+
+    def tracker(self, run: int) -> "_TimedTracker":
+        recipe = self.recipe
+        if isinstance(recipe, partial) and "seed" in recipe.keywords:
+            # Other draws in each run, so that the intervals cover a sampling filter's own luck too.
+            recipe = partial(recipe, seed=(recipe.keywords["seed"] or 0) + run)
+        return _TimedTracker(recipe(self.model, self.setting), options=self.options)
+
+
+@dataclass(frozen=True)
+class Data:
+    """What an estimator runs along, in the order of its own tags."""
+
+    times: Vector
+    inputs: Matrix
+    samples: Matrix
+    late: Mapping[int, Sequence[Late]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class World:
+    """The simulated plant. Where `start` is a setting, each run starts from a draw of its prior."""
+
+    model: CompiledModel
+    start: Point | Setting
+    process_noise: Uncertain
+    sensor_noise: Spread
+    times: Vector
+    inputs: Matrix
+    seed: int
+
+    def process(self, run: int) -> Process:
+        first, second = np.random.SeedSequence([self.seed, run]).generate_state(2, np.uint64).tolist()
+        start = self.start
+        if isinstance(start, Setting):
+            draws = BootstrapFilter(self.model, start, 10, first).start().cloud
+            start = draws.point(int(draws.ok.argmax()))
+        return Process(self.model, start, self.times[0], self.process_noise, self.sensor_noise, second)
+
+
+@dataclass(frozen=True)
+class Control:
+    """`aims` reads the controller's quantities that count on the true plant. `rows` are their places."""
+
+    model: CompiledModel
+    setting: "ControlSetting"
+    given: list[str]  # The inputs whose course is prescribed.
+    aims: Readout
+    rows: list[int]
+
+
+@dataclass(frozen=True)
+class Simulated:
+    entrants: list[Entrant]
+    world: World
+    yardstick: Yardstick
+    control: Control | None
+
+
+@dataclass(frozen=True)
+class Logged:
+    entrants: list[Entrant]
+    data: list[Data]
+    reference: Matrix
+    yardstick: Yardstick
+
+
+class _TimedTracker(Tracker):
+    """It counts this thread's processor time, which other jobs on the machine do not inflate."""
+
+    row_by_row = True  # Rows that are taken in a batch would pass by `step_to`, and so go untimed.
+
+    def reset(self, time: float) -> None:
+        super().reset(time)
+        self.calls, self.seconds = 0, 0.0
+
+    def step_to(self, *arguments: Any) -> Record:
+        started = time.thread_time()
+        record = super().step_to(*arguments)
+        self.calls += 1
+        self.seconds += (time.thread_time() - started) * (self.calls > _UNTIMED_ROWS)
+        return record
+
+
+def simulated_trial(study: Simulated, run: int) -> list[Outcome]:
+    """Every estimator, on the same noise."""
+    if study.control is not None:
+        return _closed_loops(study, study.control, run)
+    world, tags = study.world, study.world.model.tags
+    process, rows = world.process(run), []
+    for k in range(len(world.times)):
+        try:
+            if k:
+                process.advance(world.inputs[k - 1], world.times[k] - world.times[k - 1])
+            rows.append(process.read())
+        except EvaluationError as error:
+            raise EvaluationError(
+                f"the plant could not be simulated up to time {world.times[k]:g} in run {run}: {error}. "
+                "Check the inputs, or give less `process_noise`."
+            ) from None
+    truth, samples = (np.array(part) for part in zip(*rows, strict=True))
+    truth, outcomes = _columns(truth, tags.outputs, study.yardstick.tags), []
+    for entrant in study.entrants:
+        own = entrant.model.tags
+        inputs = _columns(world.inputs, tags.inputs, own.inputs)
+        data = Data(world.times, inputs, _columns(samples, tags.measured, own.measured))
+        outcomes.append(_open_loop(entrant, data, truth, study.yardstick, run))
+    return outcomes
+
+
+def logged_trial(study: Logged, which: int) -> Outcome:
+    return _open_loop(study.entrants[which], study.data[which], study.reference, study.yardstick, 0)
+
+
+def _columns(table: Matrix, names: list[str], wanted: list[str]) -> Matrix:
+    return np.ascontiguousarray(table[:, [names.index(name) for name in wanted]])
+
+
+def _open_loop(entrant: Entrant, data: Data, truth: Matrix, yardstick: Yardstick, run: int) -> Outcome:
+    try:
+        tracker = entrant.tracker(run)
+        track = tracker.run(data.times, data.inputs, data.samples, late=data.late)
+    except Exception as error:  # One estimator's crash must not cost the others their results.
+        return yardstick.lost(truth, _cause(error))
+    return _judged(tracker, track, truth, yardstick, run)
+
+
+def _judged(tracker: _TimedTracker, track: Track, truth: Matrix, yardstick: Yardstick, run: int) -> Outcome:
+    outcome = yardstick.judge(track, tracker.model.tags.outputs, truth, keep_trace=run == 0)
+    return replace(outcome, seconds=tracker.seconds / (len(truth) - _UNTIMED_ROWS))
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, EstimationError) else f"{type(error).__name__}: {error}"
+
+
+def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]:
+    # Only here is Pyomo needed, and it takes a worker seconds to load.
+    from idaes_estim.control.nmpc import Controller
+    from idaes_estim.studies.closed_loop import PlantFailure, run_loop
+
+    world, yardstick, tags = study.world, study.yardstick, study.world.model.tags
+    controller = Controller(control.model, control.setting)
+    given = {tag: world.inputs[:, tags.inputs.index(tag)] for tag in control.given}
+
+    def one(entrant: Entrant) -> Outcome:
+        process, aims = world.process(run), []
+        before = process.point.u
+        try:
+            tracker = entrant.tracker(run)
+            loop = run_loop(
+                process,
+                tracker,
+                controller,
+                world.times,
+                given,
+                watch=lambda *_: aims.append(control.aims.values(process.point)[1]),
+            )
+        except Exception as error:  # As in open loop. Here the estimator may also have wrecked the plant.
+            cause = f"the plant failed: {error}" if isinstance(error, PlantFailure) else _cause(error)
+            unknown = np.zeros((len(world.times), len(yardstick.tags)))
+            return replace(yardstick.lost(unknown, cause), cost=math.inf, broken=math.nan)
+        assert loop.track is not None
+        outcome = _judged(
+            tracker, loop.track, _columns(loop.truth, tags.outputs, yardstick.tags), yardstick, run
+        )
+        costs, broken = _control_scores(control, world, loop, np.array(aims), before)
+        scored = slice(max(yardstick.skip - 1, 0), None)
+        return replace(
+            outcome,
+            cost=float(costs[scored].mean()),
+            broken=float(broken[scored].mean()),
+            failed_moves=int((~loop.ok).sum()),
+        )
+
+    return [one(entrant) for entrant in study.entrants]
+
+
+def _control_scores(
+    control: Control, world: World, loop: "Loop", aims: Matrix, before: Vector
+) -> tuple[Vector, np.ndarray]:
+    """For each interval, the controller's objective on the true plant, and whether a soft bound broke."""
+    goals, rows, setpoints = control.setting.goals, control.rows, control.setting.setpoints
+
+    def targets(names: list[str], times: Vector) -> Matrix:
+        columns = [setpoints[name].at(times) if name in setpoints else 0 * times for name in names]
+        return np.reshape(columns, (len(names), len(times))).T
+
+    aims, inputs = (
+        aims[1:],
+        _columns(np.vstack([before, loop.inputs[:-1]]), world.model.tags.inputs, goals.inputs),
+    )
+    names = [goals.quantities.names[i] for i in rows]
+    costs = (aims - targets(names, world.times[1:])) ** 2 @ goals.weights[rows] + aims @ goals.gains[rows]
+    costs += (inputs[1:] - targets(goals.inputs, world.times[:-1])) ** 2 @ goals.input_weights
+    costs += np.diff(inputs, axis=0) ** 2 @ np.nan_to_num(goals.move_weights)
+    slack = 1e-6 * np.abs(aims).max(axis=0)
+    return costs, ((aims < goals.lower[rows] - slack) | (aims > goals.upper[rows] + slack)).any(axis=1)

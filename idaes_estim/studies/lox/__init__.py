@@ -1,1 +1,0 @@
-"""Training a Neural LOX network, from a plant or from records."""

@@ -1,0 +1,1 @@
+"""What a plant's sensors can determine."""

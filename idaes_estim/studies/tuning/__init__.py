@@ -1,0 +1,1 @@
+"""Fitting noise levels and parameters to logs."""

@@ -1,0 +1,190 @@
+"""The likelihood of a log under the extended Kalman filter, and its slopes in noise levels and parameters.
+
+The slopes ride along in the filter's own pass, on the kernels that the estimator has already built.
+They leave out how the model's Jacobians change with the estimate. A linear plant's do not.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+
+from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.errors import EvaluationError
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.chart import Point
+from idaes_estim.runtime.runner import strides
+
+_TOLERANCE = 1e-8
+# In spreads of a parameter.
+_DIFFERENCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Series:
+    """Row k holds the input held up to it, and its samples, with NaN for those not to be used."""
+
+    times: Vector
+    inputs: Matrix
+    samples: Matrix
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """What θ holds, in order. It is zero at the estimator's own options.
+
+    First the logarithms of factors: on the stds of each group of `sensors`, of each group of `disturbances`,
+    and of the prior. Then the `parameters`, which are places in the prior, in units of their `spreads`.
+    """
+
+    sensors: list[Indices]
+    disturbances: list[Indices]
+    parameters: Indices
+    spreads: Vector
+
+    @property
+    def widening(self) -> int:
+        return len(self.sensors) + len(self.disturbances)
+
+    @property
+    def n_levels(self) -> int:
+        return self.widening + 1
+
+    def __len__(self) -> int:
+        return self.n_levels + len(self.parameters)
+
+
+@dataclass(frozen=True)
+class Misses:
+    """Each sample's miss in stds, given all before it, the logarithm of that std, and their slopes."""
+
+    z: Vector
+    log_std: Vector
+    z_slopes: Matrix
+    log_std_slopes: Matrix
+
+    @property
+    def cost(self) -> float:
+        """Minus the log-likelihood."""
+        return float(self.z @ self.z / 2 + self.log_std.sum() + len(self.z) * np.log(2 * np.pi) / 2)
+
+    @property
+    def gradient(self) -> Vector:
+        return self.z @ self.z_slopes + self.log_std_slopes.sum(axis=0)
+
+    @property
+    def information(self) -> Matrix:
+        """Fisher's."""
+        of_mean = self.z_slopes + self.z[:, None] * self.log_std_slopes
+        return of_mean.T @ of_mean + 2 * self.log_std_slopes.T @ self.log_std_slopes
+
+
+def _scaled(cov: Matrix, groups: list[Indices], first: int, theta: Vector) -> tuple[Matrix, Matrix]:
+    """The covariance with each group's stds scaled, and its slope in each entry of θ."""
+    members = np.zeros((len(theta), len(cov)))
+    for i, group in enumerate(groups, first):
+        members[i, group] = 1.0
+    factors = np.exp(theta @ members)
+    cov = cov * np.outer(factors, factors)
+    return cov, (members[:, :, None] + members[:, None, :]) * cov
+
+
+class Likelihood:
+    """Raises `EvaluationError` at a θ for which the model cannot follow the log."""
+
+    def __init__(self, estimator: Estimator, logs: Sequence[Series], unknowns: Unknowns) -> None:
+        self.estimator, self.logs, self.unknowns = estimator, logs, unknowns
+
+    def __call__(self, theta: Vector, with_slopes: bool = True) -> Misses:
+        with np.errstate(all="ignore"):
+            parts = [part for log in self.logs for part in self._filter(log, theta, with_slopes)]
+        misses = Misses(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        if not np.isfinite([misses.cost, misses.z_slopes.sum()]).all():
+            raise EvaluationError("the filter diverges")
+        return misses
+
+    def refined(self, theta: Vector, misses: Misses) -> Misses:
+        """With the parameters' slopes from differences, which also see their effect on the filter's gain."""
+        z_slopes, log_std_slopes = misses.z_slopes.copy(), misses.log_std_slopes.copy()
+        for i in range(self.unknowns.n_levels, len(theta)):
+            moved, step = theta.copy(), _DIFFERENCE * max(1.0, 0.1 * abs(theta[i]))
+            moved[i] += step
+            try:
+                other = self(moved, with_slopes=False)
+            except EvaluationError:
+                continue
+            z_slopes[:, i] = (other.z - misses.z) / step
+            log_std_slopes[:, i] = (other.log_std - misses.log_std) / step
+        return Misses(misses.z, misses.log_std, z_slopes, log_std_slopes)
+
+    def _start(self, theta: Vector) -> tuple[Point, Matrix, Matrix, Matrix]:
+        prior, unknowns = self.estimator.prior, self.unknowns
+        loading = prior.loading.copy()
+        dx = np.zeros((len(theta), len(loading)))
+        dx[unknowns.n_levels :] = (loading[:, unknowns.parameters] * unknowns.spreads).T
+        loading[:, unknowns.parameters] = 0.0
+        everything = [np.arange(len(loading))]
+        P, dP = _scaled(loading @ prior.spread.cov @ loading.T, everything, unknowns.widening, theta)
+        return prior.point.moved_to(prior.point.x + theta @ dx), P, dx, dP
+
+    def _filter(
+        self, log: Series, theta: Vector, with_slopes: bool
+    ) -> list[tuple[Vector, Vector, Matrix, Matrix]]:
+        estimator, unknowns, model = self.estimator, self.unknowns, self.estimator.model
+        noise, readout = estimator.process_noise, model.tags.readout
+        all_R, all_dR = _scaled(estimator.sensor_cov, unknowns.sensors, 0, theta)
+        W, dW = _scaled(noise.spread.cov, unknowns.disturbances, len(unknowns.sensors), theta)
+        point, P, dx, dP = self._start(theta)
+        tolerance, identity, loading = np.full(len(P), _TOLERANCE), np.eye(len(P)), None
+        lower_half = np.tri(len(all_R)) - np.eye(len(all_R)) / 2
+        found = []
+        for dt, u, y in zip(
+            np.diff(log.times, prepend=log.times[0]).tolist(), log.inputs, log.samples, strict=True
+        ):
+            for _ in range(count := strides(dt, model.sample_time)):
+                point, F = model.linearize_step(point, u, dt / count, tolerance)
+                G, drift, _ = noise.at(point)
+                if G is not loading:
+                    loading, Q, dQ = G, G @ W @ G.T, G @ dW @ G.T
+                samples = dt / count / model.sample_time
+                point, P = point.moved_to(point.x + samples * drift), F.dot(P).dot(F.T) + samples * Q
+                if with_slopes:
+                    dx, dP = dx.dot(F.T), F @ dP @ F.T + samples * dQ
+            seen = (y == y).nonzero()[0]
+            if not (size := len(seen)):
+                continue
+            point, values, slopes = readout.linearize(point)
+            H, miss = slopes[seen], y[seen] - values[seen] - estimator.sensor_mean[seen]
+            R, dR = (all_R, all_dR) if size == len(y) else (all_R[seen][:, seen], all_dR[:, seen][:, :, seen])
+            HP = H.dot(P)
+            L, singular = dpotrf(HP.dot(H.T) + R, lower=True)
+            if singular:
+                raise EvaluationError("the covariance of the sensors is not positive definite")
+            whiten = dtrtri(L, lower=True)[0]
+            z, K = whiten.dot(miss), whiten.T.dot(whiten.dot(HP)).T
+            A = identity - K.dot(H)
+            dz = d_log_std = np.zeros((0, size))
+            if with_slopes:
+                dPH, weighted = dP @ H.T, z.dot(whiten)
+                dS = H @ dPH + dR
+                d_root = whiten @ dS @ whiten.T * lower_half[:size, :size]
+                dz, d_log_std = (
+                    -dx.dot(whiten.dot(H).T) - d_root @ z,
+                    d_root.diagonal(axis1=1, axis2=2).copy(),
+                )
+                dx = dx.dot(A.T) + dPH @ weighted - (dS @ weighted).dot(K.T)
+                dP = A @ dP @ A.T + K @ dR @ K.T
+            P = A.dot(P).dot(A.T) + K.dot(R).dot(K.T)
+            point = self._moved(point, K.dot(miss))
+            found.append((z, np.log(L.diagonal()), dz.T, d_log_std.T))
+        return found
+
+    def _moved(self, point: Point, move: Vector) -> Point:
+        """Cut back, as in the filter, where the model has no value."""
+        for _ in range(14):
+            try:
+                return self.estimator.model.tags.readout.values(point.moved_to(point.x + move))[0]
+            except EvaluationError:
+                move = move / 2
+        return point

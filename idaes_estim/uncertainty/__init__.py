@@ -1,0 +1,1 @@
+"""Priors, noise and bounds, mapped to the states."""
