@@ -1,11 +1,14 @@
 """Pyomo's `ExternalFunction` as a CasADi function, with derivatives of any order."""
 
 import math
+from collections.abc import Hashable
+from itertools import count
+from types import MethodType
 from typing import Any
 
 import casadi as ca
 import numpy as np
-from pyomo.core.base.external import AMPLExternalFunction, _PythonCallbackFunctionID
+from pyomo.core.base.external import AMPLExternalFunction, PythonCallbackFunction, _PythonCallbackFunctionID
 from pyomo.core.expr.numvalue import NonNumericValue
 
 from idaes_estim.arrays import Vector
@@ -13,27 +16,37 @@ from idaes_estim.errors import FlowsheetError
 
 # CasADi does not keep a callback alive, and crashes if one is collected while a function still calls it.
 _CALLBACKS: dict["ExternalCall", "_Partial"] = {}
+# CasADi merges calls of functions that have the same name and the same arguments.
+_SERIAL_NUMBERS = count()
+# A difference below this share of the function's value is mostly rounding.
+_RESOLVED = 1e-9
 
 
 class ExternalCall:
-    """An external function together with those of its arguments that are text."""
+    """An external function together with those of its arguments that are not numbers.
+
+    `failure` is the latest exception that the function raised, in words.
+    """
 
     def __init__(self, expression: Any) -> None:
         self._function = function = expression._fcn
+        self.name: str = function.name
+        self.failure = ""
+        self.numeric = [i for i, argument in enumerate(expression.args) if _is_number(argument)]
         self._arguments = [a.value if isinstance(a, NonNumericValue) else a for a in expression.args]
-        fixed = (str, _PythonCallbackFunctionID)
-        self.numeric = [i for i, a in enumerate(self._arguments) if not isinstance(a, fixed)]
         for i in self.numeric:
             self._arguments[i] = 0.0
+        self._highest_order = 2
+        source: tuple[Any, ...] = (function,)
         # IDAES declares the same function anew on each time point's block.
         if isinstance(function, AMPLExternalFunction):
             source = function._library, function._function
-        else:
-            source = function._fgh or function._fcn, function._grad
-        self._key = source, tuple(a for a in self._arguments if not isinstance(a, _PythonCallbackFunctionID))
-        self._highest_order = 2
-        if not isinstance(function, AMPLExternalFunction) and function._fgh is None:
-            self._highest_order = 0 if function._grad is None else 1 if function._hess is None else 2
+        elif isinstance(function, PythonCallbackFunction):
+            source = function._fgh, function._fcn, function._grad, function._hess
+            if function._fgh is None:
+                self._highest_order = 0 if function._grad is None else 1 if function._hess is None else 2
+        constants = (a for a in self._arguments if not isinstance(a, _PythonCallbackFunctionID))
+        self._key = tuple(map(_identity, source)), tuple(map(_identity, constants))
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -45,13 +58,16 @@ class ExternalCall:
         if self not in _CALLBACKS:
             self._load()
             _CALLBACKS[self] = _Partial(self, ())
+        if not arguments:
+            return ca.SX(self.partial(np.zeros(0), ()))
         return _CALLBACKS[self](ca.vcat(arguments))
 
     def _load(self) -> None:
         function = self._function
-        if isinstance(function, AMPLExternalFunction) and function._so is None:
+        if isinstance(function, AMPLExternalFunction):
             try:
-                function.load_library()
+                if function._so is None:
+                    function.load_library()
                 function._known_functions[function._function]
             except (OSError, AttributeError, KeyError, TypeError):
                 raise FlowsheetError(
@@ -60,25 +76,78 @@ class ExternalCall:
                 ) from None
 
     def partial(self, values: Vector, along: tuple[int, ...]) -> float:
-        """The derivative in the arguments listed; by central differences past the orders that are given."""
+        """The derivative in the arguments listed; by differences past the orders that are given."""
         if len(along) > self._highest_order:
-            shift = np.zeros(len(values))
-            relative = 1e-5 if len(along) == self._highest_order + 1 else 1e-3
-            shift[along[-1]] = h = relative * (abs(values[along[-1]]) or 1.0)
-            return (self.partial(values + shift, along[:-1]) - self.partial(values - shift, along[:-1])) / (
-                2 * h
-            )
-        arguments = list(self._arguments)
-        for i, value in zip(self.numeric, values, strict=True):
-            arguments[i] = float(value)
+            return self._difference(values, along)
+        numbers = values.tolist()
         try:
-            f, g, h = self._function.evaluate_fgh(arguments, fgh=len(along))
-        except (ArithmeticError, ValueError):
+            try:
+                return self._evaluate(numbers, along)
+            except (TypeError, IndexError):
+                # CasADi has only floats, and the function may count or index with an argument.
+                return self._evaluate([int(n) if n.is_integer() else n for n in numbers], along)
+        except Exception as error:  # It is the user's code, and CasADi cannot pass an exception on.
+            if along:
+                return self._difference(values, along)
+            if np.isfinite(values).all():
+                shown = ", ".join(f"{number:g}" for number in numbers)
+                self.failure = f"the ExternalFunction {self.name}({shown}) raised {error!r}"
             return math.nan
+
+    def _evaluate(self, numbers: list[float], along: tuple[int, ...]) -> float:
+        arguments = list(self._arguments)
+        for i, number in zip(self.numeric, numbers, strict=True):
+            arguments[i] = number
+        f, g, h = self._function.evaluate_fgh(arguments, fgh=len(along))
         places = [self.numeric[i] for i in along]
         if len(places) == 2:
-            return h[places[0] + places[1] * (places[1] + 1) // 2]
-        return g[places[0]] if places else f if isinstance(f, int | float) else math.nan
+            f = h[places[0] + places[1] * (places[1] + 1) // 2]
+        elif places:
+            f = g[places[0]]
+        number = np.asarray(f).item()  # SciPy's interpolators return arrays.
+        return math.nan if isinstance(number, complex) else float(number)
+
+    def _difference(self, values: Vector, along: tuple[int, ...]) -> float:
+        """Central, or one-sided at the edge of the function's domain."""
+        *lower_orders, i = along
+        failure, size = self.failure, abs(values[i])
+
+        def shifted(shift: float) -> float:
+            moved = values.copy()
+            moved[i] += shift
+            return self.partial(moved, tuple(lower_orders))
+
+        relative = 1e-5 if len(along) <= self._highest_order + 1 else 1e-3
+        h = relative * (size or 1.0)
+        above, below = shifted(h), shifted(-h)
+        if 0 < size < 1e-2 and abs(above - below) <= _RESOLVED * abs(above):
+            h = relative
+            above, below = shifted(h), shifted(-h)
+        if math.isfinite(above - below):
+            return (above - below) / (2 * h)
+        here, self.failure = shifted(0.0), failure
+        # With no value on either side, the argument is a count or an index.
+        sides = [(above - here) / h, (here - below) / h, 0.0 * here]
+        return next((side for side in sides if math.isfinite(side)), math.nan)
+
+
+def _is_number(argument: Any) -> bool:
+    return not (
+        argument is None or isinstance(argument, str | bytes | NonNumericValue | _PythonCallbackFunctionID)
+    )
+
+
+def _identity(item: Any) -> Hashable:
+    """Text, numbers and bound methods are told apart by value, and all else by being the same object."""
+    return item if isinstance(item, str | bytes | float | MethodType) else id(item)
+
+
+def take_failures() -> list[str]:
+    """What external functions have raised since this was last called."""
+    failures = [call.failure for call in _CALLBACKS if call.failure]
+    for call in _CALLBACKS:
+        call.failure = ""
+    return failures
 
 
 class _Partial(ca.Callback):
@@ -86,7 +155,7 @@ class _Partial(ca.Callback):
         ca.Callback.__init__(self)
         self.source, self.along = call, along
         self.next_order: list[_Partial] = []
-        self.construct("external", {})
+        self.construct(f"external_{next(_SERIAL_NUMBERS)}", {})
 
     def get_sparsity_in(self, _: int) -> ca.Sparsity:
         return ca.Sparsity.dense(len(self.source.numeric))

@@ -1,41 +1,54 @@
 """The in-process Ipopt as a Pyomo solver, for users' own `solve()` and for IDAES's initialisers."""
 
+import shlex
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from time import perf_counter
 from typing import Any
 
-import casadi as ca
 import numpy as np
+from pyomo.common.collections import Bunch
 from pyomo.common.config import ConfigDict
 from pyomo.common.log import LoggingIntercept
-from pyomo.core import Suffix
-from pyomo.opt import SolverFactory, SolverResults, SolverStatus, TerminationCondition
+from pyomo.opt import SolverFactory, SolverResults
 
 from idaes_estim.errors import FlowsheetError, listing
-from idaes_estim.solvers.ipopt import InProcessIpopt
 from idaes_estim.solvers.nlp import Program
+from idaes_estim.solvers.pyomo_results import load_solution, results_of, starting_point, store_solution
+from idaes_estim.solvers.scaled_ipopt import solve_scaled, user_scaling
 
-_NAMES = ("ipopt", "ipopt_v2")
-_ENDINGS = {
-    "Infeasible_Problem_Detected": TerminationCondition.infeasible,
-    "Diverging_Iterates": TerminationCondition.unbounded,
-    "Maximum_Iterations_Exceeded": TerminationCondition.maxIterations,
-    "Maximum_CpuTime_Exceeded": TerminationCondition.maxTimeLimit,
-    "Maximum_WallTime_Exceeded": TerminationCondition.maxTimeLimit,
-}
+# The executable's other names for Ipopt's options.
+_ALIASES = {"outlev": "print_level", "maxit": "max_iter"}
+# HSL's linear solvers are not in the wheel, and there is no AMPL interface.
+_HSL = ("ma27_", "ma28_", "ma57_", "ma77_", "ma86_", "ma97_")
+_NEED_EXECUTABLE = ("halt_on_ampl_error", "wantsol", "linear_solver", "linear_system_scaling", "hsllib")
 
 
 class BuiltinIpopt:
-    """Has the parts of Pyomo's solver interface that IDAES and most scripts use."""
+    """Stands in for `SolverFactory("ipopt")`."""
 
     name = "ipopt"
+    _scales_model = False
 
-    def __init__(self, options: Mapping[str, Any] | None = None, **_: Any) -> None:
-        self.options = ConfigDict(implicit=True)
-        self.options.set_value(dict((options or {}).items()))
-        # IDAES sets options of the .nl writer here. No file is written, so they have no effect.
+    def __init__(self, options: Any = None, solver_options: Any = None, **other: Any) -> None:
+        self.options = _as_dict(options) | _as_dict(solver_options)
+        # Of the options of the .nl writer only `scale_model` matters, since no file is written.
         self.config = ConfigDict(implicit=True)
         self.config.declare("writer_config", ConfigDict(implicit=True))
+        self.config.writer_config.set_value(
+            {"scale_model": self._scales_model} | _as_dict(other.get("writer_config"))
+        )
+
+    @property
+    def options(self) -> Bunch:
+        return self._options
+
+    @options.setter
+    def options(self, options: Any) -> None:
+        self._options = Bunch(**_as_dict(options))
+
+    def set_options(self, options: Any) -> None:
+        self.options = _as_dict(self.options) | _as_dict(options)
 
     def __enter__(self) -> "BuiltinIpopt":
         return self
@@ -49,53 +62,85 @@ class BuiltinIpopt:
     def license_is_valid(self) -> bool:
         return True
 
+    def warm_start_capable(self) -> bool:
+        return False
+
+    def version(self) -> tuple[int, ...]:
+        """The series that CasADi's wheels carry."""
+        return 3, 14
+
     def solve(
-        self, block: Any, tee: bool = False, options: Any = None, timelimit: float | None = None, **other: Any
+        self, model: Any, tee: bool = False, load_solutions: bool = True, **other: Any
     ) -> SolverResults:
-        program = Program(block)
+        """Also `options`, `options_string`, `solver_options`, `timelimit`, `logfile`, `writer_config`."""
+        started = perf_counter()
+        program = Program(model)
         integers = [variable.name for variable in program.variables if not variable.is_continuous()]
         if integers:
             raise FlowsheetError(
                 f"Ipopt cannot solve for the integer variables {listing(integers)}. Fix them."
             )
-        given = {**self.options.value(), **(options or {}), **other.get("solver_options", {})}
-        chosen = {name: value for name, value in given.items() if not _needs_executable(name, value)}
-        chosen = {"print_level": 5 if tee else 0, "honor_original_bounds": "no"} | chosen
-        if timelimit is not None:
-            chosen["max_wall_time"] = timelimit
-        if program.variables:
-            solver = InProcessIpopt(program, chosen)
-            outcome = solver(program.stored())
-            solved, status = not outcome.failure, solver.status
-            if other.get("load_solutions", True) and np.isfinite(outcome.iterate.x).all():
-                program.write(outcome.iterate.x, np.arange(0))
-                _write_duals(block, program, outcome.iterate.on_rows)
-        else:
-            g = np.array(ca.Function("g", [program.p], [program.g])(program.data).nonzeros())
-            solved = bool((np.where(program.equalities, np.abs(g), g) < 1e-6).all())
-            status = "Solve_Succeeded" if solved else "Infeasible_Problem_Detected"
-        results = SolverResults()
-        results.solver.status = SolverStatus.ok if solved else SolverStatus.warning
-        ending = _ENDINGS.get(status, TerminationCondition.error)
-        results.solver.termination_condition = TerminationCondition.optimal if solved else ending
-        results.solver.message = f"Ipopt: {status.replace('_', ' ')}"
+        options = self._ipopt_options(tee, other)
+        writer = self.config.writer_config.value() | _as_dict(other.get("writer_config"))
+        by_user = options.get("nlp_scaling_method") == "user-scaling"
+        if by_user:
+            options["nlp_scaling_method"] = "none"
+        scaling = user_scaling(model, program) if by_user or writer.get("scale_model") else None
+        found, status = solve_scaled(program, starting_point(model, program), options, scaling)
+        results = results_of(program, found, status, perf_counter() - started)
+        if np.isfinite(found.x).all():
+            if load_solutions:
+                load_solution(model, program, found)
+            else:
+                store_solution(results, program, found)
         return results
 
+    def _ipopt_options(self, tee: bool, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        options: dict[str, Any] = {"honor_original_bounds": "no"}
+        for given in (self.options, *map(arguments.get, ("options", "solver_options", "options_string"))):
+            for name, value in _as_dict(given).items():
+                name = name.removeprefix("OF_")
+                if value is not None and name not in _NEED_EXECUTABLE and not name.startswith(_HSL):
+                    options[_ALIASES.get(name, name)] = _typed(value)
+        if arguments.get("timelimit"):
+            options["max_wall_time"] = arguments["timelimit"]
+        if arguments.get("logfile"):
+            options["output_file"] = str(arguments["logfile"])
+        level = options.get("print_level", 5)
+        if "output_file" in options:
+            options.setdefault("file_print_level", level)
+        # The executable's output is shown only with `tee`.
+        return options | {"print_level": level if tee else 0}
 
-def _needs_executable(name: str, value: Any) -> bool:
-    """IDAES asks for HSL's linear solvers, which the wheel lacks, and for options of the AMPL interface."""
-    hsl = name.startswith(("ma27_", "ma57_", "ma77_", "ma86_", "ma97_", "OF_ma"))
-    return hsl or (name == "linear_solver" and value != "mumps") or name in ("halt_on_ampl_error", "wantsol")
+
+class BuiltinIpoptV2(BuiltinIpopt):
+    """Stands in for `SolverFactory("ipopt_v2")`, which applies the model's scaling factors by default."""
+
+    name = "ipopt_v2"
+    _scales_model = True
 
 
-def _write_duals(block: Any, program: Program, multipliers: np.ndarray) -> None:
-    suffix = block.component("dual")
-    if isinstance(suffix, Suffix) and suffix.import_enabled():
-        suffix.clear()
-        for constraint, side, multiplier in zip(
-            program.rows, program.sides, multipliers.tolist(), strict=True
-        ):
-            suffix[constraint] = suffix.get(constraint, 0.0) - program.sense * side * multiplier
+_STAND_INS = {solver.name: solver for solver in (BuiltinIpopt, BuiltinIpoptV2)}
+
+
+def _as_dict(options: Any) -> dict[str, Any]:
+    """From a mapping, a ConfigDict, or text such as "tol=1e-6 max_iter=50"."""
+    if not isinstance(options, str):
+        return dict((options or {}).items())
+    words = shlex.split(options.replace("=", " "))
+    if len(words) % 2:
+        raise FlowsheetError(f"Ipopt's options must be written as name=value, not as {options!r}.")
+    return dict(zip(words[::2], words[1::2], strict=True))
+
+
+def _typed(value: Any) -> Any:
+    """The executable reads every value as text, while CasADi wants each in its own type."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(str(value))
+    return str(value)
 
 
 def is_installed(name: str) -> bool:
@@ -116,13 +161,13 @@ def builtin_ipopt() -> Iterator[None]:
 
     missing = {
         name: (SolverFactory.get_class(name), SolverFactory.doc(name))
-        for name in _NAMES
+        for name in _STAND_INS
         if not is_installed(name)
     }
     try:
         for name in missing:
             SolverFactory.unregister(name)
-            SolverFactory.register(name, doc="Ipopt, in-process, from the CasADi wheel")(BuiltinIpopt)
+            SolverFactory.register(name, doc="Ipopt, in-process, from the CasADi wheel")(_STAND_INS[name])
         yield
     finally:
         for name, (original, doc) in missing.items():

@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
-from idaes_estim.solvers.pyomo_ipopt import BuiltinIpopt, is_installed
+from idaes_estim.solvers.pyomo_ipopt import BuiltinIpopt, BuiltinIpoptV2, is_installed
 
 # In a process of its own, because Pyomo remembers where it has found an executable.
 INITIALISE = """
@@ -77,3 +77,85 @@ def test_objective_bounds_duals_and_infeasibility():
     assert [m.x.value, m.y.value, m.dual[m.budget]] == pytest.approx([1.5, 1, 1], abs=1e-6)
     m.impossible = pyo.Constraint(expr=m.x >= 4)
     assert BuiltinIpopt().solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
+
+
+def bowl(sense=pyo.minimize):
+    """The optimum is x = 1.5, on its lower bound, y = 1, on its upper, and z = 2."""
+    m = pyo.ConcreteModel()
+    m.x, m.y, m.z = pyo.Var(initialize=3, bounds=(1.5, 9)), pyo.Var(bounds=(None, 1)), pyo.Var(initialize=1)
+    m.root = pyo.Constraint(expr=m.z**2 == 4)
+    m.cost = pyo.Objective(expr=int(sense) * (m.x**2 - 5 * m.y + m.z), sense=sense)
+    for name in ("dual", "ipopt_zL_out", "ipopt_zU_out"):
+        m.add_component(name, pyo.Suffix(direction=pyo.Suffix.IMPORT))
+    m.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+    m.scaling_factor.update([(m.x, 10), (m.y, 0.2), (m.z, 3), (m.root, 0.1), (m.cost, 7)])
+    return m
+
+
+@pytest.mark.parametrize("sense", [pyo.minimize, pyo.maximize])
+@pytest.mark.parametrize("later", [False, True])
+@pytest.mark.parametrize("scaling", ["gradient-based", "user-scaling"])
+def test_values_and_multipliers_are_the_executables(sense, later, scaling):
+    for solver in [BuiltinIpopt()] + ([pyo.SolverFactory("ipopt")] if is_installed("ipopt") else []):
+        m = bowl(sense)
+        results = solver.solve(m, load_solutions=not later, options={"nlp_scaling_method": scaling})
+        if later:
+            assert m.x.value == 3
+            m.solutions.load_from(results)
+        assert [m.x.value, m.y.value, m.z.value] == pytest.approx([1.5, 1, 2], abs=1e-6)
+        multipliers = [m.ipopt_zL_out[m.x], m.ipopt_zU_out[m.y], m.dual[m.root]]
+        assert multipliers == pytest.approx([int(sense) * value for value in (3, -5, 0.25)], abs=1e-5)
+        assert results.solver.time >= 0
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"options_string": "tol=1e-6 max_iter=1"},
+        {"options": "max_iter = 1"},
+        {"options": {"max_iter": "1", "outlev": 5, "linear_solver": "ma57", "halt_on_ampl_error": "yes"}},
+        {"options": {"OF_max_iter": 1, "OF_ma57_automatic_scaling": "yes"}},
+        {"solver_options": {"maxit": 1.0}, "symbolic_solver_labels": True},
+    ],
+    ids=str,
+)
+def test_options_in_any_spelling_take_effect(arguments, capfd):
+    results = BuiltinIpopt().solve(bowl(), **arguments)
+    assert results.solver.termination_condition == pyo.TerminationCondition.maxIterations
+    assert capfd.readouterr().out == ""
+
+
+def test_assigned_options_a_log_file_and_a_bad_option(tmp_path):
+    solver = BuiltinIpopt()
+    solver.options = {"tol": 1e-6}
+    solver.options.max_iter = 1
+    solver.solve(bowl(), logfile=tmp_path / "ipopt.log")
+    assert "Number of Iterations....: 1" in (tmp_path / "ipopt.log").read_text()
+    with pytest.raises(ie.EstimationError, match="tolerance"):
+        solver.solve(bowl(), options={"tolerance": 1})
+
+
+def test_scaling_factors_decide_when_a_tiny_equation_is_solved():
+    def root(solver, **options):
+        m = pyo.ConcreteModel()
+        m.x = pyo.Var(initialize=1)
+        m.tiny = pyo.Constraint(expr=1e-12 * m.x**2 == 4e-12)
+        m.scaling_factor = pyo.Suffix(direction=pyo.Suffix.EXPORT)
+        m.scaling_factor[m.tiny] = 1e12
+        solver.solve(m, options=options)
+        return m.x.value
+
+    assert root(BuiltinIpopt()) == 1
+    assert root(BuiltinIpopt(), nlp_scaling_method="user-scaling") == pytest.approx(2)
+    assert root(BuiltinIpoptV2()) == pytest.approx(2)
+
+
+def test_an_equation_of_fixed_variables_is_checked_and_passed_over():
+    m = pyo.ConcreteModel()
+    m.x, m.a = pyo.Var(initialize=1), pyo.Var()
+    m.a.fix(1)
+    m.root, m.given = pyo.Constraint(expr=m.x**2 == 4), pyo.Constraint(expr=m.a == 1)
+    pyo.assert_optimal_termination(BuiltinIpoptV2().solve(m))
+    assert m.x.value == pytest.approx(2)
+    m.a.fix(2)
+    assert BuiltinIpoptV2().solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
