@@ -100,8 +100,9 @@ def _without_wild_values(structure: Structure, signals: Matrix) -> tuple[Matrix,
     coded = are_codes(signals)
     usual = np.where(coded & ~(coded | np.isnan(signals)).all(axis=0), np.nan, signals)
     low, high = np.nanquantile(usual, (0.01, 0.99), axis=0)
-    wild = (np.abs(signals - np.clip(signals, low, high)) > _WILD * (high - low)) & (high > low)
-    wild[:, 1:] &= coded[:, 1:]
+    low, high = low - _WILD * (high - low), high + _WILD * (high - low)
+    wild = ((signals < low) | (signals > high)) & (high > low)
+    wild[:, 1:] &= are_codes(signals, low, high)[:, 1:]
     if not wild.any():
         return signals, []
     notes = [

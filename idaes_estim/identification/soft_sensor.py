@@ -149,8 +149,8 @@ class SoftSensor:
 
     def _screened(self, values: Matrix, tags: slice) -> Matrix:
         """With NaN for error codes. The last axis holds those `tags` of the output and the inputs."""
-        far = np.abs(values - self._scaling.centre[tags]) > _FAR * self._scaling.spread[tags]
-        if not (far.any() and (coded := far & are_codes(values)).any()):
+        centre, reach = self._scaling.centre[tags], _FAR * self._scaling.spread[tags]
+        if not (coded := are_codes(values, centre - reach, centre + reach)).any():
             return values
         names = np.array([self._structure.output, *self._structure.inputs])[tags]
         affected = listing(names[np.atleast_2d(coded).any(axis=0)])

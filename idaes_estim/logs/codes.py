@@ -1,8 +1,10 @@
 """Numbers that instruments and historians write in the place of a reading."""
 
+from math import inf, nan
+
 import numpy as np
 
-from idaes_estim.arrays import Mask, Matrix
+from idaes_estim.arrays import Mask, Matrix, Vector
 
 # Beyond this lie the largest single-precision number and the round figures written for an overflow.
 OVERFLOW = 1e30
@@ -14,8 +16,36 @@ _SINGLE = [single for code in _NINES if not (single := float(np.float32(code))).
 ERROR_CODES = frozenset(
     [sign * code for code in (*_NINES, *_SINGLE, *_INTEGER_LIMITS) for sign in (1, -1)] + [-999.25]
 )
+_CODES = np.array(sorted(ERROR_CODES))
+# A tag that is known to read this near a code may truly read the code.
+_NEAR = 0.02
 
 
-def are_codes(values: Matrix) -> Mask:
-    """Those that could be codes. Whether one is a true reading depends on what is usual for its tag."""
-    return np.isin(values, list(ERROR_CODES)) | (np.abs(values) >= OVERFLOW)
+def is_code(value: float, low: float = nan, high: float = nan) -> bool:
+    """The one rule: a number that could be a code is one, unless its tag plausibly reads about that much.
+
+    `low` and `high` span the plausible readings, as far as the caller knows them: a prediction, the last
+    value or the range in training. Without them, this says whether `value` could be a code. Infinity is one.
+    """
+    if value not in ERROR_CODES and not abs(value) >= OVERFLOW:
+        return False
+    return not low - _NEAR * abs(value) <= value <= high + _NEAR * abs(value) or abs(value) == inf
+
+
+def are_codes(values: Matrix, low: Matrix | float = nan, high: Matrix | float = nan) -> Mask:
+    """`is_code` for an array, against which `low` and `high` are broadcast."""
+    found = np.isin(values, _CODES) | (np.abs(values) >= OVERFLOW)
+    if found.any():
+        suspects = (np.broadcast_to(part, values.shape)[found].tolist() for part in (values, low, high))
+        found[found] = list(map(is_code, *suspects))
+    return found
+
+
+def error_codes(signal: Vector) -> Mask:
+    """The codes in one tag's record, judged by the nearest of its other readings."""
+    found = are_codes(signal)
+    readings = signal[~found & ~np.isnan(signal)]
+    for code in np.unique(signal[found & (np.abs(signal) < OVERFLOW)]) if len(readings) else ():
+        nearest = readings[np.abs(readings - code).argmin()]
+        found[signal == code] = is_code(code, nearest, nearest)
+    return found

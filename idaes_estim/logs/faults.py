@@ -1,13 +1,13 @@
-"""Faults that one signal shows without a model. Each function takes its finite samples in order."""
+"""The noise and the faults that one signal shows without a model. A fault's test takes finite samples."""
 
 import numpy as np
 from scipy.ndimage import convolve1d, median_filter
 
 from idaes_estim.arrays import Indices, Mask, Vector
-from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
 
 _SHORTEST_FREEZE = 8
 _BEFORE_FREEZE = 12
+_NEIGHBOURS, _OUTLIER = 7, 6.0
 
 
 def runs(values: np.ndarray) -> tuple[Indices, Indices]:
@@ -24,17 +24,6 @@ def _changes(values: Vector) -> Vector:
     """The changes between readings other than zero."""
     changes = np.diff(values[values != 0])
     return changes[changes != 0]
-
-
-def error_codes(values: Vector) -> Mask:
-    """Codes such as 9999, unless the signal's own readings come that near."""
-    coded = np.isin(values, list(ERROR_CODES))
-    found = np.abs(values) >= OVERFLOW
-    real = values[~coded & ~found]
-    for code in np.unique(values[coded]):
-        if not (np.abs(real - code) <= 0.02 * abs(code)).any():
-            found |= values == code
-    return found
 
 
 def outages(values: Vector) -> Mask:
@@ -87,3 +76,33 @@ def spikes(values: Vector) -> Mask:
     far = np.abs(values - median_filter(values, 5, mode="nearest")) > 8 * np.quantile(changes, 0.8)
     # Many together are the plant's own swings.
     return far & (convolve1d(far.astype(int), np.ones(11), mode="constant") <= 2)
+
+
+def resolution(readings: Vector) -> float:
+    """The step of a coarse sensor, and zero for any other."""
+    readings = readings[np.isfinite(readings)]
+    levels = np.unique(readings)
+    if not 3 <= len(levels) < len(readings) / 3:
+        return 0.0
+    gaps = np.diff(levels)
+    step = float(np.median(gaps))
+    return step if np.mean(np.abs(gaps / step - 1) < 0.2) > 0.5 else 0.0
+
+
+def noise_std(readings: Vector) -> float:
+    """About the std of the noise, if the plant is smooth from one sample to the next."""
+    seen = readings[np.isfinite(readings)]
+    bends = np.diff(seen, 2)
+    bends = bends[bends != 0]
+    scatter = 1.4826 * np.median(np.abs(bends - np.median(bends))) / 6**0.5 if len(bends) else 0.0
+    return max(float(scatter), resolution(readings) / 12**0.5)
+
+
+def outliers(readings: Vector) -> Mask:
+    """Readings far from the median of their neighbours, by the standard of the noise. A step is not one."""
+    places = np.flatnonzero(np.isfinite(readings))
+    found = np.zeros(len(readings), dtype=bool)
+    if len(places) >= _NEIGHBOURS and (usual := noise_std(readings)):
+        seen = readings[places]
+        found[places] = np.abs(seen - median_filter(seen, _NEIGHBOURS, mode="mirror")) > _OUTLIER * usual
+    return found

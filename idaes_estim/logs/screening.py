@@ -11,6 +11,7 @@ import pandas as pd
 from idaes_estim.arrays import Mask, Vector
 from idaes_estim.errors import listing
 from idaes_estim.logs import faults
+from idaes_estim.logs.codes import error_codes
 from idaes_estim.logs.tidy import tidy_log
 
 # Tags are compared in pairs on this many cells at most, from rows spread evenly over the log.
@@ -91,7 +92,7 @@ def _marks(values: Vector) -> dict[str, Mask]:
     """Each sample gets one fault at most, and later tests see only the samples that passed earlier ones."""
     marks, left = {"infinite": np.isinf(values)}, np.isfinite(values)
     for fault, test in (
-        ("error code", faults.error_codes),
+        ("error code", error_codes),
         ("always zero", lambda kept: np.full(len(kept), len(kept) > 1 and not kept.any())),
         ("outage at zero", faults.outages),
         ("clipped", faults.clipped),

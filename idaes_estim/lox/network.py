@@ -17,7 +17,7 @@ from idaes_estim.arrays import Vector
 from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.files import PathLike
 from idaes_estim.logs.by_tag import to_vector
-from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
+from idaes_estim.logs.codes import is_code
 from idaes_estim.lox import stored
 from idaes_estim.lox.network_logs import NetworkLog, Terms, check_step
 from idaes_estim.lox.observer import Observer, State
@@ -179,22 +179,19 @@ class LOXNetwork:
         observer, status = self.observer, "ok"
         if steps:
             if bad := [
-                tag for tag, value in zip(self.inputs, u.tolist(), strict=True) if self._is_code(tag, value)
+                tag
+                for tag, value in zip(self.inputs, u.tolist(), strict=True)
+                if is_code(value, *self.ranges[tag])
             ]:
                 return state, f"failed: the input {listing(bad)} is not a usable number", np.nan, np.nan
             state = observer.predict(state, u, steps)
         for i, (tag, value) in enumerate(zip(self.measured, y.tolist(), strict=True)):
-            if self._is_code(tag, value):
+            if is_code(value, *self.ranges[tag]):
                 y = np.where(np.arange(len(y)) == i, np.nan, y)
                 status += f"; {tag}: {'infinite' if math.isinf(value) else 'error code'}, set aside"
         expected, spread = observer.expected(state)
         state = observer.correct(state, y)
         return state, status + observer.notes(state), y - expected, spread
-
-    def _is_code(self, tag: str, value: float) -> bool:
-        if abs(value) >= OVERFLOW:
-            return True
-        return value in ERROR_CODES and not self.ranges[tag][0] <= value <= self.ranges[tag][1]
 
     def moments(self, belief: Any, name: Any) -> tuple[float, float]:
         raise TagError(f"{name!r} is not one of the network's tags. {suggestion(name, self.tags)}")

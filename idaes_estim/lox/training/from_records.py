@@ -12,7 +12,7 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import LogError, TrainingError, listing, suggestion
 from idaes_estim.logs import tidy_log
-from idaes_estim.logs.faults import error_codes
+from idaes_estim.logs.codes import error_codes
 from idaes_estim.lox.network_logs import JITTER, Columns, Terms, conversion
 from idaes_estim.lox.observer import Names
 from idaes_estim.lox.records import Records, moves

@@ -9,7 +9,7 @@ from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.errors import listing, suggestion
-from idaes_estim.logs.faults import error_codes
+from idaes_estim.logs.codes import error_codes
 from idaes_estim.studies.comparison.candidates import Entry
 from idaes_estim.studies.comparison.ranking import Contest
 from idaes_estim.studies.comparison.result import Comparison

@@ -16,7 +16,7 @@ from idaes_estim.blocks.methods import blocks_on, sibling
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.blocks.side_run import Rehearsal, rehearse
 from idaes_estim.errors import EvaluationError, LogError, listing
-from idaes_estim.logs.roughness import resolution, roughness, spikes
+from idaes_estim.logs.faults import noise_std, outliers, resolution
 from idaes_estim.results.diagnosis import OK, SET_ASIDE, TOO_FEW, Diagnosis
 from idaes_estim.runtime.screening import WILD
 from idaes_estim.studies.tuning.confidence import tabulate, undetermined_parameters
@@ -122,7 +122,7 @@ def _roughness(plant: PlantModelData, logs: list[Any]) -> list[float]:
         raise LogError(
             f"tune takes up to {MOST_ROWS:,} rows, not {len(readings):,}. A few thousand are plenty."
         )
-    return [roughness(column) for column in readings.T]
+    return [noise_std(column) for column in readings.T]
 
 
 def _first_runs(tunables: Tunables, logs: list[Any]) -> list[Rehearsal]:
@@ -156,7 +156,7 @@ def _series(run: Rehearsal, trust_model: bool) -> Series:
         tracking = run.tracking
         if tracking.screening and tag not in tracking.trusted and tag not in run.mixtures:
             expected = trust_model & (surprise[:, i] < _EXPECTED)
-            samples[spikes(samples[:, i]) & ~expected, i] = np.nan
+            samples[outliers(samples[:, i]) & ~expected, i] = np.nan
     return Series(run.times, np.array(run.kept), samples)
 
 
