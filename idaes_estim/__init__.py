@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
     from idaes_estim.studies.comparison.compare import compare
+    from idaes_estim.studies.sensors import Sensor
     from idaes_estim.studies.simulation import simulate
     from idaes_estim.studies.tuning.result import read_options
     from idaes_estim.studies.tuning.tune import tune
@@ -52,6 +53,7 @@ _HOMES = {
     "load_lox": "lox.network",
     "train_lox": "lox.training.train",
     "PlantModel": "blocks.plant",
+    "Sensor": "studies.sensors",
     "UKF": "blocks.filters",
     "compare": "studies.comparison.compare",
     "identify_switched": "identification.identify",
@@ -83,6 +85,7 @@ __all__ = [
     "NeuralLOX",
     "ParticleFilter",
     "PlantModel",
+    "Sensor",
     "StorageError",
     "TagError",
     "TrainingError",

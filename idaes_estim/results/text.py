@@ -1,9 +1,29 @@
 """Plain text for reports."""
 
+import math
 import textwrap
 from collections.abc import Sequence
+from typing import NamedTuple
 
 WIDTH = 106
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    note: str = ""
+    wide: bool = False  # Whether it can have more columns than fit on a screen.
+
+
+def number(value: float, digits: int = 3) -> str:
+    if math.isnan(value) or value == 0:
+        return "0" if value == 0 else "-"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value:#.{digits}g}".rstrip(".")
+
+
+def share(value: float) -> str:
+    return "-" if math.isnan(value) else "<0.1%" if 0 < value < 1e-3 else f"{value:.1%}"
 
 
 def paragraph(text: str) -> str:

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.control.state_transfer import Feedback, places_of
 from idaes_estim.errors import EvaluationError
+from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.runner import Record
 from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.studies.sensors import Sensor
 from idaes_estim.studies.simulated_plant import Process
 
 
@@ -38,6 +40,21 @@ class Loop:
     track: Track | None
 
 
+def _arriving(
+    readings: Matrix, columns: Indices, times: Vector, timing: Mapping[int, Sensor]
+) -> tuple[Vector, list[Late]]:
+    """What reaches an estimator of these `columns` at the last row of `readings`: on time, and late."""
+    row = len(readings) - 1
+    on_time, late = readings[row, columns], []
+    for place, sensor in timing.items():
+        taken = sensor.sampled_at(row)
+        if taken != row:
+            on_time[place] = np.nan
+            if taken is not None:
+                late.append(Late(place, float(times[taken]), float(readings[taken, columns[place]])))
+    return on_time, late
+
+
 def run_loop(
     process: Process,
     tracker: Tracker | None,
@@ -46,11 +63,13 @@ def run_loop(
     given: Mapping[str, Vector],
     preview: bool = False,
     watch: Callable[[int, Record | None], Any] | None = None,
+    sensors: Mapping[str, Sensor] | None = None,
 ) -> Loop:
     """With no tracker the controller gets the true state. Both start afresh.
 
     `given` has a value for each row of some inputs that the controller does not move. It is told their
     present values, or with `preview` their future too. `watch(row, record)` is called after each row.
+    The tracker gets the readings of `sensors` only when they arrive, but the result holds every reading.
     """
     tags, own = process.model.tags, controller.model.tags
     absent = "is not among the simulated plant's {}. Give both plants the same tags."
@@ -63,6 +82,9 @@ def run_loop(
         feedback, seen = Feedback(tracker.model, controller.model), tracker.model.tags
         known = places_of(seen.inputs, tags.inputs, absent.format("inputs"))
         read = places_of(seen.measured, tags.measured, absent.format("measured tags"))
+        timing = {
+            seen.measured.index(tag): one for tag, one in (sensors or {}).items() if tag in seen.measured
+        }
         tracker.reset(float(times[0]))
     controller.reset()
     told = [tag for tag in given if tag in own.inputs and tag not in controller.disturbances]
@@ -79,7 +101,10 @@ def run_loop(
         except EvaluationError as error:
             raise PlantFailure(k, str(error)) from None
         if tracker is not None:
-            record = tracker.step_to(time, dt, u[known], samples[k, read])
+            y, late = _arriving(samples[: k + 1], read, times, timing)
+            record = tracker.step_to(time, dt, u[known], y)
+            if late:
+                record = tracker.amend(late, record)
             records.append(
                 (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
             )
@@ -107,6 +132,8 @@ def run_loop(
     if tracker is not None:
         tracker.u = u[known]
         mean, std, ok, status, *innovations = zip(*records, strict=True)
-        misses, spreads = (np.array([np.full(len(read), row) for row in part]) for part in innovations)
-        track = Track(np.array(mean), np.array(std), np.array(ok), list(status), misses, spreads)
+        innovation, innovation_std = (
+            np.array([np.full(len(read), row) for row in part]) for part in innovations
+        )
+        track = Track(np.array(mean), np.array(std), np.array(ok), list(status), innovation, innovation_std)
     return Loop(truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track)

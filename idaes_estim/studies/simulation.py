@@ -8,7 +8,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.base import OptionError, mapping, whole
-from idaes_estim.blocks.binding import BoundLog, clock_for
+from idaes_estim.blocks.binding import AGE, BoundLog, Clock, age_factor
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
@@ -22,6 +22,7 @@ from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.studies.closed_loop import Loop, PlantFailure, run_loop
+from idaes_estim.studies.sensors import Sensor, as_logged, parse_sensors
 from idaes_estim.studies.simulated_plant import Process
 
 MOST_STEPS = 10_000_000
@@ -46,6 +47,7 @@ def simulate(
     estimator: EstimatorBlockData | None = None,
     controller: NMPCData | None = None,
     preview: bool = False,
+    sensors: Mapping[Any, Sensor] | None = None,
 ) -> Simulation:
     """Simulate the plant from the flowsheet's initial condition, and return `steps + 1` rows.
 
@@ -61,11 +63,18 @@ def simulate(
         controller: Closes the loop, through the estimator or else on the true state. It overrides `inputs`
             where it manipulates them. Both blocks may be on another plant with the same tags.
         preview: Whether the controller is told the future of the other `inputs`, or only their present.
+        sensors: An `ie.Sensor` for each tag that is sampled seldom or comes late. The log holds a result at
+            the row where it arrives, and a late one's age in the column `<tag>_age`, which `run` reads.
+
+    Example::
+
+        run = ie.simulate(m.fs.plant, steps=100, measurement_noise={"T": 0.1}, seed=0)
     """
     plant = checked("plant", plant_option, plant)
     compilation = plant.compilation(up_to_date=True)
     model, tags = compilation.model, compilation.model.tags
     index, times, applied = schedule(plant, inputs, steps)
+    timing, clock = parse_sensors(plant, sensors), clock_of(plant, inputs)
     moved = [] if controller is None else ControlOptions(checked_controller(controller).config).manipulated
     check_inputs(plant, index, applied, moved)
     start = (
@@ -98,18 +107,28 @@ def simulate(
             given = BoundLog(plant, inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
             known = {tag: applied[:, j] for j, tag in enumerate(tags.inputs) if tag in given}
             loop, control, estimates = _closed_loop(
-                plant, process, estimator, controller, index, times, known, preview
+                plant, process, estimator, controller, index, times, clock, known, preview, timing
             )
             truth, samples, applied = loop.truth, loop.samples, loop.inputs
     except PlantFailure as failure:
         raise EvaluationError(
             f"{plant.name} could not be simulated up to time {index[failure.row]}: {failure}."
         ) from None
+    samples, ages = as_logged(samples, tags.measured, timing, times)
     log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
+    for tag, age in ages.items():
+        log[tag + AGE] = age / age_factor(plant, clock, tag + AGE, None)
+    if isinstance(inputs, pd.DataFrame) and (unit := inputs.attrs.get("units", {}).get("time")):
+        log.attrs["units"] = {"time": unit}
     if estimator is not None and controller is None:
         estimates = estimator.run(log)
     truth_table = pd.DataFrame(np.hstack([truth, applied]), index, tags.outputs + tags.inputs)
     return Simulation(log, truth_table, tags.inputs, plant.units(), estimates, control)
+
+
+def clock_of(plant: PlantModelData, inputs: Any) -> Clock:
+    """The clock on which the rows of `schedule` are labelled."""
+    return BoundLog(plant, inputs).clock if isinstance(inputs, pd.DataFrame) else Clock()
 
 
 def checked_controller(block: Any) -> NMPCData:
@@ -138,19 +157,24 @@ def _closed_loop(
     block: NMPCData,
     index: pd.Index,
     times: Vector,
+    clock: Clock,
     given: dict[str, Vector],
     preview: bool,
+    sensors: dict[str, Sensor],
 ) -> tuple[Loop, Control, Estimates | None]:
-    clock, tags = clock_for(plant, index[0]), process.model.tags
+    tags = process.model.tags
     block.reset()
     controller = block.controller(up_to_date=True, clock=clock)
     session = None if estimator is None else estimator.session(up_to_date=True)
-    loop = run_loop(process, None if session is None else session.tracker, controller, times, given, preview)
+    tracker = None if session is None else session.tracker
+    loop = run_loop(process, tracker, controller, times, given, preview, sensors=sensors)
     estimates = None
     if session is not None and loop.track is not None:
         session.clock = clock
         inputs = loop.inputs[:, [tags.inputs.index(tag) for tag in session.inputs]]
-        samples = loop.samples[:, [tags.measured.index(tag) for tag in session.sensors]]
+        samples, ages = as_logged(loop.samples, tags.measured, sensors, times)
+        samples[:, [tag in ages for tag in tags.measured]] = np.nan  # As in `run`, late ones are not listed.
+        samples = samples[:, [tags.measured.index(tag) for tag in session.sensors]]
         estimates = session.estimates(index, loop.track, inputs, samples)
     control = Control(
         pd.DataFrame({name: wanted.at(times) for name, wanted in controller.setpoints.items()}, index),

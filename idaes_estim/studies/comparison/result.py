@@ -6,9 +6,10 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
-from idaes_estim.files import PathLike, replacing
+from idaes_estim.files import PathLike
 from idaes_estim.results import plotting
 from idaes_estim.results.files import as_text, write_csv
+from idaes_estim.results.html import write_page
 from idaes_estim.studies.comparison import html, plots
 
 if TYPE_CHECKING:
@@ -48,12 +49,7 @@ class Comparison:
 
     def to_html(self, path: PathLike | None = None) -> str | None:
         """Write a report that needs no other file and no network, or else return its text."""
-        page = html.as_page(self)
-        if path is None:
-            return page
-        with replacing(path) as stream:
-            stream.write(page.encode())
-        return None
+        return write_page(html.as_page(self), path)
 
     def to_csv(self, path: PathLike | IO[Any] | None = None) -> str | None:
         """Write `summary`, with a column `rmse <tag>` for each tag, or else return the text."""
