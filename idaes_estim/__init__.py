@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from idaes_estim.lox.training.train import train_lox
     from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
+    from idaes_estim.studies.commissioning.commission import commission
+    from idaes_estim.studies.commissioning.upsets import Upset
     from idaes_estim.studies.comparison.compare import compare
     from idaes_estim.studies.sensors import Sensor
     from idaes_estim.studies.simulation import simulate
@@ -55,6 +57,8 @@ _HOMES = {
     "PlantModel": "blocks.plant",
     "Sensor": "studies.sensors",
     "UKF": "blocks.filters",
+    "Upset": "studies.commissioning.upsets",
+    "commission": "studies.commissioning.commission",
     "compare": "studies.comparison.compare",
     "identify_switched": "identification.identify",
     "plot_estimates": "results.estimates",
@@ -89,7 +93,9 @@ __all__ = [
     "StorageError",
     "TagError",
     "TrainingError",
+    "Upset",
     "builtin_ipopt",
+    "commission",
     "compare",
     "identify_switched",
     "load_lox",

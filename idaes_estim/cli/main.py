@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, compare, console, demo, estimate, identify, lox, screen, tune
+from idaes_estim.cli import check, commission, compare, console, demo, estimate, identify, lox, screen, tune
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     tune.tune,
     tune.smooth,
     compare.compare,
+    commission.commission,
     lox.train_lox,
     identify.identify,
 ):

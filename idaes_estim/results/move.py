@@ -35,3 +35,7 @@ class Control:
     bounds: Mapping[str, tuple[float, float]]
     status: pd.Series
     ok: pd.Series
+
+    def distances(self, values: pd.DataFrame) -> pd.DataFrame:
+        """How far each column is from its set point, at each row."""
+        return (values - self.setpoints[list(values)]).abs()

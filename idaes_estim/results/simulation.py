@@ -36,6 +36,10 @@ class Simulation:
 
     def plot(self, path: PathLike | None = None, *, tags: Sequence[str] | None = None) -> "Figure":
         """A panel for each tag (by default the first 16), saved to `path` if one is given."""
+        return plotting.finish(self.draw(path, tags)[0], path)
+
+    def draw(self, path: PathLike | None, tags: Sequence[str] | None) -> tuple["Figure", dict[str, Any]]:
+        """The figure of `plot` and its panels by tag, still open to additions."""
         if self.estimates is not None:
             tags = plotting.choose_tags(tags, list(self.estimates.mean))
             figure, panels = draw_estimates({self.estimates.method: self.estimates}, path, tags, self.truth)
@@ -49,7 +53,7 @@ class Simulation:
         if self.control is not None:
             for tag, panel in panels.items():
                 self._draw_control(self.control, tag, panel)
-        return plotting.finish(figure, path)
+        return figure, panels
 
     def _draw_control(self, control: Control, tag: str, panel: Any) -> None:
         low, high = panel.get_ylim()

@@ -1,6 +1,7 @@
 """A compiled model standing in for the real plant, with its disturbances and its sensors' noise."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise
-from idaes_estim.uncertainty.setting import Spread, Uncertain
+from idaes_estim.uncertainty.setting import Limits, Spread, Uncertain
 from idaes_estim.uncertainty.truncation import LinearBounds, project
 
 _DRAWN_AT_ONCE = 256
@@ -49,8 +51,6 @@ class Process:
             Draws(sensor_noise, seeds[1]),
         )
         self._noise_mean = process_noise.spread.mean
-        if self._noise is not None:
-            self._limits = gather_limits(model)
 
     def read(self) -> tuple[Vector, Vector]:
         """The true value of each output tag, and what the sensors read."""
@@ -65,13 +65,23 @@ class Process:
             point = self._disturbed(point, push, cov)
         self.point = point
 
+    def jump(self, quantity: Readout, size: float) -> None:
+        """Move one quantity at once, as process noise on it would."""
+        noise = ProcessNoise(self.model, Uncertain(quantity, Spread.independent([size], [abs(size) or 1.0])))
+        _, push, cov = noise.at(self.point)
+        self.point = self._disturbed(self.point, push, cov)
+
+    @cached_property
+    def _limits(self) -> Limits:
+        return gather_limits(self.model)
+
     def _disturbed(self, point: Point, push: Vector, cov: np.ndarray) -> Point:
         limits = self._limits
         if len(limits.lower):
-            point, values, slopes = limits.quantities.linearize(point)
+            point, values, jacobian = limits.quantities.linearize(point)
             # Where the equations themselves have passed a bound, noise only may not carry them further.
             bounds = LinearBounds(
-                values, slopes, np.fmin(limits.lower, values), np.fmax(limits.upper, values)
+                values, jacobian, np.fmin(limits.lower, values), np.fmax(limits.upper, values)
             )
             push = project(push, cov, bounds.shifted(push))
         try:

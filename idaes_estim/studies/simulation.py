@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.blocks.base import OptionError, mapping, whole
 from idaes_estim.blocks.binding import AGE, BoundLog, Clock, age_factor
 from idaes_estim.blocks.estimator import EstimatorBlockData
@@ -97,8 +97,7 @@ def simulate(
         ),
         None if seed is None else checked("seed", whole(0), seed),
     )
-    if estimator is not None and not isinstance(estimator, EstimatorBlockData):
-        raise OptionError(f"estimator: give a block such as ie.EKF, not a {type(estimator).__name__}.")
+    estimator = None if estimator is None else checked_estimator(estimator)
     control, estimates = None, None
     try:
         if controller is None:
@@ -129,6 +128,12 @@ def simulate(
 def clock_of(plant: PlantModelData, inputs: Any) -> Clock:
     """The clock on which the rows of `schedule` are labelled."""
     return BoundLog(plant, inputs).clock if isinstance(inputs, pd.DataFrame) else Clock()
+
+
+def checked_estimator(block: Any) -> EstimatorBlockData:
+    if not isinstance(block, EstimatorBlockData):
+        raise OptionError(f"estimator: give a block such as ie.EKF, not a {type(block).__name__}.")
+    return block
 
 
 def checked_controller(block: Any) -> NMPCData:
@@ -176,13 +181,18 @@ def _closed_loop(
         samples[:, [tag in ages for tag in tags.measured]] = np.nan  # As in `run`, late ones are not listed.
         samples = samples[:, [tags.measured.index(tag) for tag in session.sensors]]
         estimates = session.estimates(index, loop.track, inputs, samples)
-    control = Control(
+    return loop, control_record(block, index, times, loop.status, loop.ok), estimates
+
+
+def control_record(block: NMPCData, index: pd.Index, times: Vector, status: list[str], ok: Mask) -> Control:
+    """What the block aimed at over these rows, and how its steps went."""
+    controller = block.controller()
+    return Control(
         pd.DataFrame({name: wanted.at(times) for name, wanted in controller.setpoints.items()}, index),
         {label(name): bounds for name, bounds in ControlOptions(block.config).bounds.items()},
-        pd.Series(loop.status, index, name="status"),
-        pd.Series(loop.ok, index, name="ok"),
+        pd.Series(status, index, name="status"),
+        pd.Series(ok, index, name="ok"),
     )
-    return loop, control, estimates
 
 
 def schedule(plant: PlantModelData, inputs: Any, steps: int | None) -> tuple[pd.Index, Vector, Matrix]:

@@ -1,0 +1,1 @@
+"""Commissioning: a loop under upsets, sensor faults and restarts, on a simulated plant."""
