@@ -1,59 +1,156 @@
-"""Set points and disturbances given to NMPC's `step`, which stay in force over its options."""
+"""Noticing that the flowsheet has been edited since it was compiled.
 
-from contextlib import suppress
-from dataclasses import dataclass
+Looking at every variable would take longer than a filter's whole step. So Pyomo's setters are wrapped to
+clear the `in_use` flag of each compilation, and the flowsheet is compared with its record only after that.
+"""
 
-import numpy as np
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any, NamedTuple
+from weakref import ref
 
-from idaes_estim.blocks.binding import Clock
-from idaes_estim.control.nmpc import Controller, Schedule
-from idaes_estim.errors import LogError
+from pyomo.common.config import ConfigValue
+from pyomo.core import Block, Constraint, Expression, Param, Var
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ActiveComponent, ActiveComponentData
+from pyomo.core.base.constraint import ConstraintData
+from pyomo.core.base.expression import NamedExpressionData
+from pyomo.core.base.indexed_component import IndexedComponent
+from pyomo.core.base.param import ParamData
+from pyomo.core.base.var import VarData
+
+from idaes_estim.compiler.pipeline import Compilation
+
+_SETTERS = {
+    VarData: ("set_value", "fixed", "lower", "upper", "domain"),
+    ParamData: ("set_value",),
+    Param: ("store_values",),
+    ConstraintData: ("set_value",),
+    NamedExpressionData: ("set_value",),
+    ActiveComponent: ("activate", "deactivate"),
+    ActiveComponentData: ("activate", "deactivate"),
+    BlockData: ("add_component", "del_component"),
+    IndexedComponent: ("__delitem__", "clear"),
+    ConfigValue: ("set_value",),
+}
+
+# The compilations that have seen no edit, of any model, since they were last checked.
+_unedited: set["ref[Compilation]"] = set()
 
 
-@dataclass(frozen=True)
-class _Change:
-    schedule: Schedule
-    clock: Clock
-    replaced: list[float] | None  # The option's own values at the time.
+def _announcing(setter: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(setter)
+    def announced(*arguments: Any, **options: Any) -> Any:
+        result = setter(*arguments, **options)
+        if _unedited:
+            for link in _unedited.copy():
+                _unedited.discard(link)
+                if (compilation := link()) is not None:
+                    compilation.in_use = False
+        return result
 
-    def on(self, clock: Clock) -> Schedule:
-        """Between numbers and dates there is no conversion, and the times stay as they are."""
-        times = self.schedule.times
-        if clock != self.clock:
-            with suppress(LogError):
-                times = np.array([clock.time_of(self.clock(time), "") for time in times.tolist()])
-        return Schedule(times, self.schedule.values)
-
-
-def _values(schedule: Schedule | None) -> list[float] | None:
-    return None if schedule is None else schedule.values.tolist()
+    return announced
 
 
-class Changes:
-    def __init__(self) -> None:
-        self._made: dict[tuple[str, str], _Change] = {}
-
-    def make(
-        self,
-        controller: Controller,
-        setpoints: dict[str, Schedule],
-        disturbances: dict[str, Schedule],
-        clock: Clock,
-    ) -> None:
-        for option, given in (("setpoints", setpoints), ("disturbances", disturbances)):
-            for name, schedule in given.items():
-                replaced = _values(getattr(controller.setting, option).get(name))
-                self._made[option, name] = _Change(schedule, clock, replaced)
-                getattr(controller, option)[name] = schedule
-
-    def apply(self, controller: Controller, clock: Clock) -> None:
-        """Lay them over the controller's setting. An option that has been edited since has the last word."""
-        setting, goals = controller.setting, controller.goals
-        controller.setpoints, controller.disturbances = dict(setting.setpoints), dict(setting.disturbances)
-        manipulated = {goals.inputs[j] for j in goals.manipulated}
-        for (option, name), change in list(self._made.items()):
-            edited = change.replaced != _values(getattr(setting, option).get(name))
-            if edited or (option == "disturbances" and name in manipulated):
-                del self._made[option, name]
+@cache
+def _wrap_setters() -> None:
+    for owner, names in _SETTERS.items():
+        for name in names:
+            member = getattr(owner, name)
+            if isinstance(member, property) and member.fset is not None:
+                setattr(owner, name, member.setter(_announcing(member.fset)))
             else:
-                getattr(controller, option)[name] = change.on(clock)
+                setattr(owner, name, _announcing(member))
+
+
+class _Setting(NamedTuple):
+    """What the user has said of one variable or mutable Param. A free variable has no `value`."""
+
+    free: bool
+    value: Any
+    bounds: Any = None
+    continuous: bool = True
+
+
+class FlowsheetWatch:
+    """Tells whether a running estimator or controller needs the flowsheet to be compiled again.
+
+    Initial conditions, and the values of inputs and of estimated parameters, do not count: they only say
+    where a run starts, and `to_flowsheet` writes them at every sample.
+
+    `revision` counts the other edits too, such as those to inequalities, which need no compiling.
+    """
+
+    def __init__(self, compilation: Compilation) -> None:
+        _wrap_setters()
+        self._compilation, self._outdated = compilation, False
+        self.revision = 0
+        self._settings = self._read_settings()
+        self._formulas, self._inequalities = self._read_structure()
+        self._mark_checked()
+
+    def is_current(self) -> bool:
+        if not (self._compilation.in_use or self._outdated):
+            settings, (formulas, inequalities) = self._read_settings(), self._read_structure()
+            edited = {key for key, old in self._settings.items() if settings.get(key) != old}
+            self._outdated = (
+                # A new Expression changes nothing until an equation or an option uses it.
+                not self._formulas.keys() <= formulas.keys()
+                or any(is_equation for key, (is_equation, _) in formulas.items() if key not in self._formulas)
+                or self._is_compiled_in(edited, settings)
+            )
+            self.revision += bool(edited) or inequalities.keys() != self._inequalities.keys()
+            self._settings, self._formulas, self._inequalities = settings, formulas, inequalities
+            if not self._outdated:
+                self._mark_checked()
+        return not self._outdated
+
+    def _mark_checked(self) -> None:
+        self._compilation.in_use = True
+        _unedited.add(ref(self._compilation))
+
+    def _is_compiled_in(self, edited: set[int], settings: dict[int, _Setting]) -> bool:
+        reading, known = self._compilation.reading, self._compilation.slice.known
+        for address, by_time in reading.elements.items() if edited else ():
+            for t, element in by_time.items():
+                if id(element) not in edited or t == reading.first:
+                    continue
+                old, new = self._settings[id(element)], settings.get(id(element))
+                if new is None or (t in (None, reading.second) and old.bounds != new.bounds):
+                    return True
+                if address not in known and (old.free, old.value) != (new.free, new.value):
+                    return True
+        return False
+
+    def _read_settings(self) -> dict[int, _Setting]:
+        model = self._compilation.reading.model
+        settings = {
+            id(v): _Setting(
+                not v.fixed, _comparable(v.value) if v.fixed else None, v.bounds, v.is_continuous()
+            )
+            for v in model.component_data_objects(Var, descend_into=Block)
+        }
+        for parameter in model.component_objects(Param, descend_into=Block):
+            for p in parameter.sparse_values() if parameter.mutable else ():
+                settings[id(p)] = _Setting(False, _comparable(p(exception=False)))
+        return settings
+
+    def _read_structure(self) -> tuple[dict[tuple[int, int], tuple[bool, Any]], dict[int, Any]]:
+        """Equations and Expressions, and then inequalities, by id. Holding each keeps its id unique."""
+        model = self._compilation.reading.model
+        formulas: dict[tuple[int, int], tuple[bool, Any]] = {}
+        inequalities = {}
+        for named in model.component_data_objects(Expression, descend_into=Block):
+            formulas[id(named), id(named.arg(0))] = False, named.arg(0)
+        for constraint in model.component_data_objects(Constraint, active=True, descend_into=Block):
+            expression = constraint.expr
+            if constraint.equality:
+                formulas[id(constraint), id(expression)] = True, expression
+            else:
+                inequalities[id(expression)] = expression
+        return formulas, inequalities
+
+
+def _comparable(value: Any) -> Any:
+    """NaN differs from itself, and would count as an edit for ever."""
+    return value if value == value else None

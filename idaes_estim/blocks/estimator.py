@@ -195,7 +195,10 @@ class EstimatorBlockData(CheckedBlockData):
     def session(self, up_to_date: bool = False) -> Session:
         """The estimator at work. With `up_to_date`, on the flowsheet's present values, for a fresh start."""
         plant, items = self.config.plant, self._cache.items
-        compilation, session = plant.compilation(up_to_date), items.get("session")
+        compilation, session = (
+            plant.compilation(up_to_date or self._cache.latest() is None),
+            items.get("session"),
+        )
         options = self.snapshot()
         if (
             session is None

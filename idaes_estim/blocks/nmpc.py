@@ -21,9 +21,9 @@ from idaes_estim.blocks.base import (
     whole,
 )
 from idaes_estim.blocks.binding import Clock
-from idaes_estim.blocks.changes import Changes
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.known_state import point_at
+from idaes_estim.blocks.nmpc_changes import Changes
 from idaes_estim.blocks.nmpc_options import ControlOptions, not_negative, schedule
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import plant_option

@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Any
 from idaes.core import FlowsheetBlockData, declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock, CheckedBlockData, OptionError, mapping, positive, tag_list
+from idaes_estim.blocks.base import (
+    CheckedBlock,
+    CheckedBlockData,
+    OptionError,
+    mapping,
+    positive,
+    tag_list,
+    unchanged,
+)
+from idaes_estim.blocks.changes import FlowsheetWatch
 from idaes_estim.blocks.components import address_of, elements_of, find, time_of
 from idaes_estim.compiler.addresses import Address, locate
 from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
@@ -31,8 +40,8 @@ def _by_tag(description: str) -> ConfigValue:
 class PlantModelData(CheckedBlockData):
     """Attach it to the flowsheet, before or after discretisation. It changes nothing there.
 
-    The flowsheet is compiled on first use. A changed fixed value or mutable Param takes effect at the next
-    `run` or `simulate`; `refresh` also picks up changed equations.
+    The flowsheet is compiled on first use. A changed fixed value, mutable Param, bound or equation takes
+    effect at the next `step`, `run` or `simulate`, which compiles it again.
     """
 
     CONFIG = CheckedBlockData.CONFIG()
@@ -96,20 +105,33 @@ class PlantModelData(CheckedBlockData):
 
     @property
     def compiled(self) -> CompiledModel:
-        """The model on arrays, as last compiled."""
+        """The model on arrays."""
         return self.compilation().model
 
     def refresh(self) -> None:
-        """Compile again now. Estimators that are running carry their estimates over."""
-        old, self._cache.items["compilation"] = self._cache.items.get("compilation"), self._compile()
-        if old is not None:
-            old.in_use = False
+        """Compile again now. Estimators and controllers that are running carry their state over."""
+        items, compilation = self._cache.items, self._compile()
+        if "compilation" in items:
+            items["compilation"].in_use = False
+        items.update(compilation=compilation, watch=FlowsheetWatch(compilation), options=self.snapshot())
 
     def compilation(self, up_to_date: bool = False) -> Compilation:
-        known = self._cache.items.get("compilation")
-        if known is None or (up_to_date and not known.is_current()):
+        """Of the flowsheet as it is now. Only with `up_to_date` does that include where a run starts."""
+        items = self._cache.items
+        known = items.get("compilation")
+        if (
+            known is None
+            or not (
+                known.in_use or (unchanged(self.snapshot(), items["options"]) and items["watch"].is_current())
+            )
+            or (up_to_date and not (unchanged(self.snapshot(), items["options"]) and known.is_current()))
+        ):
             self.refresh()
-        return self._cache.items["compilation"]
+        return items["compilation"]
+
+    def revision(self) -> int:
+        """Rises with each edit to the flowsheet that `compilation` has seen and not had to compile."""
+        return self._cache.items["watch"].revision
 
     def report(
         self,
