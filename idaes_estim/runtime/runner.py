@@ -52,6 +52,7 @@ class Record:
     innovation: Vector | float = math.nan  # Each sample used, less what was expected, and that one's std.
     innovation_std: Vector | float = math.nan
     expected: Vector | None = None  # What the sensors were expected to read; None if no step was made.
+    late: Sequence[Late] = ()  # The late samples that this step applied, for offset-free control.
 
 
 class Stepper:
@@ -160,6 +161,11 @@ class Stepper:
                     ):
                         part[i] = np.asarray(own)[i]
             record.innovation, record.innovation_std = innovations
+            record.late = [
+                sample
+                for sample, outcome in outcomes
+                if outcome.ok and np.isfinite(np.asarray(outcome.innovation)[sample.sensor])
+            ]
         record.status = "; ".join([record.status, *dict.fromkeys(notes)])
         return record
 
