@@ -42,11 +42,11 @@ def point_at(
     missing = [model.variables.names[i] for i in rest if i not in model.variables.parameters]
     if complete and missing:
         raise OptionError(f"{option}: these values do not determine the state. Give {listing(missing)} too.")
-    target = np.append(np.array(list(values.values()))[moving], model.everything.values(model.start)[1][rest])
-    start = model.start
-    found = priors_and_noise.reach(
-        every, Point(start.chart, start.x, start.z, u), target, np.zeros(len(target))
-    )
+    start, left_open = model.with_inputs(model.start, u), model.everything.values(model.start)[1]
+    for ramp in start.chart.ramps:
+        left_open[start.chart.states[ramp.value]] = u[ramp.input]
+    target = np.append(np.array(list(values.values()))[moving], left_open[rest])
+    found = priors_and_noise.reach(every, start, target, np.zeros(len(target)))
     if found is None:
         raise EstimationError(
             f"{option}: the model has no state at which {listing(named.names)} take these values."

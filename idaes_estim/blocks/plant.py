@@ -10,6 +10,7 @@ from idaes_estim.blocks.base import (
     CheckedBlockData,
     OptionError,
     mapping,
+    one_of,
     positive,
     tag_list,
     unchanged,
@@ -50,6 +51,13 @@ class PlantModelData(CheckedBlockData):
     CONFIG.declare("inferred", _by_tag("Not measured, but reported."))
     CONFIG.declare("parameters", _by_tag("Fixed Vars or mutable Params to estimate."))
     CONFIG.declare("biases", ConfigValue([], tag_list, "Measured tags that have a bias to estimate."))
+    CONFIG.declare("ramped", ConfigValue([], tag_list, "Inputs that move in a line between samples."))
+    CONFIG.declare(
+        "integration",
+        ConfigValue(
+            "adaptive", one_of("adaptive", "flowsheet"), "With error control, or on its own elements."
+        ),
+    )
     CONFIG.declare("units", _by_tag("A tag's unit, where the data's is not the flowsheet's."))
     CONFIG.declare("aliases", _by_tag("Other names that a tag's column may have in a log."))
     CONFIG.declare("sample_time", ConfigValue(domain=positive, description="In the flowsheet's time unit."))
@@ -81,6 +89,9 @@ class PlantModelData(CheckedBlockData):
                 raise OptionError(f"biases: {tag!r} is not measured. {suggestion(tag, config.measured)}")
             if taken := [name for name in (tag + BIAS, tag + UNBIASED) if name in roles]:
                 raise OptionError(f"biases: {tag} needs the tag {taken[0]}, which is taken. Rename that one.")
+        for tag in config.ramped:
+            if tag not in config.inputs:
+                raise OptionError(f"ramped: {tag!r} is not an input. {suggestion(tag, config.inputs)}")
         clashes = [tag for tag in roles if tag.endswith("_std") and tag.removesuffix("_std") in roles]
         if clashes:
             raise OptionError(f"{listing(clashes)} would be taken for an error bar in results. Rename it.")
@@ -226,7 +237,9 @@ class PlantModelData(CheckedBlockData):
         roles: dict[str, Any] = {
             role: {tag: self.address(tag) for tag in self.config[role]} for role in ROLES
         }
-        rest = {name: self.config[name] for name in ("sample_time", "units", "biases")}
+        rest = {
+            name: self.config[name] for name in ("sample_time", "units", "biases", "ramped", "integration")
+        }
         return Declaration(**roles | rest)
 
     def _compile(self) -> Compilation:

@@ -61,7 +61,7 @@ class ChartMaker:
 
     def _flowing(self, system: System) -> System:
         """One sample later, with the inputs that were zero opened."""
-        values, inputs = system.values.copy(), system.inputs
+        values, inputs = system.values.copy(), system.input_values
         values[inputs] = np.where(values[inputs] == 0, 0.5 * np.fmin(system.upper[inputs], 1), values[inputs])
         # Flows are guessed afresh, since zero is a root that Newton's method cannot leave.
         stopped = system.unknowns[(system.lower[system.unknowns] == 0) & (values[system.unknowns] < STOPPED)]
@@ -73,7 +73,7 @@ class ChartMaker:
     def _started(self, chart: Chart, values: Vector) -> Chart:
         """The chart with its anchor at these values of the states and inputs."""
         anchor, system = chart.anchor, self.system
-        start = Point(chart, values[chart.states] / chart.scale, anchor.z, values[system.inputs])
+        start = Point(chart, values[chart.states] / chart.scale, anchor.z, values[system.input_values])
         start, reached, _ = self._everything().linearize(start)
         if (np.abs(reached - values) > 1e-3 * system.scale)[system.states].any():
             raise FlowsheetError("the initial values contradict the equations.")
@@ -133,7 +133,7 @@ class ChartMaker:
         mobility = np.zeros(len(system.names))
         mobility[system.unknowns] = 1.0
         unbounded = replace(system, lower=system.lower - np.inf, upper=system.upper + np.inf)
-        for source, rate in zip(system.inputs, system.input_rates, strict=True):
+        for tag, source, rate in zip(system.input_tags, system.inputs, system.input_rates, strict=True):
             slopes = []
             for speed in (1e-3, 2.0, -2.0) if system.pattern[:, [rate]].nnz else ():
                 values = system.values.copy()
@@ -141,10 +141,11 @@ class ChartMaker:
                 if (moving := project(unbounded, values, mobility)) is not None:
                     slopes.append((moving - system.values)[rates] / system.scale[system.states] / speed)
             if slopes and np.ptp(slopes, axis=0).max() > 0.2 * np.abs(slopes).max() + 1e-6 / self.sample_time:
+                offer = "" if source in system.ramps else f", or give the PlantModel ramped={[tag]}"
                 raise FlowsheetError(
                     f"the derivative of the input {system.names[source]} passes through a limit or another "
-                    "nonlinearity, so a step in it has no defined effect. Pass the input through a lag. "
-                    "In a PIDController, set derivative_on_error=False."
+                    f"nonlinearity, so a step in it has no defined effect. Pass the input through a "
+                    f"lag{offer}. In a PIDController, set derivative_on_error=False."
                 )
 
     def _consistent(self, system: System, specified: list[int], unsettled: list[int]) -> System:

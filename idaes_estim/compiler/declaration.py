@@ -21,6 +21,8 @@ class Declaration:
     sample_time: float
     units: Mapping[str, Any] = field(default_factory=dict)
     biases: Sequence[str] = ()  # Measured tags whose sensors read off by an amount to estimate.
+    ramped: Sequence[str] = ()  # Inputs that move in a straight line between samples.
+    integration: str = "adaptive"  # Or "flowsheet", for steps on its own finite elements.
 
     @property
     def outputs(self) -> dict[str, Address]:

@@ -16,6 +16,7 @@ from idaes_estim.model.chart import Chart, incidence
 from idaes_estim.model.dae import Unknowns
 from idaes_estim.model.kernel import column, jacobian, nonzeros, pick, resolve
 from idaes_estim.model.linear import to_scipy
+from idaes_estim.model.ramps import Ramp
 
 # With no flow through a unit, its equations read 0 = 0 and leave its outlet open. A pull this weak towards
 # the value at the start settles that case, and is lost in rounding in any other.
@@ -194,7 +195,9 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
     )
     scale, values = system.scale, system.values
     x, z = ca.SX.sym("x", len(states)), ca.SX.sym("z", len(torn))
-    u, rate = column([eliminator.symbols[j] for j in system.inputs]), ca.SX.sym("rate", len(system.inputs))
+    # No equation uses where a ramp is to end.
+    u = column([ca.SX.sym("end") if j in system.ramps else eliminator.symbols[j] for j in system.inputs])
+    rate = ca.SX.sym("rate", len(system.inputs))
     scaled = _scaled(states, x, scale[states]) | _scaled(torn, z, scale[torn])
     scaled |= _scaled(system.input_rates, rate, np.full(rate.numel(), 1 / sample_time))
     v, g = eliminator.substitute(
@@ -204,13 +207,19 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
     f = ca.vertcat(rates * (sample_time / scale[system.states]), ca.SX.zeros(len(system.parameters)))
     if system.clock:
         f[-1] = sample_time / scale[system.clock[0]]
+    ramps = _ramps(system, states.tolist())
+    jumps = system.pattern[:, system.input_rates].sum(axis=0) > 0
+    for ramp in ramps:
+        f[ramp.value] = x[ramp.slope] * (ramp.slope_scale / ramp.value_scale)
+        f[ramp.slope] = rate[ramp.input] / ramp.slope_scale
+        jumps[ramp.input] = True
     g = pick(g, np.argsort(match(incidence(g, z)))) + _PULL * (z - values[torn] / scale[torn])
     held = ca.substitute(v[:n_variables], rate, ca.SX.zeros(rate.numel()))
     unknowns = Unknowns(
         [system.names[j] for j in torn],
         system.lower[torn] / scale[torn],
         system.upper[torn] / scale[torn],
-        (values[states] / scale[states], values[torn] / scale[torn], values[system.inputs]),
+        (values[states] / scale[states], values[torn] / scale[torn], values[system.input_values]),
     )
     return Chart(
         equations=ca.Function("equations", [x, z, u, rate], [ca.densify(f), ca.densify(g)], {"cse": True}),
@@ -221,7 +230,19 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
         unknown_places=torn,
         unknown_scale=scale[torn],
         dependent=np.setdiff1d(list(system.rate_of), system.states).astype(int),
-        jumps=system.pattern[:, system.input_rates].sum(axis=0) > 0,
+        jumps=jumps,
+        ramps=ramps,
+    )
+
+
+def _ramps(system: System, carried: list[int]) -> tuple[Ramp, ...]:
+    return tuple(
+        Ramp(
+            system.inputs.index(slope),
+            *map(carried.index, (value, slope)),
+            *system.scale[[value, slope]].tolist(),
+        )
+        for slope, value in system.ramps.items()
     )
 
 

@@ -14,6 +14,7 @@ from idaes_estim.compiler.balance import check_balance
 from idaes_estim.compiler.charting import ChartMaker, not_evaluated
 from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
 from idaes_estim.compiler.elements import bounds_of, is_free, stored_value
+from idaes_estim.compiler.own_grid import OwnGrid, has_implicit_scheme
 from idaes_estim.compiler.physical import physical_variables
 from idaes_estim.compiler.reading import Reading
 from idaes_estim.compiler.slicing import Slice
@@ -23,6 +24,10 @@ from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
 from idaes_estim.model.kernel import column
 from idaes_estim.model.readout import Readout
+
+_OFFER_OWN_GRID = (
+    ". If the flowsheet solves only as it is discretised, give the PlantModel integration='flowsheet'"
+)
 
 
 class Compilation:
@@ -62,11 +67,15 @@ class Compilation:
         self.assumed = [name_of(a) for a in start.assumed] if set(placeholders) & set(chart.states) else []
         self.system = maker.system
         self.model = CompiledModel(self._variables(physical), tags, declared.sample_time, [chart], maker)
+        if declared.integration == "flowsheet":
+            self.model.grid = OwnGrid.of(time, self.system, declared.sample_time)
+        elif has_implicit_scheme(time):
+            self.model.advice = _OFFER_OWN_GRID
         try:
             tags.readout.linearize(self.model.start)
         except EvaluationError as error:
             raise not_evaluated(error) from None
-        if system.clock:
+        if system.clock and self.model.grid is None:
             self._check_switches()
 
     def _copies(self) -> list[tuple[Address, int]]:
@@ -92,6 +101,7 @@ class Compilation:
             temperatures=tiers[0],
             parameters=np.array(system.parameters, dtype=int),
             timed=bool(system.clock),
+            n_known=2 * len(system.ramps) + len(system.clock),
         )
 
     def _tags(self) -> Tags:

@@ -50,17 +50,28 @@ def reduce_index(system: System, sample_time: float) -> System:
         jumping |= set(np.flatnonzero(np.abs(reach @ on_inputs).max(axis=0) > 1e-6))
         twice = np.flatnonzero(np.abs(reach @ on_rates).max(axis=0) > 1e-6)
         if len(twice):
-            raise FlowsheetError(
-                "the equations need the second derivative of the input "
-                f"{listing(system.names[system.inputs[i]] for i in twice)}, "
-                "which a sampled input does not have. Pass it through a lag, or choose another input."
-            )
+            raise _too_rough(system, twice)
         involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-9)
         moving = _independent_columns(in_unknowns[involved], len(involved) - null.shape[1])
         system = _differentiate(system, involved, system.unknowns[moving], demoted, sample_time)
         extended = np.concatenate([near, system.values[len(near) :]])
         near = _required(project(system, extended, system.mobility()), system)
     raise FlowsheetError(f"the equations were still of high index after {_MOST_ROUNDS} differentiations.")
+
+
+def _too_rough(system: System, inputs: Indices) -> FlowsheetError:
+    ramped = [i for i in inputs if system.inputs[i] in system.ramps]
+    names = listing(system.names[system.input_values[i]] for i in ramped or inputs)
+    if ramped:
+        return FlowsheetError(
+            f"the equations need the third derivative of the input {names}, which a ramp does not have. "
+            "Pass it through a lag, or choose another input."
+        )
+    return FlowsheetError(
+        f"the equations need the second derivative of the input {names}, so it cannot step. Give the "
+        f"PlantModel ramped={[system.input_tags[i] for i in inputs]}, to move it in a straight line between "
+        "samples, or pass it through a lag."
+    )
 
 
 def left_null_space(matrix: sparse.sparray) -> Matrix:
@@ -172,6 +183,8 @@ def _differentiate(
     rates[changing] = pick(v, [system.rate_of[state] for state in system.states] + system.input_rates)
     if system.clock:
         rates[system.clock] = 1
+    for slope, value in system.ramps.items():
+        rates[value] = v[slope] / sample_time
     if len(moving):
         rates[moving.tolist()] = added
     residual = ca.vertcat(residual, ca.jtimes(pick(residual, rows), v, rates))

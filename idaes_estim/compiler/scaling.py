@@ -9,6 +9,7 @@ from idaes_estim.compiler.system import System
 
 REMNANT = 1e-11  # What a solver leaves of a value that should be zero is below this.
 _NOTHING = 1e-25  # Not even a trace is as small.
+_USUAL_SLOPE = 0.1  # Of a ramped input, as a share of its size in a sample.
 
 
 def _largest(matrix: sparse.sparray, axis: int) -> Vector:
@@ -44,6 +45,8 @@ def natural_scale(
     usable = np.isfinite(slopes.data) & (slopes.data > 0)
     rows, columns, entries = slopes.row[usable], slopes.col[usable], slopes.data[usable]
     scale = np.fmax(np.abs(values) * (np.abs(values) > _NOTHING), 0.0 if given is None else given)
+    for slope, value in system.ramps.items():
+        scale[slope] = max(scale[slope], _USUAL_SLOPE * scale[value])
     states, rates = list(system.rate_of), list(system.rate_of.values())
     first_totals = None
     for _ in range(12):
@@ -80,6 +83,9 @@ def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
     drivers = system.inputs + system.parameters
     width = (system.upper - system.lower)[drivers]
     scale[drivers] = np.where(scale[drivers] > 0, scale[drivers], np.where(np.isfinite(width), width, 1.0))
+
+    for slope, value in system.ramps.items():
+        scale[slope] = _USUAL_SLOPE * scale[value]
 
     def response(matrix: sparse.sparray, moved: list[int], offset: Vector | float = 0.0) -> Vector:
         pushes = slopes[:, moved] @ (scale[moved, None] * random.uniform(-1, 1, (len(moved), 4)))

@@ -218,6 +218,11 @@ class Slice:
             residuals.append(binary(ca.OP_SUB, symbols[rate], leaf(derivative.rate)))
             labels.append(f"the definition of {name_of(derivative.rate)}")
         inputs = [self.places[address] for address in self.declared.inputs.values()]
+        ramps = {}
+        for j, tag in enumerate(self.declared.inputs):
+            if tag in self.declared.ramped:
+                value, inputs[j] = inputs[j], add_variable(f"the slope of {tag}", 0.0)
+                ramps[inputs[j]] = value
         input_rates = [add_variable(f"d({tag})/dt", 0.0) for tag in self.declared.inputs]
         biases = [add_variable(tag + BIAS, 0.0) for tag in self.declared.biases]
         clock = [self.places[CLOCK]] if CLOCK in self.places else []
@@ -232,8 +237,11 @@ class Slice:
             upper,
             inputs=inputs,
             input_rates=input_rates,
+            input_tags=list(self.declared.inputs),
+            ramps=ramps,
             parameters=[self.places[address] for address in self.declared.parameters.values()]
             + biases
+            + [*ramps.values(), *ramps]
             + clock,
             clock=clock,
             states=list(rate_of),

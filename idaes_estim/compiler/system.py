@@ -29,6 +29,10 @@ class System:
     upper: Vector
     inputs: list[int] = field(default_factory=list)
     input_rates: list[int] = field(default_factory=list)
+    input_tags: list[str] = field(default_factory=list)
+    # What steps in a ramped input is its slope, so that is among the inputs. This leads from it to the value.
+    # Both count as parameters too, since they are carried in x.
+    ramps: dict[int, int] = field(default_factory=dict)
     parameters: list[int] = field(default_factory=list)
     clock: list[int] = field(default_factory=list)  # Time, if it is used. It counts as the last parameter.
     states: list[int] = field(default_factory=list)
@@ -38,6 +42,11 @@ class System:
     def unknowns(self) -> Indices:
         known = self.inputs + self.input_rates + self.parameters + self.states
         return np.setdiff1d(np.arange(len(self.names)), known)
+
+    @property
+    def input_values(self) -> list[int]:
+        """The places of the inputs as the user knows them."""
+        return [self.ramps.get(place, place) for place in self.inputs]
 
     def mobility(self) -> Vector:
         """One for each state and unknown, and zero for what is given from outside."""

@@ -66,7 +66,7 @@ class Feedback:
             return Situation(time, point, cov, u, residual)
         _, wanted, their_slopes = self._theirs.linearize(point)
         start = self._target.at_time(self._target.start, time)
-        ours = Point(start.chart, start.x, start.z, point.u[self._inputs])
+        ours = self._target.with_inputs(start, point.u[self._inputs])
         for _ in range(20):
             ours, values, slopes = self._ours.linearize(ours)
             slopes = self._target.without_time(slopes)

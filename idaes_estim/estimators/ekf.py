@@ -51,6 +51,8 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         if "_extension" not in vars(type(self)):
             return None
 
+        if self.model.grid is not None:
+            return None
         if self.model.strain_limit(chart) < np.inf or not self.process_noise.is_constant(chart):
             return None
         process = self.process_noise.at(chart.anchor)

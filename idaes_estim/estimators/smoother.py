@@ -102,8 +102,8 @@ class Smoother:
         model, point, following = self._model, run.beliefs[k][0], run.beliefs[k + 1][0]
         size, dt = len(point.x), run.times[k + 1] - run.times[k]
         transition, noise, count = np.eye(size), np.zeros((size, size)), strides(dt, model.sample_time)
-        for _ in range(count):
-            point, F = model.linearize_step(point, following.u, dt / count, np.full(size, _TOLERANCE))
+        for u in model.inputs_by_stride(point.u, following.u, count):
+            point, F = model.linearize_step(point, u, dt / count, np.full(size, _TOLERANCE))
             _, drift, Q = self._estimator.process_noise.at(point)
             samples = dt / count / model.sample_time
             point = point.moved_to(point.x + samples * drift)

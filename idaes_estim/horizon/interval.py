@@ -99,12 +99,14 @@ def choose_interval(
     model: CompiledModel, chart: Chart, wanted: Discretisation, span: float = 1.0
 ) -> Interval:
     """The coarsest scheme that is accurate over `span` samples."""
+    if model.grid is not None:
+        return Interval(chart, Scheme(model.grid.points, wanted.elements or model.grid.elements_in(span)))
     if wanted.method != "collocation":
         return Interval(chart, Scheme(0, wanted.elements or _DIFFERENCE_ELEMENTS))
     if wanted.elements is not None:
         return Interval(chart, Scheme(wanted.points, wanted.elements))
     start, n = chart.anchor, len(chart.states)
-    move = 1e-5 * probe_direction(n)
+    move = 1e-5 * model.without_time(probe_direction(n)[None])[0]
     for elements in _ELEMENTS:
         interval = Interval(chart, Scheme(wanted.points, elements))
         try:

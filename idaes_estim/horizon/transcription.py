@@ -15,6 +15,7 @@ from idaes_estim.arrays import Indices
 from idaes_estim.horizon.to_pyomo import Replay
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import Unknowns
+from idaes_estim.model.ramps import jump_ends
 from idaes_estim.model.readout import Readout
 
 # A bound on an unknown is there to choose a root, and must not make the problem infeasible.
@@ -81,7 +82,8 @@ class Transcription:
         self._held, intervals = held, list(self.model.intervals)
         starts = [self.state(k) for k in intervals]
         if "jump" in self._systems:
-            changes = [held(k - 1) + held(k) for k in intervals]
+            ends = (jump_ends(self.chart.ramps, starts[k], held(k - 1), held(k), span(k)) for k in intervals)
+            changes = [before + after for before, after in ends]
             starts = [
                 end[:-1] for end in self._add("jump", [[*s, 0.0] for s in starts], changes, lambda k: 1.0)
             ]

@@ -12,6 +12,7 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.integrators.choice import integrator
 from idaes_estim.model.integrators.rodas import RowIntegrator
+from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.readout import Readout
 
 # Points are taken in lots whose dense Jacobians have about this many entries in all.
@@ -75,7 +76,8 @@ def read_cloud(readout: Readout, cloud: Cloud) -> tuple[Cloud, Matrix]:
 
 def step_cloud(model: CompiledModel, cloud: Cloud, u: Vector, dt: float, tolerance: Vector) -> Cloud:
     """Each point after `u` has been held for `dt`, all in the chart in which most of them arrive."""
-    advance = _step_singly if cloud.z.shape[1] > _MOST_UNKNOWNS else _step_together
+    singly = model.grid is not None or cloud.z.shape[1] > _MOST_UNKNOWNS
+    advance = _step_singly if singly else _step_together
     living, arrived = np.flatnonzero(cloud.ok), []
     with np.errstate(all="ignore"):
         for lot in _lots(cloud, len(living)):
@@ -145,8 +147,10 @@ def _step_together(
 ) -> Iterator[tuple[Indices, Cloud]]:
     """The points that arrive in each chart, and their rows."""
     chart = cloud.base.chart
-    if len(chart.dependent) and (u != cloud.base.u)[chart.jumps].any():
-        cloud = _jump(cloud, u, tolerance)
+    # The ramps are the same at every point.
+    before, after = jump_vectors(chart.ramps, cloud.x[0], cloud.base.u, u, dt / model.sample_time)
+    if (after != before)[chart.jumps].any():
+        cloud = _jump(replace(cloud, base=replace(cloud.base, u=before)), after, tolerance)
     cloud = replace(cloud, base=replace(cloud.base, u=u))
     rows, remaining = np.arange(len(cloud)), np.full(len(cloud), dt / model.sample_time)
     refusals = 0

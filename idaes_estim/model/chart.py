@@ -12,6 +12,7 @@ from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.model.dae import Dae, Unknowns
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.linear import to_scipy
+from idaes_estim.model.ramps import Ramp
 from idaes_estim.records import stored_as
 
 
@@ -50,6 +51,7 @@ class Chart:
     unknown_scale: Vector
     dependent: Indices  # Differentiated variables that follow from the states.
     jumps: Mask  # The inputs whose change moves the states at once.
+    ramps: tuple[Ramp, ...] = ()
     cache: dict[Any, Any] = field(default_factory=dict)  # Kernels, which cannot be copied.
 
     def __getstate__(self) -> dict[str, Any]:

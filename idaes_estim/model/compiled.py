@@ -1,8 +1,9 @@
 """`CompiledModel`: all that estimators and controllers know of a flowsheet."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 import casadi as ca
 import numpy as np
@@ -10,9 +11,11 @@ import numpy as np
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.failure import LEFT_REGION, why_stuck
 from idaes_estim.model.integrators.choice import integrator, jump
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.readout import Readout
 
 SIMULATION_TOLERANCE = 1e-8
@@ -20,7 +23,6 @@ SIMULATION_TOLERANCE = 1e-8
 # Choose other states once the dependent holdups are this much more sensitive to them than at first.
 _STRAIN_LIMIT = 3.0
 _MOST_CHARTS_A_STEP = 1000
-_LEFT_REGION = "the model has left the region that it was reduced for"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Variables:
     temperatures: Indices
     parameters: Indices
     timed: bool = False  # Whether the equations use time, which is then the last parameter and entry of x.
+    n_known: int = 0  # The last so many parameters are never uncertain: those of ramps, and time.
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,19 @@ class Tags:
         return self.readout.names
 
 
+class Grid(Protocol):
+    """Fixed implicit steps of about `length` samples, with that many Radau `points` in each."""
+
+    points: int
+    length: float
+
+    def elements_in(self, span: float) -> int: ...
+
+    def advance(
+        self, model: "CompiledModel", point: Point, u: Vector, span: float, with_jacobian: bool
+    ) -> tuple[Point, Matrix | None]: ...
+
+
 @dataclass(eq=False)
 class CompiledModel:
     """Steps, outputs and exact Jacobians on arrays. It holds no Pyomo object, and it pickles.
@@ -66,6 +82,8 @@ class CompiledModel:
     sample_time: float
     charts: list[Chart]
     make_chart: Callable[[Vector], Chart]  # The best chart around given values of the variables.
+    grid: Grid | None = None  # If given, it takes every step, in the place of the integrators.
+    advice: str = ""  # Ends the message of a step that fails.
     _strain_limits: dict[Chart, float] = field(default_factory=dict)
 
     @property
@@ -95,8 +113,35 @@ class CompiledModel:
         return point.moved_to(np.append(point.x[:-1], time / point.chart.scale[-1]))
 
     def without_time(self, slopes: Matrix) -> Matrix:
-        """Slopes in x, less those in time, which is never uncertain."""
-        return slopes * (np.arange(slopes.shape[1]) < slopes.shape[1] - 1) if self.variables.timed else slopes
+        """Slopes in x, less those in time and in the ramps, which are never uncertain."""
+        known = self.variables.n_known
+        return slopes * (np.arange(slopes.shape[1]) < slopes.shape[1] - known) if known else slopes
+
+    def with_inputs(self, point: Point, u: Vector) -> Point:
+        """The same states, as if they had come there with `u`."""
+        x = point.x.copy()
+        for ramp in point.chart.ramps:
+            x[ramp.value] = u[ramp.input] / ramp.value_scale
+        return Point(point.chart, x, point.z, u, point.step)
+
+    def input_between(self, earlier: Matrix, later: Matrix) -> Matrix:
+        """The u of the step between two rows of a log: held from the earlier, or ramped to the later."""
+        if not len(self.ramped):
+            return earlier
+        u = earlier.copy()
+        u[..., self.ramped] = np.where(np.isnan(later), earlier, later)[..., self.ramped]
+        return u
+
+    def inputs_by_stride(self, before: Vector, u: Vector, count: int) -> Matrix:
+        """The inputs of `count` equal steps that together make one step from `before` with `u`."""
+        inputs, ramped = np.tile(u, (count, 1)), self.ramped
+        inputs[:, ramped] = np.linspace(before[ramped], u[ramped], count + 1)[1:]
+        return inputs
+
+    @cached_property
+    def ramped(self) -> Indices:
+        """The places of the inputs that move in a straight line to the value that they are given."""
+        return np.array([ramp.input for ramp in self.charts[0].ramps], dtype=int)
 
     def state_names(self, chart: Chart) -> list[str]:
         return [self.variables.names[i] for i in chart.states]
@@ -121,8 +166,12 @@ class CompiledModel:
         probe: Probe | None = None,
     ) -> tuple[Point, Matrix | None]:
         remaining, chart, total = dt / self.sample_time, point.chart, None
-        if len(chart.dependent) and (u != point.u)[chart.jumps].any():
-            point, total = jump(point, u, tolerance, with_sensitivity)
+        if self.grid is not None:
+            return self._advance_on_grid(self.grid, point, u, remaining, with_sensitivity)
+        if len(chart.dependent) or chart.ramps:
+            before, after = jump_vectors(chart.ramps, point.x, point.u, u, remaining)
+            if (after != before)[chart.jumps].any():
+                point, total = jump(replace(point, u=before), after, tolerance, with_sensitivity)
         for _ in range(_MOST_CHARTS_A_STEP):
             chart, places = point.chart, point.chart.dynamics[1]
             stop = self._watcher(point, u)
@@ -133,7 +182,9 @@ class CompiledModel:
             except EvaluationError as error:
                 if stop is None:
                     raise
-                raise EvaluationError(f"{_LEFT_REGION}, as a drum does that loses a phase: {error}") from None
+                raise EvaluationError(
+                    f"{LEFT_REGION}, as a drum does that loses a phase: {error}{self.advice}"
+                ) from None
             point = Point(chart, path.x, point.z, u, path.step)
             if len(places):
                 point = point.with_unknowns(places, path.z)
@@ -147,7 +198,17 @@ class CompiledModel:
                 break
             if remaining <= 0:
                 return point, total
-        raise EvaluationError(self._why_stuck(point))
+        raise EvaluationError(why_stuck(self, point))
+
+    def _advance_on_grid(
+        self, grid: Grid, point: Point, u: Vector, span: float, with_sensitivity: bool
+    ) -> tuple[Point, Matrix | None]:
+        point, total = grid.advance(self, point, u, span, with_sensitivity)
+        limit = self.strain_limit(point.chart)
+        if limit < np.inf and self._strain(point) > limit:
+            point, change = self.choose_again(point)
+            total = None if total is None else change.dot(total)
+        return point, total
 
     def in_chart(self, point: Point, chart: Chart) -> tuple[Point, Matrix]:
         """The same point in another chart, and the Jacobian of the new x in the old."""
@@ -208,31 +269,14 @@ class CompiledModel:
             # These states still serve for a while, and the next point may be easier.
             if strain < _STRAIN_LIMIT * self._strain_limits[point.chart]:
                 return point, np.eye(len(point.x))
-            raise EvaluationError(self._why_stuck(point)) from None
+            raise EvaluationError(why_stuck(self, point)) from None
         if len(chart.states) != len(point.x):
-            raise EvaluationError(self._why_stuck(point))
+            raise EvaluationError(why_stuck(self, point))
         if set(chart.states) == set(point.chart.states):
             self._strain_limits[point.chart] = _STRAIN_LIMIT * strain
             return point, np.eye(len(point.x))
         self.charts.append(chart)
         return self.in_chart(point, chart)
-
-    def _why_stuck(self, point: Point) -> str:
-        try:
-            values = self.everything.values(point)[1]
-        except EvaluationError as error:
-            return str(error)
-        variables, start = self.variables, self.everything.values(self.start)[1]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            left = np.fmin(
-                (values - variables.lower) / (start - variables.lower),
-                (variables.upper - values) / (variables.upper - start),
-            )
-        spent = [variables.names[i] for i in np.argsort(left) if left[i] < 1e-2]
-        cause = f", as {listing(spent, 3)} reached a bound" if spent else ""
-        if len(point.chart.dependent):
-            return _LEFT_REGION + cause
-        return f"the equations have no solution part of the way through the step{cause}"
 
     def responds(self, readout: Readout) -> tuple[Mask, Mask]:
         """Which quantities depend on the states, and which directly on an input."""
@@ -241,6 +285,8 @@ class CompiledModel:
             _, values, slopes = readout.linearize(point)
             by_x = np.abs(self.without_time(slopes)).sum(axis=1)
             by_u = np.abs(readout.input_slopes(point)) @ np.maximum(np.abs(point.u), 1e-3)
+            for ramp in point.chart.ramps:
+                by_u += np.abs(slopes[:, [ramp.value, ramp.slope]]).sum(axis=1)
             # Terms that cancel leave rounding, which is small beside the value and the other slopes.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)

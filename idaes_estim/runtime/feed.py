@@ -70,7 +70,7 @@ class _Follower:
                 "or name its column, as in --column 'column=" + unset[0] + "'."
             )
         self._catching_up = False
-        record = tracker.step_to(time, time - tracker.time, tracker.u, y)
+        record = tracker.step_to(time, time - tracker.time, tracker.model.input_between(tracker.u, u), y)
         tracker.u = np.where(np.isnan(u), tracker.u, u)
         self._latest = tracker.amend(late, record) if late else record
         return self._latest

@@ -240,8 +240,9 @@ class Stepper:
             raise EvaluationError(f"the input {listing(names)} is not a usable number")
         if dt <= _LONGEST_STRIDE * self.model.sample_time:
             return self.estimator.predict(belief, u, dt)
-        for _ in range(count := strides(dt, self.model.sample_time)):
-            belief = self.estimator.predict(belief, u, dt / count)
+        count, before = strides(dt, self.model.sample_time), self.estimator.to_gaussian(belief)[0].u
+        for part in self.model.inputs_by_stride(before, u, count):
+            belief = self.estimator.predict(belief, part, dt / count)
         return belief
 
     def _finish(self, predicted: Any, y: Vector, readings: list[float]) -> Record:

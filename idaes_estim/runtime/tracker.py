@@ -59,7 +59,7 @@ class Tracker(Stepper):
                 k, reach = k + done, min(2 * reach, most) if k + done == end else 1
                 if k == end:
                     continue
-            time, u = float(times[k]), inputs[k - 1] if k else self.u
+            time, u = float(times[k]), self.model.input_between(inputs[k - 1] if k else self.u, inputs[k])
             record = self.step_to(time, time - self.time, u, samples[k])
             if k in late:
                 record = self.amend(late[k], record)

@@ -76,6 +76,9 @@ def run_loop(
     moved = places_of(own.inputs, tags.inputs, absent.format("inputs"))
     manipulated = {own.inputs[j] for j in controller.goals.manipulated}
     given = {tag: values for tag, values in given.items() if tag not in manipulated}
+    ramped = process.model.ramped
+    for tag in given.keys() & {tags.inputs[j] for j in ramped}:
+        given[tag] = np.append(given[tag][1:], given[tag][-1])  # From each row it moves to the next.
     if tracker is None:
         feedback = Feedback(process.model, controller.model, with_parameters=False)
     else:
@@ -122,6 +125,7 @@ def run_loop(
         for tag, values in given.items():
             u[tags.inputs.index(tag)] = values[k]
         inputs[k] = u
+        inputs[k, ramped] = process.point.u[ramped]
         verdicts.append((decision.ok, decision.status))
         if watch is not None:
             watch(k, record)

@@ -148,7 +148,9 @@ def _open_loop(process: Process, times: Vector, applied: Matrix) -> tuple[Matrix
     for k in range(len(times)):
         try:
             if k:
-                process.advance(applied[k - 1], times[k] - times[k - 1])
+                process.advance(
+                    process.model.input_between(applied[k - 1], applied[k]), times[k] - times[k - 1]
+                )
             truth[k], samples[k] = process.read()
         except EvaluationError as error:
             raise PlantFailure(k, str(error)) from None
@@ -223,6 +225,7 @@ def schedule(plant: PlantModelData, inputs: Any, steps: int | None) -> tuple[pd.
             "inputs", {} if inputs is None else inputs, {t: i for i, t in enumerate(names)}, model.start.u
         )
         applied = np.tile(constants, (count, 1))
+    applied[0, model.ramped] = model.start.u[model.ramped]  # A ramp begins where the flowsheet is.
     if np.isinf(applied).any():
         raise LogError(f"inputs: {listing(np.array(names)[np.isinf(applied).any(axis=0)])} is infinite.")
     return index, times, applied

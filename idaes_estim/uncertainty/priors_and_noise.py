@@ -43,8 +43,8 @@ def default_spread(model: CompiledModel, places: Indices) -> Vector:
     variables = model.variables
     size = np.abs(model.everything.values(model.start)[1][places])
     size = np.where(size > 1e-3 * variables.scale[places], size, variables.scale[places])
-    if variables.timed:
-        size[places == variables.parameters[-1]] = 0.0
+    if variables.n_known:
+        size[np.isin(places, variables.parameters[-variables.n_known :])] = 0.0
     return size * np.where(
         np.isin(places, variables.temperatures), DEFAULT_TEMPERATURE_SPREAD, DEFAULT_SPREAD
     )

@@ -50,6 +50,10 @@ def simulated(
         raise OptionError(
             f"{listing(compilation.timed)} changes with time, which a network does not see. Make it an input."
         )
+    if plant.config.ramped:
+        raise OptionError(
+            "a network takes inputs as held between samples. Train it on a plant without `ramped`."
+        )
     model, tags = compilation.model, compilation.model.tags
     check_size(Names(tags.inputs, tags.measured, tags.outputs), options["samples"] or 0)
     ranges = _ranges(model, given.get("input_ranges", {}))

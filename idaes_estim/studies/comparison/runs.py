@@ -132,7 +132,8 @@ def simulated_trial(study: Simulated, run: int) -> list[Outcome]:
     for k in range(len(world.times)):
         try:
             if k:
-                process.advance(world.inputs[k - 1], world.times[k] - world.times[k - 1])
+                u = world.model.input_between(world.inputs[k - 1], world.inputs[k])
+                process.advance(u, world.times[k] - world.times[k - 1])
             rows.append(process.read())
         except EvaluationError as error:
             raise EvaluationError(

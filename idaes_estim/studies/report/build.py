@@ -53,7 +53,7 @@ def make_report(
         states=model.state_names(chart)[: model.n_states],
         not_states=structure.not_states(compilation),
         assumed=list(compilation.assumed),
-        jumps=[tag for tag, jumps in zip(model.tags.inputs, chart.jumps, strict=True) if jumps],
+        jumps=[model.tags.inputs[j] for j in np.setdiff1d(np.flatnonzero(chart.jumps), model.ramped)],
         timed=compilation.timed,
         inputs=list(model.tags.inputs),
         parameters=list(model.tags.parameters),

@@ -18,7 +18,7 @@ def not_states(compilation: Compilation) -> dict[str, str]:
 def counts(compilation: Compilation) -> dict[str, Any]:
     """Of the flowsheet's own variables and equations, without the pairs that the compiler adds."""
     sliced, system = compilation.slice, compilation.system
-    added = len(system.names) - len(sliced.places) - len(system.input_rates)
+    added = len(system.names) - len(sliced.places) - len(system.input_rates) - len(system.ramps)
     return {
         "n_variables": len(sliced.places) - len(system.clock),
         "n_equations": len(system.equations) - added,
@@ -38,6 +38,8 @@ def _dependent(compilation: Compilation) -> dict[str, str]:
     causes = [
         *model.state_names(chart)[: model.n_states],
         *(f"the parameter {tag}" for tag in model.tags.parameters),
+        *(f"the input {model.tags.inputs[j]}" for j in model.ramped),
+        *(f"the slope of {model.tags.inputs[j]}" for j in model.ramped),
         *(["time"] if model.variables.timed else []),
         *(f"the input {tag}" for tag in model.tags.inputs),
     ]

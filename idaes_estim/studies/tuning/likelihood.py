@@ -142,8 +142,8 @@ class Likelihood:
         for dt, u, y in zip(
             np.diff(log.times, prepend=log.times[0]).tolist(), log.inputs, log.samples, strict=True
         ):
-            for _ in range(count := strides(dt, model.sample_time)):
-                point, F = model.linearize_step(point, u, dt / count, tolerance)
+            for part in model.inputs_by_stride(point.u, u, count := strides(dt, model.sample_time)):
+                point, F = model.linearize_step(point, part, dt / count, tolerance)
                 G, drift, _ = noise.at(point)
                 if G is not loading:
                     loading, Q, dQ = G, G @ W @ G.T, G @ dW @ G.T
