@@ -179,6 +179,8 @@ def summary(table):
             "runs over 10%": (table["further"] > MOST_FURTHER).sum(),
             "silent measured %": 100 * silent_share(table, "measured"),
             "silent hidden %": 100 * silent_share(table, "hidden"),
+            "coverage %": 100 * table["coverage_measured"].mean(),
+            "warned %": 100 * table["warned"].mean(),
             "never recovered": np.isinf(table["recovery_time"]).sum(),
             "failed moves": table["failed_moves"].sum(),
             "stopped": (table["stopped"] != "").sum(),

@@ -154,7 +154,7 @@ def commission(
             announce(name)
         trial, runs[name] = attempt(scenario) if scenario.events else (normal, normal_run)
         without = run_with(scenario.events[1:] if scenario.is_loaded else ())
-        rows[name], by_tag[name] = judge.score(trial, runs[name], without)
+        rows[name], by_tag[name] = judge.score(trial, runs[name], without if scenario.events else None)
         others = tuple(event for event in scenario.events if event.kind != "restart")
         if (
             others != scenario.events

@@ -28,6 +28,7 @@ _EFFECT = {"step": 20.0, "wrong constant": 20.0, "jump": 10.0, "spike": 10.0}
 _RESPONSE_SAMPLES = 10
 # The most that is changed, as a share of the value, or of an input's range.
 _LARGEST_SHARE = {"step": 0.25, "wrong constant": 0.1}
+_TRACE = 0.2
 _DELAY = 5
 _PROBE = 1e-4
 _ALIKE = 0.999  # The cosine above which two responses are the same upset under two names.
@@ -49,6 +50,13 @@ class _Source:
     @property
     def gain(self) -> float:
         return float(np.abs(self.response).max(initial=0.0))
+
+    def strength(self, kind: str) -> float:
+        """The effect that a plausible change can have, up to that which is wanted."""
+        if self.extent == np.inf:
+            # Any effect can be had, but with no assurance that the change is plausible.
+            return _EFFECT[kind] / 2
+        return min(self.gain * self.extent * _LARGEST_SHARE[kind], _EFFECT[kind])
 
 
 class Designer:
@@ -169,8 +177,7 @@ class Designer:
         if kind in ("stuck valve", "restart"):
             return list(self._valves) if kind == "stuck valve" else [""]
         constants, sources = self._plant.constants, self._sources
-        # With no natural size, a source can be made as strong as any other.
-        ranked = sorted(sources, key=lambda name: -sources[name].gain * sources[name].extent)
+        ranked = sorted(sources, key=lambda name: -sources[name].strength(kind))
         loads = [name for name in ranked if name not in constants or constants[name].is_load]
         properties = [name for name in ranked if name not in loads]
         if kind == "step":
@@ -216,7 +223,10 @@ class Designer:
             extent = min(upper - lower, abs(value) or np.inf)
             candidates[tag] = value, self._tags.bounds[tag], extent
         for name, constant in self._plant.constants.items():
-            candidates[name] = constant.value, constant.bounds, abs(constant.value) or np.inf
+            value, (lower, upper) = constant.value, constant.bounds
+            # A zero is often an amount that cannot be negative, though no bound says so.
+            bounds = 0.0 if value == 0 and lower == -np.inf else lower, upper
+            candidates[name] = value, bounds, abs(value) or self._trace_of(name)
         undisturbed, found = self._response("", 0.0), {}
         for name, (value, bounds, extent) in candidates.items():
             probe = _PROBE * (extent if 0 < extent < np.inf else 1.0)
@@ -230,6 +240,16 @@ class Designer:
             if change.any() and extent:
                 found[name] = _Source(value, bounds, extent, change.ravel() / probe)
         return found
+
+    def _trace_of(self, name: str) -> float:
+        """A size for a zero, such as an impurity in a feed, from the other members of its component."""
+        family = name.rpartition("[")[0]
+        sizes = [
+            abs(constant.value)
+            for other, constant in self._plant.constants.items()
+            if family and other.rpartition("[")[0] == family
+        ]
+        return _TRACE * max(sizes, default=0.0) or np.inf
 
     def _response(self, name: str, change: float) -> Matrix:
         """The watched tags in open loop, in innovations, for as long as the plant can be simulated."""

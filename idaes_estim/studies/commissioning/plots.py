@@ -62,7 +62,7 @@ def course(report: "Commissioning", name: str, path: PathLike | None, tags: Sequ
     remarked = index[np.any([(status != "ok").to_numpy() for status in statuses], axis=0)]
     for tag, panel in panels.items():
         if tag in run.inputs and not run.truth[tag].equals(run.log[tag]):
-            shown, name = (run.log, "commanded") if run.estimates is None else (run.truth, "really applied")
+            shown, name = (run.log, "commanded") if run.estimates is None else (run.truth, "applied")
             panel.step(index, shown[tag].to_numpy(), where="post", color=plotting.COLOURS[3], label=name)
             both = np.append(run.truth[tag], run.log[tag])
             low, high = panel.get_ylim()
@@ -76,7 +76,7 @@ def course(report: "Commissioning", name: str, path: PathLike | None, tags: Sequ
             panel.axvspan(first, last, color=plotting.COLOURS[4], alpha=0.12, linewidth=0, label="upset")
         if len(remarked):
             along_the_top = {"transform": panel.get_xaxis_transform(), "color": plotting.COLOURS[1]}
-            panel.plot(remarked, np.full(len(remarked), 0.97), "|", label="status told", **along_the_top)
+            panel.plot(remarked, np.full(len(remarked), 0.97), "|", label="remark", **along_the_top)
     return plotting.finish(figure, path)
 
 

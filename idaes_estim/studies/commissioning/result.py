@@ -111,7 +111,7 @@ class Commissioning:
     def _overview(self) -> Table:
         def worst(row: pd.Series, column: str) -> str:
             tag = row[f"{column}_tag"]
-            return f"{tag} {self._amount(row[column], tag)}" if tag else number(row[column])
+            return f"{tag} {self._amount(row[column], tag)}" if tag else "0" * int(row[column] == 0)
 
         rows = [
             [

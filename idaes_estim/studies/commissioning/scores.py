@@ -11,6 +11,7 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.blocks.options import Name, label
 from idaes_estim.compiler.addresses import name_of
 from idaes_estim.errors import EvaluationError
+from idaes_estim.model.readout import Readout
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.runtime.runner import LATE, OK
 from idaes_estim.studies.commissioning.trial import Trial
@@ -62,9 +63,17 @@ class Judge:
         settled = self._normal_distance.iloc[len(aimed) // 2 :]
         self._aim_noise = np.fmax(self._noise(run, aimed), 3 * np.sqrt((settled.diff() ** 2).mean()))
         self._limit_noise = self._noise(run, self._values(normal, limits.quantities)).to_numpy()
+        # A plant that starts past a limit is given the time that the normal run needs to get inside.
+        outside = np.logical_and.accumulate(self._excess(normal) > 0, axis=0)
+        self._starting_outside = np.zeros((len(self._times), len(limits.lower)), dtype=bool)
+        self._starting_outside[: len(outside)] = outside & ~outside[-1]
+
+    def _excess(self, trial: Trial) -> Matrix:
+        values = self._values(trial, self._limits.quantities).to_numpy()
+        return np.fmax(np.fmax(self._limits.lower - values, values - self._limits.upper), 0.0)
 
     @staticmethod
-    def _values(trial: Trial, readout: Any) -> pd.DataFrame:
+    def _values(trial: Trial, readout: Readout) -> pd.DataFrame:
         values = np.full((len(trial.rows), len(readout)), nan)
         for k, row in enumerate(trial.rows if len(readout) else ()):
             try:
@@ -95,21 +104,22 @@ class Judge:
         return values if run.control is None else run.control.distances(values)
 
     def score(
-        self, trial: Trial, run: Simulation, without: Simulation
+        self, trial: Trial, run: Simulation, without: Simulation | None
     ) -> tuple[dict[str, Any], pd.DataFrame]:
         """The scenario's row of the table, and its figures by tag. `without` is the run without its upset."""
         start = trial.scenario.start
         first = min(start, max(len(trial.rows) - 1, 0))
         distance = self._distances(trial, run)
-        values = self._values(trial, self._limits.quantities).to_numpy()
-        excess: Matrix = np.fmax(np.fmax(self._limits.lower - values, values - self._limits.upper), 0.0)
+        excess = np.where(self._starting_outside[: len(trial.rows)], 0.0, self._excess(trial))
         broken = (excess > self._limit_noise).any(axis=1)
         violation = pd.Series(excess[first:].max(axis=0, initial=0.0), self._limits.quantities.names)
         deviation = distance.iloc[first:].max()
         errors, measured = _normalised_errors(run)
         astray = (errors[measured] > RECOVERED).any(axis=1).to_numpy()
-        unsettled = self._off_target(distance, first) if self._aims else astray
-        notes, usual = _notes(run), _notes(without)
+        unsettled = self._off_target(distance, first, without is None) if self._aims else astray
+        notes = _notes(run)
+        # In the normal run, every warning is a false alarm.
+        usual = [list(filter(_is_routine, row)) for row in notes] if without is None else _notes(without)
         told = [
             (k, note)
             for k in range(start, len(notes))
@@ -148,10 +158,10 @@ class Judge:
         }
         return row, pd.DataFrame(by_tag)
 
-    def _off_target(self, distance: pd.DataFrame, first: int) -> Mask:
+    def _off_target(self, distance: pd.DataFrame, first: int, is_normal: bool) -> Mask:
         """The rows that are further from a set point than the normal run, by over a tenth of the peak."""
         extra = distance - self._normal_distance.reindex(distance.index).fillna(0.0)
-        if not first and extra.abs().to_numpy().max(initial=0.0) == 0:
+        if is_normal:
             extra = distance  # The normal run itself can only be judged by its set points.
         # An input must move to take up a load, so its set point counts only where there is no other.
         judged = [name for name in extra if name not in self._inputs] or list(extra)
@@ -189,14 +199,17 @@ def _error_bar_scores(
     run: Simulation, errors: pd.DataFrame, measured: list[str], first: int
 ) -> dict[str, float]:
     statuses = [] if run.estimates is None else run.estimates.status.iloc[first:]
-    # That a late sample was applied is routine, and warns of nothing.
-    plain = np.array([all(note.endswith(f": {LATE}") for note in _remarks(s)) for s in statuses], dtype=bool)
-    scores = {}
+    plain = np.array([all(map(_is_routine, _remarks(s))) for s in statuses], dtype=bool)
+    scores = {"warned": float(1 - plain.mean()) if len(plain) else nan}
     for group, tags in (("measured", measured), ("hidden", [tag for tag in errors if tag not in measured])):
         own = errors[tags].to_numpy()[first:]
         scores[f"coverage_{group}"] = float((own <= COVERED).mean()) if own.size else nan
         scores[f"silent_{group}"] = float(((own > FAR_OUT).any(axis=1) & plain).mean()) if own.size else nan
     return scores
+
+
+def _is_routine(note: str) -> bool:
+    return note.endswith(f": {LATE}")
 
 
 def _remarks(status: str) -> list[str]:

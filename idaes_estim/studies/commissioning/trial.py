@@ -1,7 +1,7 @@
 """One scenario, run from the first row to the last, or until the plant or the loop gives out."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from idaes_estim.arrays import Vector
 from idaes_estim.control.state_transfer import places_of
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.model.chart import Point
+from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move
 from idaes_estim.studies.commissioning.loop import LoopUnderTest
@@ -133,7 +134,7 @@ class Trial:
             raise _PlantStopped("ran away")
         return values
 
-    def _offsets_at(self, k: int, names: Any) -> dict[str, float]:
+    def _offsets_at(self, k: int, names: Container[str]) -> dict[str, float]:
         offsets: dict[str, float] = {}
         for event in self.scenario.acting(k, "step", "wrong constant"):
             if event.tag in names:
@@ -203,10 +204,9 @@ class Trial:
         if controller is None:
             return None
         places = {tag: self._tags.inputs.index(tag) for tag in controller.config.plant.config.inputs}
+        planned = [controller.config.plant.identify(key) for key in controller.config.disturbances]
         told = {
-            tag: now[j]
-            for tag, j in places.items()
-            if tag in self.conditions.inputs and tag not in controller.config.disturbances
+            tag: now[j] for tag, j in places.items() if tag in self.conditions.inputs and tag not in planned
         }
         if estimate is not None:
             return controller.step(estimate, disturbances=told or None)
@@ -215,7 +215,7 @@ class Trial:
         }
         return controller.step(state, disturbances=told or None)
 
-    def _true_state(self, model: Any) -> dict[str, float]:
+    def _true_state(self, model: CompiledModel) -> dict[str, float]:
         """By the names of the controller's states if the true plant has them, and otherwise by tag."""
         true, wanted = self._plant.model, model.state_names(model.start.chart)[: model.n_states]
         readout = true.everything

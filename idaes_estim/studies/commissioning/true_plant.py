@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import isclose
 
 import numpy as np
 
@@ -67,6 +68,7 @@ class TruePlant:
             for address in dict.fromkeys(reading.leaves([*sliced.equations, *reading.equations[None]]))
             if not (address in sliced.places or address in sliced.profiles or address in held)
             and not is_free(reading.element(address))
+            and len({stored_value(element) for element in reading.elements[address].values()}) == 1
         ]
         return sorted(found, key=lambda a: (not _is_time_indexed(a), not is_variable(reading.element(a))))
 
@@ -105,6 +107,10 @@ class TruePlant:
         compilation = Compilation(self.plant.parent_block(), self.plant.time_set(), declared)
         if compilation.model.n_states != self.original.model.n_states:
             raise EstimationError("its value decides how many states the flowsheet has.")
+        expected = _after_one_sample(self.original)
+        found = _after_one_sample(compilation)
+        if not all(isclose(found[tag], value, rel_tol=1e-4, abs_tol=1e-7) for tag, value in expected.items()):
+            raise EstimationError("the flowsheet behaves differently once that is a parameter.")
         return compilation
 
     def _constants(self) -> dict[str, Constant]:
@@ -129,6 +135,12 @@ class TruePlant:
             constant = self.constants[name]
             x[constant.place] += change * constant.factor / point.chart.scale[constant.place]
         return point.moved_to(x) if np.any(x != point.x) else point
+
+
+def _after_one_sample(compilation: Compilation) -> dict[str, float]:
+    model = compilation.model
+    values = model.tags.readout.values(model.step(model.start, model.start.u, model.sample_time))[1]
+    return dict(zip(model.tags.outputs, values.tolist(), strict=True))
 
 
 def _is_time_indexed(address: Address) -> bool:
