@@ -28,7 +28,8 @@ def elements_of(component: Any) -> list[Any]:
                 f"give a Var, a mutable Param or a named Expression, not a {type(item).__name__}. "
                 "For a formula, add an Expression to the flowsheet; give a Param mutable=True."
             )
-        if item.ctype is Param and not item.parent_component().mutable:
+        # A name with a wildcard gives a Reference, which does not say that its members are mutable.
+        if item.ctype is Param and not (item.parent_component().mutable or item.is_reference()):
             raise TagError(f"{item.name} is a Param that cannot change. Declare it with mutable=True.")
         elements += list(item.values()) if item.is_indexed() else [item]
     if not elements:

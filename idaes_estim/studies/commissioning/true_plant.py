@@ -18,6 +18,7 @@ from idaes_estim.model.chart import Point
 
 # Each costs a short simulation to rank, and a state in the true plant.
 MOST_CONSTANTS = 60
+_MOST_ATTEMPTS = 9
 
 
 @dataclass(frozen=True)
@@ -73,29 +74,35 @@ class TruePlant:
         return sorted(found, key=lambda a: (not _is_time_indexed(a), not is_variable(reading.element(a))))
 
     def _with_most(self, required: list[Address], fixed: list[Address]) -> Compilation:
-        """A zero or an exponent can decide the model's structure, so fewer are tried until the model fits."""
+        """A zero or an exponent can decide the model's structure, so a group that does not fit is halved."""
         element = self.original.reading.element
-        others = [address for address in fixed if address not in required]
-        # A zero that is no condition of operation is mostly a gap in a table, such as a stoichiometry.
-        likely = [a for a in others if stored_value(element(a)) or not a[-1][1] or _is_time_indexed(a)]
-        nonzero = [address for address in likely if stored_value(element(address))]
-        variables = [address for address in nonzero if is_variable(element(address))]
-        loads = [address for address in variables if _is_time_indexed(address)]
-        attempts = dict.fromkeys(
-            tuple(some[:MOST_CONSTANTS]) for some in (likely, nonzero, variables, loads, [])
-        )
-        for extra in attempts:
+        # A zero in a table, such as a stoichiometry, is mostly a gap.
+        others = [
+            address
+            for address in fixed
+            if address not in required
+            and (stored_value(element(address)) or not address[-1][1] or _is_time_indexed(address))
+        ]
+        taken, compilation = list(required), None
+        groups = [sorted(others[:MOST_CONSTANTS], key=lambda address: not stored_value(element(address)))]
+        for _ in range(_MOST_ATTEMPTS):
+            if not groups:
+                break
+            group = groups.pop(0)
             try:
-                compilation = self._compile([*required, *extra])
-            except EstimationError as error:
-                cause = error
-                continue
-            if left := [name_of(address) for address in likely if address not in extra]:
-                self.notes.append(f"These fixed values are varied only if you name them: {listing(left, 4)}.")
-            return compilation
-        raise OptionError(
-            f"scenarios: {listing(map(name_of, required))} cannot be changed in a running plant: {cause}"
-        )
+                compilation = self._compile(taken + group)
+                taken += group
+            except EstimationError:
+                half = len(group) // 2
+                groups += [group[:half], group[half:]] if half else []
+        if left := [name_of(address) for address in others if address not in taken]:
+            self.notes.append(f"These fixed values were not varied: {listing(left, 4)}.")
+        try:
+            return compilation or self._compile(required)
+        except EstimationError as error:
+            raise OptionError(
+                f"scenarios: {listing(map(name_of, required))} cannot be changed in a running plant: {error}"
+            ) from None
 
     def _compile(self, constants: list[Address]) -> Compilation:
         if not constants:
@@ -116,8 +123,9 @@ class TruePlant:
     def _constants(self) -> dict[str, Constant]:
         model, sliced, found = self.model, self.compilation.slice, {}
         states = model.start.chart.states.tolist()
+        tags = {address: tag for tag, address in self.original.slice.declared.outputs.items()}
         for address in sliced.declared.parameters.values():
-            name, element = self.plant.identify(name_of(address)), sliced.at(address)
+            name, element = tags.get(address, address), sliced.at(address)
             value, (lower, upper), factor = sliced.constant(address), bounds_of(element), 1.0
             if isinstance(name, str):
                 to_tag = sliced.conversions[name].to_tag
