@@ -124,6 +124,14 @@ def test_the_normal_run_is_the_loop_of_simulate(m):
     np.testing.assert_allclose(own.truth, other.truth, atol=1e-6)
 
 
+def test_ramped_inputs_move_as_in_simulate():
+    m = lag()
+    m.plant.config.ramped = ["u"]
+    inputs = pd.DataFrame({"u": 1.5 + np.sin(np.arange(12))}, pd.Index(np.arange(12.0), name="time"))
+    own = ie.commission(m.plant, estimator=m.estimator, scenarios="normal", inputs=inputs).runs["normal"]
+    np.testing.assert_allclose(own.truth, ie.simulate(m.plant, inputs=inputs).truth, atol=1e-6)
+
+
 def test_a_running_loop_is_left_as_it_was_and_campaigns_repeat():
     tried, untouched = lag(), lag()
 

@@ -20,6 +20,9 @@ def as_simulation(
 
     def frame(field: str, columns: list[str]) -> pd.DataFrame:
         values = np.reshape([getattr(row, field) for row in rows], (len(rows), len(columns)))
+        if field in ("commanded", "applied") and len(rows):
+            ramped = conditions.plant.model.ramped  # A log has these where they are, not where they go.
+            values[:, ramped] = np.vstack([conditions.start.u, values[:-1]])[:, ramped]
         return pd.DataFrame(values, index, columns)
 
     log = frame("commanded", tags.inputs).join(frame("readings", tags.measured))

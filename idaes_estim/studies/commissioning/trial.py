@@ -105,7 +105,9 @@ class Trial:
         before = self.rows[-1].commanded if k else self.conditions.start.u
         commanded = before.copy()
         for tag, values in self.conditions.inputs.items():
-            commanded[self._tags.inputs.index(tag)] = values[k]
+            j = self._tags.inputs.index(tag)
+            # A ramped input is sent towards its value at the next row.
+            commanded[j] = values[min(k + (j in self._plant.model.ramped), len(values) - 1)]
         estimate = self._estimate(k, before, readings)
         move = self._move(estimate, before, commanded)
         for tag, value in move.u.items() if move is not None else ():
