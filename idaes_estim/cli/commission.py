@@ -8,7 +8,7 @@ import typer
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import CaseArgument, MethodOption, controller_of, load_case
 from idaes_estim.cli.log_options import pairs
-from idaes_estim.cli.outputs import PlotOption, check_files
+from idaes_estim.cli.outputs import PlotOption, check_files, check_report_name, deliver_report
 from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
 from idaes_estim.errors import EstimationError
 
@@ -46,8 +46,7 @@ def commission(
     from idaes_estim.blocks.methods import blocks_on, estimator_on, plant_on
 
     check_files([out], plot, [Path(case), *filter(None, [options])])
-    if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
-        raise EstimationError(f"{out}: --out takes a name that ends in .html or .csv.")
+    check_report_name(out)
     scenarios = [_scenario(text) for text in scenario or ()]
     sensors = {tag: _sensor(text) for tag, text in pairs("--sensor", sensor or [], "TAG=EVERY,DELAY").items()}
     loaded = load_case(case)
@@ -68,13 +67,7 @@ def commission(
             seed=seed,
             progress=lambda name: advance(),
         )
-    print(report, file=console.results(), flush=True)
-    if out is not None:
-        (report.to_csv if out.suffix.lower() == ".csv" else report.to_html)(out)
-    if plot is not None:
-        report.plot(plot)
-    for path in filter(None, (out, plot)):
-        console.say(f"Saved {path}.")
+    deliver_report(report, out, plot)
     if strict and not report.passed:
         raise typer.Exit(_FINDINGS_EXIT_CODE)
 

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from idaes_estim.cli import console
 from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case
 from idaes_estim.cli.log_options import with_log_options
 from idaes_estim.cli.lox import block_for
-from idaes_estim.cli.outputs import check_files
+from idaes_estim.cli.outputs import check_files, check_report_name, deliver_report
 from idaes_estim.errors import EstimationError
 
 USUAL_METHODS = ("ekf", "ukf", "ags-ekf", "gsf", "particle-filter")
@@ -67,8 +66,7 @@ def compare(
     from idaes_estim.studies.comparison.simulated import MOST_STEPS, USUAL_STEPS
 
     check_files([out], plot, [*(log or []), Path(case)])
-    if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
-        raise EstimationError(f"{out}: --out takes a name that ends in .html or .csv.")
+    check_report_name(out)
     if log and (outliers or closed_loop or from_prior):
         raise EstimationError("--outliers, --from-prior and --closed-loop do not go with --log.")
     if not log and (hide or log_options):
@@ -93,13 +91,7 @@ def compare(
         result = comparison.compare(
             estimators, runs=runs, steps=steps, seed=seed, tags=tag, skip=skip, executor=executor, **options
         )
-    print(result, file=console.results(), flush=True)
-    if out is not None:
-        (result.to_csv if out.suffix.lower() == ".csv" else result.to_html)(out)
-    if plot is not None:
-        result.plot(plot)
-    for path in filter(None, (out, plot)):
-        console.say(f"Saved {path}.")
+    deliver_report(result, out, plot)
 
 
 def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:

@@ -10,6 +10,8 @@ from idaes_estim.errors import EstimationError
 
 if TYPE_CHECKING:
     from idaes_estim.results.estimates import Estimates
+    from idaes_estim.studies.commissioning.result import Commissioning
+    from idaes_estim.studies.comparison.result import Comparison
 
 OutOption = Annotated[Path | None, typer.Option(help="The CSV file to write. By default, standard output.")]
 PlotOption = Annotated[Path | None, typer.Option(help="Save a plot, as .png, .pdf or .svg.")]
@@ -23,6 +25,21 @@ def check_files(outputs: list[Path | None], plot: Path | None, sources: list[Pat
     console.check_outputs([*outputs, plot], sources)
     if plot is not None:
         image_format(plot)
+
+
+def check_report_name(out: Path | None) -> None:
+    if out is not None and out.suffix.lower() not in (".html", ".htm", ".csv"):
+        raise EstimationError(f"{out}: --out takes a name that ends in .html or .csv.")
+
+
+def deliver_report(report: "Comparison | Commissioning", out: Path | None, plot: Path | None) -> None:
+    print(report, file=console.results(), flush=True)
+    if out is not None:
+        (report.to_csv if out.suffix.lower() == ".csv" else report.to_html)(out)
+    if plot is not None:
+        report.plot(plot)
+    for path in filter(None, (out, plot)):
+        console.say(f"Saved {path}.")
 
 
 def summary(estimates: "Estimates", first_step: int = 1) -> str:

@@ -155,6 +155,15 @@ def test_constraints_added_to_the_problem_count():
     assert report.runs["step upset +1"].log["u"].min() == pytest.approx(1.4, abs=1e-5)
 
 
+def test_constraints_added_to_an_estimator_count():
+    m = lag()
+    m.mhe = ie.MHE(plant=m.plant, horizon=3, **NOISE)
+    problem = m.mhe.problem()
+    problem.most = pyo.Constraint(expr=problem.value["y", 3] <= 1.49)
+    report = ie.commission(m.plant, estimator=m.mhe, scenarios="normal", inputs={"u": 1.5}, steps=10)
+    assert report.runs["normal"].estimates.mean["y"].iloc[3:].max() == pytest.approx(1.49, abs=1e-5)
+
+
 def test_a_restart_that_forgets_is_found(m, monkeypatch):
     loop = {"estimator": m.estimator, "controller": m.nmpc, "scenarios": "restart", "steps": 50}
     if hasattr(NMPCData, "save"):

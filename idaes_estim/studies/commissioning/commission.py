@@ -97,6 +97,9 @@ def commission(
     severity, per_kind = checked("severity", positive, severity), checked("per_kind", whole(1), per_kind)
     seed, timing = checked("seed", whole(0), seed), parse_sensors(plant, sensors)
     watched = _limits(plant, options, checked("limits", mapping, limits or {}))
+    aims = [] if options is None else list(options.setpoints)
+    for name in (*aims, *watched):  # The controller may be on another flowsheet.
+        identify(plant, f"{plant.name} lacks a name that the controller uses", label(name))
     for block in (estimator, controller):
         if block is not None:
             block.config.plant.compilation(up_to_date=True)
@@ -130,7 +133,6 @@ def commission(
     announce = progress or (lambda name: None)
     announce(NORMAL)
     normal, normal_run = attempt(Scenario(NORMAL))
-    aims = [] if options is None else list(options.setpoints)
     judge = Judge(normal, normal_run, watched_limits(true, watched), aims)
     innovations = _usual_innovations(normal_run, [*aims, *watched])
     designer = Designer(

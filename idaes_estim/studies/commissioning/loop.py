@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.nmpc import NMPCData
+from idaes_estim.estimators.mhe import MovingHorizonEstimator
 from idaes_estim.results.estimate import Estimate
 
 Block = TypeVar("Block", EstimatorBlockData, NMPCData)
@@ -27,7 +28,7 @@ class LoopUnderTest:
     def _copies(self) -> tuple[EstimatorBlockData | None, NMPCData | None]:
         estimator, controller = self._originals
         return (
-            None if estimator is None else copy_of(estimator),
+            None if estimator is None else _estimator_like(estimator),
             None if controller is None else _controller_like(controller),
         )
 
@@ -54,6 +55,18 @@ class LoopUnderTest:
                     stopped.save(path)
                     started.load(path)
         self.estimator, self.controller = new
+
+
+def _estimator_like(block: EstimatorBlockData) -> EstimatorBlockData:
+    twin = copy_of(block)
+    # As for a controller, below.
+    running = getattr(block._cache.items.get("session"), "estimator", None)
+    if isinstance(running, MovingHorizonEstimator) and any(
+        p.problem.exposed for p in running._parts.values()
+    ):
+        own, shared = (cast(MovingHorizonEstimator, one.session().estimator) for one in (twin, block))
+        own._parts = shared._parts
+    return twin
 
 
 def _controller_like(block: NMPCData) -> NMPCData:

@@ -112,6 +112,7 @@ class Request:
 def parse_scenarios(given: Any) -> list[Request]:
     """A list of entries, or a dict of them by name. An entry is "all", a kind, an `Upset`, or several."""
     given = "all" if given is None else given
+    entries: list[tuple[str | None, Any]]
     if isinstance(given, Mapping):
         entries = [(str(name), entry) for name, entry in given.items()]
     else:
