@@ -19,8 +19,8 @@ from idaes_estim.compiler.physical import physical_variables
 from idaes_estim.compiler.reading import Reading
 from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.start import InitialProblem, Start
-from idaes_estim.compiler.units import Conversion
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.logs.units import Conversion
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
 from idaes_estim.model.kernel import column
 from idaes_estim.model.readout import Readout

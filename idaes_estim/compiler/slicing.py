@@ -15,8 +15,9 @@ from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_vari
 from idaes_estim.compiler.reading import Reading, Sides
 from idaes_estim.compiler.system import System
 from idaes_estim.compiler.translation import binary
-from idaes_estim.compiler.units import Conversion, conversion
+from idaes_estim.compiler.units import conversion
 from idaes_estim.errors import FlowsheetError
+from idaes_estim.logs.units import Conversion
 from idaes_estim.model.kernel import column
 
 # About ten times the largest plant measured. Covariances grow with the square of the number of states.

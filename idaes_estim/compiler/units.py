@@ -1,60 +1,64 @@
 """The unit of a tag, and its conversion from the flowsheet's."""
 
-from dataclasses import dataclass
-from tokenize import TokenError
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pint
 from pyomo.core.base.units_container import UnitsError, units
+from pyomo.core.expr.visitor import identify_mutable_parameters, identify_variables
 
 from idaes_estim.errors import FlowsheetError
+from idaes_estim.logs import units as spelled
+from idaes_estim.logs.units import RATIO, Conversion, UnitError, convert
 
-# What pint's parser raises for text that is not a unit.
-_UNREADABLE = (pint.PintError, ValueError, TypeError, AssertionError, TokenError, ArithmeticError)
 _USUAL = ("Pa", "W", "J", "W/m", "J/mol", "J/kg", "W/K", "W/m²/K")
 
 
-@dataclass(frozen=True)
-class Conversion:
-    """tag = factor * flowsheet value + offset."""
-
-    label: str = ""
-    factor: float = 1.0
-    offset: float = 0.0
-
-    def to_tag(self, value: Any) -> Any:
-        return self.factor * value + self.offset
-
-    def to_flowsheet(self, value: Any) -> Any:
-        return (value - self.offset) / self.factor
-
-
 def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
-    """From the element's unit to `wanted`. With no unit in the flowsheet, `wanted` is only a label."""
+    """From the element's unit to `wanted`. Of an element that has no unit, `wanted` says what it is in."""
     registry = units.pint_registry
     try:
-        declared = units.get_units(element)
-        own = None if declared is None else registry.Unit(str(declared))
+        own = registry.Unit("" if (stated := units.get_units(element)) is None else str(stated))
     except UnitsError:
-        own = None
-    if wanted is None:
-        return Conversion("" if own is None else _label(own))
-    try:
-        target = registry.Unit(str(wanted))
-    except _UNREADABLE:
-        if own is None or own == registry.dimensionless:
-            return Conversion(str(wanted))
+        if wanted is None:
+            return Conversion()
         raise FlowsheetError(
-            f"units: '{wanted}' for {tag} is not a known unit. Write it as in 'kg/h' or 'degC'."
+            f"units: {tag} cannot be given in {wanted}, because the terms of its Expression are not all in "
+            "one unit. Give each number in it a unit, as in 0.5 * units.K, or leave "
+            f"{tag} out of `units` if it is in {wanted} already."
         ) from None
-    if own is None or (own == registry.dimensionless and not target.dimensionless):
-        return Conversion(f"{target:~P}")
-    found = between(str(own), str(target))
-    if found is None:
+    is_ratio = own == registry.dimensionless
+    declared = not is_ratio or _has_units(element)
+    if wanted is None:
+        return Conversion(_label(own), is_ratio=is_ratio and declared)
+    # Pyomo's registry is loaded already, and has the units that the model itself defines.
+    for known in (registry, None):
+        with suppress(UnitError):
+            found = convert(RATIO if is_ratio else str(own), str(wanted), known)
+            return replace(found, is_ratio=not found.label)
+    if not declared:
+        return Conversion(_plain_label(str(wanted)))
+    try:
+        return convert(RATIO if is_ratio else str(own), str(wanted))
+    except UnitError as error:
         raise FlowsheetError(
-            f"units: {tag} is in {own:~P} in the flowsheet, which cannot be given in {wanted}."
-        )
-    return found
+            f"units: {tag} is {'a ratio' if is_ratio else 'in ' + _label(own)} in the flowsheet, which "
+            f"cannot be given in {wanted}: {error}. Write its unit as in 'kg/h', 'degC' or 'barg'."
+        ) from None
+
+
+def _has_units(element: Any) -> bool:
+    leaves = [element]
+    if element.is_expression_type():
+        leaves = [*identify_variables(element), *identify_mutable_parameters(element)]
+    return any(leaf.parent_component().get_units() is not None for leaf in leaves if leaf.is_component_type())
+
+
+def _plain_label(text: str) -> str:
+    with suppress(UnitError):
+        return convert(text, text, units.pint_registry).label
+    return text
 
 
 def _label(unit: pint.Unit) -> str:
@@ -65,17 +69,6 @@ def _label(unit: pint.Unit) -> str:
 
 
 def seconds_in(unit: Any) -> float:
-    found = between(str(unit), "s")
-    if found is None:
+    if (seconds := spelled.seconds_in(str(unit))) is None:
         raise FlowsheetError(f"'{unit}' is not a unit of time. Write it as 's', 'min', 'h' or 'day'.")
-    return found.factor
-
-
-def between(source: str, target: str) -> Conversion | None:
-    """None if either unit is unknown, or if they measure different things."""
-    registry = units.pint_registry
-    try:
-        offset, large = (registry.Quantity(value, source).to(target).magnitude for value in (0.0, 2.0**20))
-    except _UNREADABLE:
-        return None
-    return Conversion(f"{registry.Unit(target):~P}", float(f"{(large - offset) / 2.0**20:.15g}"), offset)
+    return seconds

@@ -2,20 +2,48 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 from idaes_estim.errors import LogError, listing
+from idaes_estim.logs.spellings import ANY_CASE, BARE, SECONDS
 
-_UNIT = re.compile(r"(.*?\S)\s*(?:\(((?:[^()]|\([^()]*\))+)\)|\[([^\[\]]+)\])")
+_BRACKETS = re.compile(r"(.*?\S)[\s_]*(?:\(((?:[^()]|\([^()]*\))+)\)|\[([^\[\]]+)\]|\{([^{}]+)\})")
+_BEFORE_UNIT = re.compile(r"(?: in | / |, |[ _])")
+# A unit's own parts, which may follow one another as in kg_h or deg_C.
+_COMPOUND = re.compile(
+    r"(?:m[3³]|nm[3³]|kg|t|l|ml|lbs?|k?mol|gal|bbl|mg|g)(?: ?/ ?|_|_per_)(?:h|hr|s|min|d|day|l|m[3³])"
+    r"|deg(?:rees?)?[ _.][cfk]|(?:wt|mol|vol)[ _]?(?:%|pct)|(?:bar|psi|kpa)[ _][ag]",
+    re.IGNORECASE,
+)
 
 
+@lru_cache(maxsize=4096)
 def split_unit(name: str) -> tuple[str, str | None]:
-    """Split ``"T [degC]"`` into name and unit. The brackets of ``x[1]`` hold an index, and stay."""
+    """Split ``"T [degC]"`` or ``"flow_m3h"`` into name and unit. The brackets of ``x[1]`` hold an index."""
     name = " ".join(name.split())
-    match = _UNIT.fullmatch(name)
-    unit = (match[2] or match[3]).strip() if match else ""
-    if not match or re.fullmatch(r"[\d,.:* ]*", unit):
-        return name, None
-    return match[1], unit
+    if match := _BRACKETS.fullmatch(name):
+        unit = (match[2] or match[3] or match[4]).strip()
+        if re.fullmatch(r"[\d,.:* ]*", unit):
+            return name, None
+        # The brackets of "P bar(g)" belong to the unit.
+        stem, pressure = split_unit(match[1]) if unit.lower() in ("g", "a") else ("", None)
+        return (stem, f"{pressure}({unit})") if pressure else (match[1], unit)
+    for gap in _BEFORE_UNIT.finditer(name, 1):
+        unit = name[gap.end() :]
+        announced = gap[0] in (" in ", " / ", ", ") and unit.lower() in ANY_CASE
+        if announced or unit.lower() in BARE or _COMPOUND.fullmatch(unit):
+            return name[: gap.start()], unit
+    return name, None
+
+
+def time_unit_in(name: str) -> str | None:
+    """The unit in the name of a time column, such as "Time (Min)", "time_min", "TimeSec" or "Minutes"."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    if stated := split_unit(name)[1]:
+        return stated
+    # One letter alone is a symbol; after another word it is a unit.
+    units = [word for k, word in enumerate(words) if word.lower() in SECONDS and (k or len(word) > 2)]
+    return units[-1] if units else None
 
 
 def _spellings(column: str) -> set[str]:
