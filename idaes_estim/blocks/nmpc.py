@@ -20,7 +20,6 @@ from idaes_estim.blocks.base import (
     unchanged,
     whole,
 )
-from idaes_estim.blocks.binding import Clock
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc_changes import Changes
@@ -31,6 +30,7 @@ from idaes_estim.control.nmpc import Controller, Decision, Plan, Schedule
 from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError, suggestion
+from idaes_estim.logs.schema import Clock
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from idaes_estim.blocks.binding import Clock
 from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.errors import LogError
+from idaes_estim.logs.schema import Clock
 
 
 @dataclass(frozen=True)

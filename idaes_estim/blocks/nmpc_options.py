@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.blocks.base import OptionError, number, positive
-from idaes_estim.blocks.binding import Clock, clock_for
 from idaes_estim.blocks.horizon_options import horizon_choices
 from idaes_estim.blocks.options import Name, identify, label, parse_bounds
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.control.nmpc import ControlSetting, Schedule
 from idaes_estim.control.problem import Goals
 from idaes_estim.errors import listing, suggestion
+from idaes_estim.logs.schema import Clock
 from idaes_estim.model.readout import Readout
 
 not_negative = number("a number that is not negative", 0)
@@ -114,7 +114,7 @@ class ControlOptions:
         """One that fits the schedules, for as long as no estimate has brought its own."""
         for value in (*self.setpoints.values(), *self.disturbances.values()):
             if _is_dated(value):
-                return clock_for(self._config.plant, value.index.min())
+                return self._config.plant.schema().clock(value.index.min())
         return Clock()
 
     def schedules(self, clock: Clock, start: float) -> tuple[dict[str, Schedule], dict[str, Schedule]]:

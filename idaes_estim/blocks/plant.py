@@ -23,6 +23,8 @@ from idaes_estim.compiler.elements import bounds_of
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.compiler.units import conversion, seconds_in
 from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
+from idaes_estim.logs.schema import Schema
+from idaes_estim.logs.units import RATIO
 from idaes_estim.model.compiled import CompiledModel
 
 if TYPE_CHECKING:
@@ -225,6 +227,18 @@ class PlantModelData(CheckedBlockData):
     def units(self) -> dict[str, str]:
         """The unit of each tag, and of time."""
         return self.compiled.tags.units | {"time": self.time_unit()}
+
+    def schema(self) -> Schema:
+        """What the plant expects of a log."""
+        config, conversions = self.config, self.compilation().slice.conversions
+        units = self.units() | {tag: RATIO for tag, found in conversions.items() if found.is_ratio}
+        aliases = {
+            tag: [names] if isinstance(names, str) else list(names) for tag, names in config.aliases.items()
+        }
+        seconds = self.seconds_per_time_unit()
+        return Schema(
+            config.sample_time, seconds, units, aliases, self.tags, list(config.measured), self.name
+        )
 
     def address(self, tag: str) -> Address:
         role = next(role for role in ROLES if tag in self.config[role])

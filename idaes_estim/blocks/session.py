@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.blocks.binding import BoundLog, Clock
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, listing
 from idaes_estim.estimators.base import Estimator, spread_of
-from idaes_estim.logs.by_tag import to_vector
+from idaes_estim.logs.schema import BoundLog, Clock, to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
@@ -91,7 +90,7 @@ class Session:
         resume: bool = False,
         ages: Mapping[str, float] | None = None,
     ) -> Estimates:
-        bound, tracker = BoundLog(self.plant, log), self.tracker
+        bound, tracker = BoundLog(self.plant.schema(), log), self.tracker
         bound.require([*self.inputs, *self.sensors])
         resume = resume and tracker.started
         clock, times = bound.clock, bound.times

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.estimators.base import Estimator
+from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.runner import TrackerOptions
@@ -70,7 +70,11 @@ def rehearse(
 
 def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:
     """The log with each late sample at the time when it was taken, and the log's own times."""
-    bound, sensors, inputs = BoundLog(plant, log), list(plant.config.measured), list(plant.config.inputs)
+    bound, sensors, inputs = (
+        BoundLog(plant.schema(), log),
+        list(plant.config.measured),
+        list(plant.config.inputs),
+    )
     samples, index, slack = bound.values(sensors), bound.frame.index, 1e-6 * plant.config.sample_time
     arriving = bound.take_late(sensors, bound.times, samples, np.zeros(len(sensors)))
     late = [sample for some in arriving.values() for sample in some]
@@ -85,7 +89,5 @@ def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.
     frame = pd.DataFrame(np.hstack([samples, bound.values(inputs)]), index, sensors + inputs)
     if moved:
         frame = pd.Series(moved).unstack().combine_first(frame).sort_index().rename_axis(index.name)
-    frame.attrs = {
-        "units": {name: unit for name, unit in log.attrs.get("units", {}).items() if name == "time"}
-    }
+    frame.attrs = {"units": {name: unit for name, unit in bound.units.items() if name == "time"}}
     return frame, index

@@ -13,7 +13,7 @@ import pandas as pd
 from idaes_estim.errors import EstimationError, LogError, TagError, suggestion
 from idaes_estim.identification.detection import METHODS, Method
 from idaes_estim.identification.fitting import Fit, Settings, fit_model
-from idaes_estim.identification.resampling import Sampling, find_columns, signals_of
+from idaes_estim.identification.resampling import Sampling, bind, signals_of
 from idaes_estim.identification.result import Identification
 from idaes_estim.identification.selection import CRITERIA
 from idaes_estim.identification.soft_sensor import labels_for
@@ -71,7 +71,7 @@ def identify_switched(
         progress: Called after each candidate.
     """
     log = tidy_log(log)
-    label_column = find_columns(log, [labels])[labels] if isinstance(labels, str) else None
+    label_column = bind(log, [labels]).columns[labels] if isinstance(labels, str) else None
     output, names = _signal_names(log, output, inputs, label_column)
     structure = Structure(
         output,
@@ -116,7 +116,8 @@ def identify_switched(
     notes = list(fit.notes)
     if not sampling.even:
         notes.append("The rows are unevenly spaced in time. Each was taken as one sample.")
-    units = log.attrs.get("units", {})
+    bound = bind(log, [output, *names])
+    columns = {"time": "time"} | bound.columns
     return Identification(
         fit.model,
         "given labels"
@@ -130,7 +131,7 @@ def identify_switched(
         fit.unexcited,
         notes,
         sampling,
-        {name: units[name] for name in ("time", output, *names) if name in units},
+        {name: bound.units[column] for name, column in columns.items() if column in bound.units},
     )
 
 
@@ -139,7 +140,7 @@ def _signal_names(
 ) -> tuple[str, tuple[str, ...]]:
     """As the user spells them."""
     output = str(output)
-    taken = (find_columns(log, [output])[output], label_column)
+    taken = (bind(log, [output]).columns[output], label_column)
     if inputs is None:
         return output, tuple(name for name in log.columns if name not in taken)
     names = [str(name) for name in (inputs if pd.api.types.is_list_like(inputs) else [inputs])]
@@ -148,7 +149,7 @@ def _signal_names(
             raise TagError(f"{name!r} is the output, so it cannot be an input. `na` sets its own lags.")
         if name in names[:i]:
             raise TagError(f"{name!r} is listed twice among the inputs. Keep one.")
-    find_columns(log, [output, *names])
+    bind(log, [output, *names])
     return output, tuple(names)
 
 

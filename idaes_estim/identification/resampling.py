@@ -1,15 +1,15 @@
 """A log as evenly spaced samples of an identified model's signals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.errors import LogError, suggestion
+from idaes_estim.errors import LogError
 from idaes_estim.identification.structure import Structure
-from idaes_estim.logs import match_columns
+from idaes_estim.logs.schema import BoundLog, Schema
 
 # Samples missing from a gap are filled in up to this many beyond the model's memory.
 _LONGEST_FILL = 25
@@ -58,23 +58,23 @@ class Sampling:
         return np.append(0, np.cumsum(spans)).astype(np.intp)
 
 
-def find_columns(log: pd.DataFrame, names: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
-    found = match_columns(list(log.columns), names)
-    for name in names:
-        if name not in found and name not in optional:
-            if name in log.attrs.get("text_columns", {}):
-                raise LogError(f"Column {name!r} holds text, not numbers.")
-            raise LogError(f"The log has no column {name!r}. {suggestion(name, log.columns)}")
-    return found
+def bind(
+    log: pd.DataFrame, names: Sequence[str], units: Mapping[str, str] | None = None, optional: int = 0
+) -> BoundLog:
+    """A tidy log that has a column for each of `names`, the first `optional` aside."""
+    # Rows are placed by `Sampling`, so the schema's own clock only has to accept any times.
+    dated = log.index.dtype.kind in "Mm"
+    bound = BoundLog(Schema(1.0, 1.0 if dated else None, dict(units or {}), tags=names), log)
+    bound.require(names[optional:])
+    return bound
 
 
-def signals_of(log: pd.DataFrame, structure: Structure, places: Indices) -> Matrix:
-    """The output and the inputs of a tidy log, with NaN for all that is missing. The output may be absent."""
+def signals_of(
+    log: pd.DataFrame, structure: Structure, places: Indices, units: Mapping[str, str] | None = None
+) -> Matrix:
+    """The output and the inputs in `units`, with NaN for all that is missing. The output may be absent."""
     names = [structure.output, *structure.inputs]
-    found = find_columns(log, names, optional=names[:1])
     signals = np.full((places[-1] + 1, len(names)), np.nan)
-    for j, name in enumerate(names):
-        if name in found:
-            signals[places, j] = log[found[name]].to_numpy()
+    signals[places] = bind(log, names, units, optional=1).values(names)
     signals[~np.isfinite(signals)] = np.nan
     return signals

@@ -1,7 +1,7 @@
 """An identified model run online."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
+from idaes_estim.errors import EstimationError, LogError, TagError, listing
 from idaes_estim.identification.forecast import Forecast
 from idaes_estim.identification.forecaster import OK, Forecaster, Outlook, summarise
 from idaes_estim.identification.resampling import signals_of
 from idaes_estim.logs import tidy_log
 from idaes_estim.logs.codes import are_codes
+from idaes_estim.logs.frame import stated_units
+from idaes_estim.logs.schema import Schema, to_vector
+from idaes_estim.logs.units import seconds_in
 
 if TYPE_CHECKING:
     from idaes_estim.identification.result import Identification
@@ -124,8 +127,11 @@ class SoftSensor:
     ) -> Forecast:
         """What `run`, `predict` and `simulate` share."""
         log, structure = tidy_log(log), self._structure
-        places = self._identified.sampling.places(log.index, structure.memory)
-        signals = self._screened(signals_of(log, structure, places), slice(None))
+        index, own, stated = log.index, self._identified.units.get("time"), stated_units(log).get("time")
+        if own and stated and index.dtype.kind == "f":
+            index = index / Schema(1.0, seconds_in(own)).clock(0.0, stated).tick
+        places = self._identified.sampling.places(index, structure.memory)
+        signals = self._screened(signals_of(log, structure, places, self._identified.units), slice(None))
         known = np.full(len(signals), -1)
         if modes is not None:
             known[places] = labels_for(modes, log.index, "mode", self._identified.n_modes)
@@ -185,21 +191,11 @@ class SoftSensor:
         return Reading(tag, mean, std, lower, upper, int(weights.argmax()), tuple(weights.tolist()), OK)
 
 
-def _values(argument: str, given: Any, tags: Any) -> Vector:
-    """In the order of `tags`, with NaN for what is absent."""
-    if given is not None and not hasattr(given, "items"):
-        raise LogError(f"{argument} is a dict by tag, not a {type(given).__name__}.")
-    values = np.full(len(tags), np.nan)
-    for tag, value in () if given is None else given.items():
-        if tag not in tags:
-            raise TagError(
-                f"{argument}: {tag!r} is not one of this model's tags for it. {suggestion(tag, tags)}"
-            )
-        if not (isinstance(value, Real) or value is None or value is pd.NA):
-            raise LogError(f"{argument}: {tag} is {value!r}, not a number.")
-        if isinstance(value, Real) and np.isfinite(float(value)):
-            values[tags.index(tag)] = value
-    return values
+def _values(argument: str, given: Mapping[str, float] | None, tags: Sequence[str]) -> Vector:
+    """In the order of `tags`, with NaN for what is absent or infinite."""
+    places = {tag: i for i, tag in enumerate(tags)}
+    values = to_vector(argument, {} if given is None else given, places, np.full(len(tags), np.nan))
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def _lead_in(first: Vector, memory: int, start: Any) -> Matrix:

@@ -12,14 +12,15 @@ from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks.base import CheckedBlock, OptionError
-from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.options import EstimatorOptions
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import EstimationError, StorageError, listing
+from idaes_estim.logs.schema import BoundLog
+from idaes_estim.logs.units import differ
 from idaes_estim.lox.estimator import LearnedObserver
 from idaes_estim.lox.network import METHOD, LOXNetwork
-from idaes_estim.lox.network_logs import check_spacing, check_step, conversion
+from idaes_estim.lox.spacing import check_spacing, check_step
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 
@@ -62,7 +63,7 @@ def check_tags(network: LOXNetwork, plant: PlantModelData) -> None:
 def check_units(network: LOXNetwork, plant: PlantModelData) -> None:
     units, trained = plant.units(), network.terms.units
     for tag in plant.tags:
-        if conversion(units[tag], trained.get(tag)) != (1.0, 0.0):
+        if differ(units[tag], trained.get(tag)):
             raise OptionError(
                 f"the network was trained with {tag} in {trained[tag]}, and the plant has it in "
                 f"{units[tag]}. Set the plant's `units` to match, or train one on this plant."
@@ -122,7 +123,7 @@ class NeuralLOXData(EstimatorBlockData):
         """As for every estimator, but the log's rows must usually be one sample apart."""
         plant = self.config.plant
         check_spacing(
-            np.diff(BoundLog(plant, log).times) / plant.config.sample_time, plant.config.sample_time
+            np.diff(BoundLog(plant.schema(), log).times) / plant.config.sample_time, plant.config.sample_time
         )
         return super().run(log, **options)
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
@@ -16,11 +16,12 @@ import pandas as pd
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.files import PathLike
-from idaes_estim.logs.by_tag import to_vector
 from idaes_estim.logs.codes import is_code
+from idaes_estim.logs.schema import BoundLog, Schema, to_vector
+from idaes_estim.logs.units import RATIO
 from idaes_estim.lox import stored
-from idaes_estim.lox.network_logs import NetworkLog, Terms, check_step
 from idaes_estim.lox.observer import Observer, State
+from idaes_estim.lox.spacing import check_spacing, check_step
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.text import paragraph, table
@@ -41,7 +42,7 @@ class LOXNetwork:
     """Made by `ie.train_lox`, or read by `ie.load_lox`. Give it to `ie.NeuralLOX`, or run it as it is."""
 
     observer: Observer
-    terms: Terms
+    terms: Schema
     tags: list[str]
     sensor_noise: dict[str, float]  # The standard deviations that it was trained for.
     design: dict[str, Any]
@@ -147,18 +148,28 @@ class LOXNetwork:
 
     def run(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
         """Estimate along a log, from a cold start. `step` then goes on from the last row."""
-        bound = NetworkLog(log, self.terms, list(self.inputs), self.measured)
-        inputs, samples, index = bound.held(list(self.inputs)), bound.values(self.measured), bound.index
+        tags = [*self.inputs, *self.measured]
+        bound = BoundLog(replace(self.terms, tags=tags, sensors=self.measured, name="the network"), log)
+        bound.require(tags)
+        inputs, samples = bound.held_inputs(list(self.inputs)), bound.values(self.measured)
+        if late := bound.take_late(self.measured, bound.times, samples, np.zeros(len(self.measured))):
+            raise LogError(
+                f"{self.measured[late[min(late)][0].sensor]}_age marks late samples, which a network "
+                "cannot apply by itself. Move them to the rows at which they were taken, or run the "
+                "network in an ie.NeuralLOX block."
+            )
+        index, spans = bound.frame.index, np.diff(bound.times) / self.sample_time
+        check_spacing(spans, self.sample_time)
         mean, std = np.empty((2, len(index), len(self.observer.names.tags)))
         misses, spreads = np.empty((2, *samples.shape))
         state, statuses = self.observer.start(), []
-        for k, steps in enumerate([0.0, *bound.steps.tolist()]):
+        for k, steps in enumerate([0.0, *spans.tolist()]):
             state, status, misses[k], spreads[k] = self._advance(state, inputs[k - 1], samples[k], steps)
             mean[k], std[k] = self.observer.outputs(state)
             statuses.append(status)
             if progress is not None:
                 progress()
-        self._running = _Running(state, inputs[-1].copy(), index[-1], bound.tick)
+        self._running = _Running(state, inputs[-1].copy(), index[-1], bound.clock.tick)
         columns, count = [*self.tags, *self.inputs], len(self.tags)
         return Estimates(
             mean=pd.DataFrame(np.hstack([mean[:, :count], inputs]), index, columns),
@@ -169,7 +180,7 @@ class LOXNetwork:
             innovations=pd.DataFrame(misses, index, self.measured),
             innovation_std=pd.DataFrame(spreads, index, self.measured),
             inputs=list(self.inputs),
-            units=self.terms.units,
+            units={tag: "" if unit == RATIO else unit for tag, unit in self.terms.units.items()},
             method=METHOD,
             screened=False,
         )

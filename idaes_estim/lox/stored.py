@@ -7,9 +7,9 @@ import numpy as np
 
 from idaes_estim.errors import StorageError
 from idaes_estim.files import PathLike
+from idaes_estim.logs.schema import Schema
 from idaes_estim.lox.calibration import Calibration
 from idaes_estim.lox.maps import Weights
-from idaes_estim.lox.network_logs import Terms
 from idaes_estim.lox.observer import Names, Observer
 from idaes_estim.lox.records import Scaling
 from idaes_estim.storage import read_archive, write_archive
@@ -25,7 +25,8 @@ _LONGEST_TABLE = 100_000
 def write(network: "LOXNetwork", path: PathLike) -> None:
     observer = network.observer
     facts = {name: getattr(network, name) for name in _PLAIN}
-    facts |= {"names": asdict(observer.names), "terms": asdict(network.terms)}
+    terms = {name: getattr(network.terms, name) for name in ("sample_time", "seconds", "units", "aliases")}
+    facts |= {"names": asdict(observer.names), "terms": terms}
     arrays = observer.weights._asdict() | observer.calibration._asdict() | asdict(observer.scaling)
     write_archive(path, KIND, VERSION, facts, arrays | {"bounds": observer.bounds})
 
@@ -51,7 +52,7 @@ def read(path: PathLike) -> dict[str, Any]:
         observer.outputs(observer.predict(state, arrays["u"][0], 1.0))
         return {name: facts[name] for name in _PLAIN} | {
             "observer": observer,
-            "terms": Terms(**facts["terms"]),
+            "terms": Schema(**facts["terms"]),
         }
     except (LookupError, TypeError, ValueError, ArithmeticError):
         raise StorageError(f"{path} is damaged, or is not an idaes-estim {KIND}.") from None

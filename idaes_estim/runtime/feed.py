@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from idaes_estim.blocks.binding import AGE, age_factor, checked_age, clock_for, find_columns, no_column
 from idaes_estim.blocks.session import Session
-from idaes_estim.compiler.units import Conversion, between
 from idaes_estim.errors import LogError, listing
-from idaes_estim.logs.by_tag import to_vector
+from idaes_estim.logs.columns import split_unit
+from idaes_estim.logs.schema import AGE, checked_age, no_column, to_vector
+from idaes_estim.logs.units import Conversion
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.runner import Record
@@ -36,6 +36,7 @@ class _Follower:
     def __init__(self, session: Session, units: Mapping[str, str], ages: Mapping[str, float]) -> None:
         self._units, self._usual_ages = units, session.usual_ages(ages)
         self._session, self._tracker = session, session.tracker
+        self._schema = session.plant.schema()
         self._names = [*session.inputs, *session.sensors, *(tag + AGE for tag in session.sensors)]
         self._places = {name: i for i, name in enumerate(self._names)}
         self._columns: dict[str, tuple[str, Conversion] | None] = {}
@@ -46,7 +47,7 @@ class _Follower:
     def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
         session, tracker = self._session, self._tracker
         if not self._columns and (not tracker.started or isinstance(session.clock.origin, float)):
-            clock = clock_for(session.plant, stamp, self._units.get("time"))
+            clock = self._schema.clock(stamp, self._units.get("time"))
             if tracker.started:
                 session.clock.time_of(stamp, "a row's time")
             session.clock = clock
@@ -109,23 +110,20 @@ class _Follower:
         return np.split(row, [len(session.inputs), len(session.inputs) + len(session.sensors)])
 
     def _meet(self, columns: list[str]) -> None:
-        session, plant = self._session, self._session.plant
-        is_first, units = not self._columns, plant.units()
+        session, schema, is_first = self._session, self._schema, not self._columns
         every = list(dict.fromkeys([*self._columns, *columns]))
-        found = find_columns(plant, every)
+        found = schema.columns(every)
         # A row of a long log holds one tag, so only a wide one can show that a column is missing.
         missing = [tag for tag in (*session.inputs, *session.sensors) if tag not in found]
         if is_first and len(columns) > 1 and missing:
             raise LogError(f"{no_column(missing, columns)} One whose first cell is text does not count.")
         self._columns = dict.fromkeys(every)
         for name, column in found.items():
-            stated = self._units.get(column)
+            stated = self._units.get(column, split_unit(column)[1])
             if name not in self._places:
                 continue
-            if name not in units:
-                conversion = Conversion(factor=age_factor(plant, session.clock, column, stated))
+            if name in schema.tags:
+                conversion = schema.conversion(name, column, stated)
             else:
-                conversion = (
-                    between(stated, units[name]) if stated and units[name] else None
-                ) or Conversion()
+                conversion = Conversion(factor=schema.age_factor(session.clock, column, stated))
             self._columns[column] = name, conversion

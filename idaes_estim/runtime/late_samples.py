@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import nan, ulp
 from typing import Any, NamedTuple
 
+from idaes_estim.logs.schema import Late
 from idaes_estim.runtime.screening import Habit
 
 # The time, the step that led to it (zero for the row that only corrects the prior), the input over that
@@ -14,14 +15,6 @@ Row = tuple[float, float, list[float], list[float]]
 _COVARIANCE_BYTES = 32 * 2**20
 _SHORTEST_STRETCH = 10
 _MOST_STRETCHES, _KEPT_SHORT = 64, 16
-
-
-class Late(NamedTuple):
-    """A sample from an earlier time. `sensor` is its place among the measured tags."""
-
-    sensor: int
-    time: float
-    value: float
 
 
 class State(NamedTuple):

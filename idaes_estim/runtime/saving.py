@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from idaes_estim.blocks.binding import Clock
 from idaes_estim.errors import EvaluationError, StorageError
 from idaes_estim.files import PathLike
+from idaes_estim.logs.schema import Clock
 from idaes_estim.runtime.checkpoint import MALFORMED, Checkpoint, capture, check_fit, resume
 from idaes_estim.runtime.migration import migrated
 from idaes_estim.storage import read_archive, write_archive

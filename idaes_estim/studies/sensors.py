@@ -7,10 +7,10 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.base import OptionError, whole
-from idaes_estim.blocks.binding import AGE
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import suggestion
+from idaes_estim.logs.schema import AGE
 
 
 @dataclass(frozen=True)

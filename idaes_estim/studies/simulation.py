@@ -8,7 +8,6 @@ import pandas as pd
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.blocks.base import OptionError, mapping, whole
-from idaes_estim.blocks.binding import AGE, BoundLog, Clock, age_factor
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
@@ -17,7 +16,7 @@ from idaes_estim.blocks.nmpc_options import ControlOptions
 from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.errors import EvaluationError, LogError, listing
-from idaes_estim.logs.by_tag import to_vector
+from idaes_estim.logs.schema import AGE, BoundLog, Clock, to_vector
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation
@@ -103,7 +102,9 @@ def simulate(
         if controller is None:
             truth, samples = _open_loop(process, times, applied)
         else:
-            given = BoundLog(plant, inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
+            given = (
+                BoundLog(plant.schema(), inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
+            )
             known = {tag: applied[:, j] for j, tag in enumerate(tags.inputs) if tag in given}
             loop, control, estimates = _closed_loop(
                 plant, process, estimator, controller, index, times, clock, known, preview, timing
@@ -116,7 +117,7 @@ def simulate(
     samples, ages = as_logged(samples, tags.measured, timing, times)
     log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
     for tag, age in ages.items():
-        log[tag + AGE] = age / age_factor(plant, clock, tag + AGE, None)
+        log[tag + AGE] = age / plant.schema().age_factor(clock, tag + AGE, None)
     if isinstance(inputs, pd.DataFrame) and (unit := inputs.attrs.get("units", {}).get("time")):
         log.attrs["units"] = {"time": unit}
     if estimator is not None and controller is None:
@@ -127,7 +128,7 @@ def simulate(
 
 def clock_of(plant: PlantModelData, inputs: Any) -> Clock:
     """The clock on which the rows of `schedule` are labelled."""
-    return BoundLog(plant, inputs).clock if isinstance(inputs, pd.DataFrame) else Clock()
+    return BoundLog(plant.schema(), inputs).clock if isinstance(inputs, pd.DataFrame) else Clock()
 
 
 def checked_estimator(block: Any) -> EstimatorBlockData:
@@ -202,7 +203,7 @@ def schedule(plant: PlantModelData, inputs: Any, steps: int | None) -> tuple[pd.
     model, names = plant.compiled, plant.compiled.tags.inputs
     count = None if steps is None else checked("steps", whole(0, MOST_STEPS), steps) + 1
     if isinstance(inputs, pd.DataFrame):
-        log = BoundLog(plant, inputs)
+        log = BoundLog(plant.schema(), inputs)
         given = [tag for tag in names if tag in log.columns]
         if names and not given:
             log.require(names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import TrainingError, listing
-from idaes_estim.lox.network_logs import Terms
+from idaes_estim.logs.schema import Schema
 from idaes_estim.lox.observer import Names
 from idaes_estim.lox.records import Records, moves
 
@@ -23,7 +23,7 @@ class Material:
 
     names: Names
     tags: list[str]
-    terms: Terms
+    terms: Schema
     forced: Records
     unforced: Records | None
     nominal: Vector

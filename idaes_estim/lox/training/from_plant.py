@@ -12,7 +12,6 @@ from idaes_estim.blocks.methods import blocks_on
 from idaes_estim.blocks.options import check_prior, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import EvaluationError, TrainingError, listing, suggestion
-from idaes_estim.lox.network_logs import Terms
 from idaes_estim.lox.observer import Names
 from idaes_estim.lox.records import moves
 from idaes_estim.lox.training.data import NOISE_DRAWS, Material, check_size, follows_inputs
@@ -105,14 +104,11 @@ def simulated(
         )
     else:
         draws = noise.sample(random, NOISE_DRAWS)
-    aliases = {
-        tag: [names] if isinstance(names, str) else list(names) for tag, names in plant.config.aliases.items()
-    }
     bounds = np.array([tags.bounds.get(name, (-np.inf, np.inf)) for name in readout.names], dtype=float).T
     return Material(
         Names(tags.inputs, tags.measured, readout.names),
         tags.outputs,
-        Terms(model.sample_time, plant.seconds_per_time_unit(), plant.units(), aliases),
+        plant.schema(),
         forced,
         unforced,
         nominal,

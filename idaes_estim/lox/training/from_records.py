@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,11 +12,14 @@ import pandas as pd
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import LogError, TrainingError, listing, suggestion
-from idaes_estim.logs import tidy_log
+from idaes_estim.logs import match_columns, tidy_log
 from idaes_estim.logs.codes import error_codes
-from idaes_estim.lox.network_logs import JITTER, Columns, Terms, conversion
+from idaes_estim.logs.frame import stated_units
+from idaes_estim.logs.schema import BoundLog, Schema, no_column
+from idaes_estim.logs.units import seconds_in
 from idaes_estim.lox.observer import Names
 from idaes_estim.lox.records import Records, moves
+from idaes_estim.lox.spacing import JITTER
 from idaes_estim.lox.training.data import (
     FEWEST_SAMPLES,
     NOISE_DRAWS,
@@ -40,13 +44,15 @@ def recorded(source: Any, roles: Mapping[str, Any], noise: Any, random: np.rando
         raise TrainingError(
             f"give an ie.PlantModel, or records: DataFrames or results of ie.simulate. This is a {wrong}."
         )
-    names, terms = _names(records[0], roles), _terms(records[0])
+    names = _names(records[0], roles)
+    terms = _schema(records[0], [*names.inputs, *names.tags])
     check_size(names, sum(len(_truth(record)) for record in records))
     runs, lacking = [], Counter[str]()
     for i, record in enumerate(records, 1):
         what = f"record {i}" if len(records) > 1 else "the record"
-        truth = Columns(_truth(record), terms, [*names.inputs, *names.tags], what)
-        u, x = truth.held(names.inputs), truth.values(names.tags)
+        truth = BoundLog(replace(terms, tags=[*names.inputs, *names.tags]), _truth(record), what)
+        truth.require(truth.schema.tags)
+        u, x = truth.held_inputs(names.inputs), truth.values(names.tags)
         logged = isinstance(record, Simulation) and noise is None and set(names.measured) <= set(record.log)
         y = (
             record.log[names.measured].to_numpy(dtype=float, copy=True)
@@ -120,7 +126,10 @@ def _names(first: pd.DataFrame | Simulation, roles: Mapping[str, Any]) -> Names:
                 f"give `{role}`, a list of the records' columns. They are {listing(columns, 20)}."
             )
     inputs, measured = list(lists["inputs"]), list(lists["measured"])
-    taken = Columns(_truth(first), Terms(1.0), [*inputs, *measured], "the record").found.values()
+    found = match_columns(columns, [*inputs, *measured])
+    if missing := [tag for tag in (*inputs, *measured) if tag not in found]:
+        raise no_column(missing, columns, "the record")
+    taken = found.values()
     inferred = (
         [column for column in columns if column not in taken]
         if lists["inferred"] is None
@@ -136,21 +145,21 @@ def _names(first: pd.DataFrame | Simulation, roles: Mapping[str, Any]) -> Names:
     return Names(inputs, measured, [*measured, *inferred])
 
 
-def _terms(first: pd.DataFrame | Simulation) -> Terms:
-    index = tidy_log(_truth(first)).index
-    units = dict(first.units if isinstance(first, Simulation) else first.attrs.get("units", {}))
+def _schema(first: pd.DataFrame | Simulation, tags: list[str]) -> Schema:
+    log = tidy_log(_truth(first))
+    index, stated = log.index, first.units if isinstance(first, Simulation) else stated_units(log)
+    columns = match_columns(list(log.columns), tags) | {"time": "time"}
+    units = {tag: stated[column] for tag, column in columns.items() if column in stated}
     steps = index[1:] - index[:-1]
     if isinstance(steps, pd.TimedeltaIndex):
         steps, units["time"] = steps.total_seconds(), "s"
     steps = np.asarray(steps, dtype=float) if len(steps) else np.ones(1)
     usual = steps[np.abs(steps / np.quantile(steps, 0.5, method="lower") - 1) <= JITTER].mean()
-    factor = conversion(units.get("time"), "s")[0]
-    seconds = factor if factor != 1 or units.get("time") in ("s", "sec", "second", "seconds") else None
-    return Terms(float(f"{usual:.9g}"), seconds, units)
+    return Schema(float(f"{usual:.9g}"), seconds_in(units.get("time")), units, name="the first record")
 
 
-def _steps(record: Columns, terms: Terms, what: str) -> Vector:
-    steps = np.diff(record.times()[0]) / terms.sample_time
+def _steps(record: BoundLog, terms: Schema, what: str) -> Vector:
+    steps = np.diff(record.times) / terms.sample_time
     if len(steps) > 2 and abs((usual := np.median(steps)) - 1) > JITTER / 2:
         raise LogError(
             f"the rows of {what} are {usual * terms.sample_time:.4g} apart, and those of the first "

@@ -9,7 +9,6 @@ import pandas as pd
 
 from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import OptionError, mapping, positive, whole
-from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.nmpc import NMPCData
@@ -26,6 +25,7 @@ from idaes_estim.blocks.options import (
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.control.state_transfer import places_of
 from idaes_estim.errors import EvaluationError
+from idaes_estim.logs.schema import BoundLog
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.studies.commissioning.design import Designer
 from idaes_estim.studies.commissioning.loop import LoopUnderTest
@@ -199,7 +199,7 @@ def _schedule(
 ) -> tuple[pd.Index, Vector, dict[str, Vector]]:
     """The rows' labels and times, and the course of each input that is given and not manipulated."""
     if steps is None and isinstance(inputs, pd.DataFrame):
-        steps = len(BoundLog(plant, inputs).times) - 1
+        steps = len(BoundLog(plant.schema(), inputs).times) - 1
     elif steps is None:
         steps = max([USUAL_STEPS, *(10 * sensor.every + 5 * sensor.delay for sensor in sensors.values())])
     count = checked("steps", whole(FEWEST_STEPS, MOST_STEPS), steps)
@@ -208,7 +208,7 @@ def _schedule(
     index, times, applied = schedule(plant, inputs, count)
     moved = [] if options is None else options.manipulated
     check_inputs(plant, index, applied, moved)
-    named = BoundLog(plant, inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
+    named = BoundLog(plant.schema(), inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
     tags = plant.compiled.tags.inputs
     return (
         index,

@@ -17,7 +17,7 @@ from idaes_estim.distributions import Distribution
 from idaes_estim.estimators.mhe import MovingHorizonEstimator
 from idaes_estim.lox.block import NeuralLOXData
 from idaes_estim.lox.network import LOXNetwork
-from idaes_estim.lox.network_logs import check_spacing
+from idaes_estim.lox.spacing import check_spacing
 from idaes_estim.studies.comparison.runs import Entrant
 from idaes_estim.uncertainty.setting import Spread
 

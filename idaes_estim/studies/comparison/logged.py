@@ -7,9 +7,9 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.base import OptionError
-from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.errors import listing, suggestion
 from idaes_estim.logs.codes import error_codes
+from idaes_estim.logs.schema import BoundLog
 from idaes_estim.studies.comparison.candidates import Entry
 from idaes_estim.studies.comparison.ranking import Contest
 from idaes_estim.studies.comparison.result import Comparison
@@ -21,7 +21,7 @@ _STRETCHES = 10
 
 def compare_on_log(contest: Contest, log: pd.DataFrame, hidden: list[str]) -> Comparison:
     first, skip = contest.first, contest.skip
-    bound, tags = BoundLog(first.plant, log), first.entrant.model.tags
+    bound, tags = BoundLog(first.plant.schema(), log), first.entrant.model.tags
     contest.check_units(first.plant)
     for tag in hidden:
         if tag not in tags.outputs:
@@ -71,7 +71,7 @@ def _reference(bound: BoundLog, tags: list[str], first: Entry) -> Matrix:
 
 
 def _data(entry: Entry, log: pd.DataFrame, hidden: list[str]) -> Data:
-    bound, tags = BoundLog(entry.plant, log), entry.entrant.model.tags
+    bound, tags = BoundLog(entry.plant.schema(), log), entry.entrant.model.tags
     bound.require([*tags.inputs, *tags.measured])
     entry.check_times(bound.times)
     samples = bound.values(tags.measured)

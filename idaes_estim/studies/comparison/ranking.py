@@ -10,7 +10,7 @@ import pandas as pd
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import LogError, suggestion
-from idaes_estim.lox.network_logs import conversion
+from idaes_estim.logs.units import differ
 from idaes_estim.studies.comparison import tabulation
 from idaes_estim.studies.comparison.candidates import Entry, Noise
 from idaes_estim.studies.comparison.executors import run_jobs
@@ -46,7 +46,7 @@ class Contest:
         true_units = plant.units()
         for label, entry in self.field.items():
             for tag, unit in entry.plant.units().items():
-                if conversion(unit, true_units.get(tag)) != (1.0, 0.0):
+                if differ(unit, true_units.get(tag)):
                     raise OptionError(
                         f"{label} has {tag} in {unit}, and {plant.name} has it in {true_units[tag]}. "
                         "Give all plants the same `units`."

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.blocks.base import OptionError, mapping, whole
-from idaes_estim.blocks.binding import BoundLog, clock_for
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.errors import listing
+from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
 from idaes_estim.studies.comparison.candidates import Entry, by_name, kind_of, refuse_additions
 from idaes_estim.studies.comparison.ranking import FEWEST_ROWS, Contest
@@ -128,7 +128,7 @@ def _start(
 
 def _control(block: Any, plant: PlantModelData, inputs: Any, index: pd.Index) -> Control:
     checked_controller(block).construct()
-    controller = block.controller(up_to_date=True, clock=clock_for(plant, index[0]))
+    controller = block.controller(up_to_date=True, clock=plant.schema().clock(index[0]))
     refuse_additions(block, controller.planner(controller.model.start.chart).control.problem)
     goals, tags = controller.setting.goals, plant.compiled.tags
     if absent := [tag for tag in goals.inputs if tag not in tags.inputs]:
@@ -138,5 +138,5 @@ def _control(block: Any, plant: PlantModelData, inputs: Any, index: pd.Index) ->
     aims = goals.quantities.select(rows)
     if controller.model is not plant.compiled:
         aims = plant.compilation().readout([plant.identify(name) for name in aims.names])
-    given = BoundLog(plant, inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
+    given = BoundLog(plant.schema(), inputs).columns if isinstance(inputs, pd.DataFrame) else inputs or {}
     return Control(controller.model, controller.setting, [t for t in tags.inputs if t in given], aims, rows)

@@ -9,7 +9,6 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.base import OptionError
-from idaes_estim.blocks.binding import BoundLog
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.filters import EKF
 from idaes_estim.blocks.methods import blocks_on, sibling
@@ -17,6 +16,7 @@ from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.blocks.side_run import Rehearsal, rehearse
 from idaes_estim.errors import EvaluationError, LogError, listing
 from idaes_estim.logs.faults import noise_std, outliers, resolution
+from idaes_estim.logs.schema import BoundLog
 from idaes_estim.results.diagnosis import OK, SET_ASIDE, TOO_FEW, Diagnosis
 from idaes_estim.runtime.screening import WILD
 from idaes_estim.studies.tuning.confidence import tabulate, undetermined_parameters
@@ -117,7 +117,7 @@ def _estimator_for(given: Any, logs: list[Any]) -> EstimatorBlockData:
 
 
 def _roughness(plant: PlantModelData, logs: list[Any]) -> list[float]:
-    readings = np.vstack([BoundLog(plant, log).values(list(plant.config.measured)) for log in logs])
+    readings = np.vstack([BoundLog(plant.schema(), log).values(list(plant.config.measured)) for log in logs])
     if len(readings) > MOST_ROWS:
         raise LogError(
             f"tune takes up to {MOST_ROWS:,} rows, not {len(readings):,}. A few thousand are plenty."

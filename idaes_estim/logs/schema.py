@@ -1,0 +1,286 @@
+"""Binding a log's columns, units and clock to tags: the one way in for plants, networks and fitted models."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from math import isfinite
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import LogError, TagError, listing, suggestion
+from idaes_estim.logs.columns import match_columns, split_unit
+from idaes_estim.logs.frame import orphaned_units, stated_units
+from idaes_estim.logs.tidy import tidy_log
+from idaes_estim.logs.units import RATIO, Conversion, UnitError, between, convert, is_unit, seconds_in
+
+# The column `<tag>_age` says how long before its row the tag's sample was taken.
+AGE = "_age"
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Turns the flowsheet's time back into the log's: a number, a date or a duration."""
+
+    origin: Any = 0.0
+    tick: Any = 1.0  # One unit of the flowsheet's time.
+
+    def __call__(self, time: float) -> Any:
+        return self.origin + time * self.tick
+
+    def time_of(self, stamp: Any, what: str) -> Any:
+        """The reverse, for one time or an index of them."""
+        try:
+            if isinstance(stamp, pd.Index):
+                if (stamp.dtype.kind in "Mm") == isinstance(self.tick, pd.Timedelta):
+                    return ((stamp - self.origin) / self.tick).to_numpy(dtype=float)
+            elif isinstance(self.origin, pd.Timestamp):
+                if not isinstance(stamp, Real) and isfinite(
+                    time := (pd.Timestamp(stamp) - self.origin) / self.tick
+                ):
+                    return float(time)
+            elif isfinite(time := (stamp - self.origin) / self.tick):
+                return float(time)
+        except (TypeError, ValueError):
+            pass
+        example = stamp[0] if isinstance(stamp, pd.Index) else stamp
+        raise LogError(
+            f"{what} is {example}, but the estimator's times so far are like {self(0.0)}. "
+            "Give it in the same form: a number, a date with a zone, or a date without one."
+        )
+
+
+class Late(NamedTuple):
+    """A sample from an earlier time. `sensor` is its place among the measured tags."""
+
+    sensor: int
+    time: float
+    value: float
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a model expects of a log, as plain data.
+
+    `seconds` are those in one unit of its time, if that is known. `units` has one for "time" too.
+    `sensors` are the `tags` that may have an age, and `name` is the model's in messages.
+    """
+
+    sample_time: float
+    seconds: float | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, list[str]] = field(default_factory=dict)
+    tags: Sequence[str] = ()
+    sensors: Sequence[str] = ()
+    name: str = "the model"
+
+    def columns(self, names: Sequence[str]) -> dict[str, str]:
+        """The column of each tag, and of each sensor's age, that has one."""
+        # We write an apostrophe before a name that a spreadsheet would take for a formula.
+        aliases = {tag: [*self.aliases.get(tag, ()), f"'{tag}"] for tag in self.tags}
+        ages = [tag + AGE for tag in self.sensors if tag + AGE not in self.tags]
+        return match_columns(names, [*self.tags, *ages], aliases)
+
+    def conversion(self, tag: str, column: str, stated: str | None) -> Conversion:
+        """From a column's unit to its tag's. A tag that has no unit takes the numbers as they are."""
+        own, in_name = self.units.get(tag), split_unit(column)[1]
+        if not stated or not own:
+            return Conversion()
+        try:
+            return convert(stated, own)
+        except UnitError as error:
+            # The brackets of a tag such as c[A] hold no unit, and a dash may only fill a row of units.
+            is_name = column.casefold() == tag.casefold() or (
+                column in self.aliases.get(tag, ()) and not is_unit(stated)
+            )
+            if (is_name and stated == in_name) or not stated.strip("-–"):
+                return Conversion()
+            raise LogError(
+                f"column {column!r} is in {stated}, and {tag} is "
+                f"{'a ratio' if own == RATIO else 'in ' + own}, but {error}. {_state_unit(column, own)}"
+            ) from None
+
+    def clock(self, first: Any, stated_unit: str | None = None) -> Clock:
+        """The clock of a log whose first time is `first`."""
+        if isinstance(first, Real):
+            if not (stated_unit and self.seconds):
+                return Clock()
+            return Clock(0.0, self.seconds / _seconds("time", stated_unit))
+        if self.seconds is None:
+            raise LogError(
+                f"the log's times are dates or durations, but {self.name} does not say what its time is "
+                "counted in. Give times as numbers, or give the PlantModel a `time_unit`, such as 's' or 'h'."
+            )
+        try:
+            origin = pd.Timedelta(first) if isinstance(first, timedelta) else pd.Timestamp(first)
+        except (TypeError, ValueError):
+            raise LogError(f"{first!r} is not a time. Give a number or a date.") from None
+        return Clock(origin, pd.Timedelta(seconds=self.seconds))
+
+    def age_factor(self, clock: Clock, column: str, stated: str | None) -> float:
+        """From an age column's own unit, or else that of the log's times, to the model's."""
+        if not stated:
+            return 1.0 if isinstance(clock.tick, pd.Timedelta) else 1 / clock.tick
+        seconds = _seconds(column, stated)
+        return seconds / (self.seconds or seconds)
+
+
+def _seconds(column: str, stated: str) -> float:
+    if (seconds := seconds_in(stated)) is None:
+        raise LogError(
+            f"{column} is in {stated!r}, which is not a unit of time. {_state_unit(column, 'min')}"
+        )
+    return seconds
+
+
+def _state_unit(column: str, example: str) -> str:
+    return (
+        f"State its unit, as in read_log(..., units={{{column!r}: {example!r}}}), "
+        f"--unit '{column}={example}' or log.attrs['units'][{column!r}] = {example!r}."
+    )
+
+
+def no_column(missing: Sequence[str], columns: Sequence[str], what: str = "the log") -> LogError:
+    return LogError(
+        f"{what} has no column for {listing(missing)}; its columns are {listing(columns, 20)}. "
+        f"Name the right one, as in read_log(..., columns={{'column': {missing[0]!r}}}) or "
+        f"--column 'column={missing[0]}'. A sensor that was never sampled needs an empty column."
+    )
+
+
+def to_vector(what: str, given: Mapping[str, Any], places: Mapping[str, int], default: Vector) -> Vector:
+    """Values by tag, in the order of `places`. An absent tag, None or NaN leaves the default."""
+    vector = default.copy()
+    try:
+        items = given.items()
+    except AttributeError:
+        raise LogError(f"{what}: give a dict by tag, not a {type(given).__name__}.") from None
+    for tag, value in items:
+        try:
+            place = places[tag]
+            if value is not None and value is not pd.NA and value == value:
+                vector[place] = value
+        except KeyError:
+            raise TagError(f"{what}: {tag!r} is not one of its tags. {suggestion(tag, places)}") from None
+        except (TypeError, ValueError):
+            raise LogError(f"{what}: {tag} is {value!r}, which is not a number.") from None
+    return vector
+
+
+def checked_age(age: float, tag: str, stamp: Any) -> float:
+    if age < 0 or age == np.inf:
+        raise LogError(
+            f"{tag}{AGE} is {age:g} at time {stamp}. Give how long before that time the sample was taken, "
+            "or leave it empty for a sample that is on time."
+        )
+    return age
+
+
+class BoundLog:
+    """A log in a schema's terms. `frame` is the tidy log, and `times` are its rows' on the model's clock."""
+
+    def __init__(self, schema: Schema, log: pd.DataFrame, what: str = "the log") -> None:
+        self.schema, self.frame, self._what = schema, tidy_log(log), what
+        if self.frame.empty:
+            raise LogError(f"{what} has no rows.")
+        self.columns = schema.columns(list(self.frame.columns))
+        self.units = stated_units(self.frame)
+        self.clock = schema.clock(self.frame.index[0], self.units.get("time"))
+        self.times: Vector = self.clock.time_of(self.frame.index, "the log's first time")
+        if len(self.times) > 1 and self.frame.index.dtype.kind in "fiu" and "time" not in self.units:
+            self._check_time_unit(log)
+
+    def _check_time_unit(self, log: pd.DataFrame) -> None:
+        """Bare numbers are in the model's time unit, so those that cannot be meant so are refused."""
+        step, sample_time = float(np.median(np.diff(self.times))), self.schema.sample_time
+        unnamed = isinstance(log.index, pd.RangeIndex) and log.index.name is None and log.index.step == 1
+        if unnamed and len(log.columns) == len(self.frame.columns) and not 0.5 <= sample_time <= 2:
+            raise LogError(
+                "the log has row numbers but no times, "
+                f"and {self.schema.name} is sampled every {sample_time:g}. "
+                f"Give it times, as in log.index = {sample_time:g} * log.index, or a column named time."
+            )
+        seconds = self.schema.seconds
+        if seconds and 20_000 < self.times[0] < 80_000 and step < sample_time / 100 < step * 86_400 / seconds:
+            raise LogError(
+                f"the log's times, such as {self.times[0]:g}, are {step:.3g} apart, "
+                f"but {self.schema.name} is sampled every {sample_time:g} "
+                f"{self.schema.units.get('time', '')}. "
+                "If they are a spreadsheet's dates, name the column 'date'. "
+                "Otherwise give their unit in the header, as in 'time (h)'."
+            )
+
+    def require(self, tags: Sequence[str]) -> None:
+        missing = [tag for tag in tags if tag not in self.columns]
+        self._refuse_text(missing, "Give numbers, and leave a cell empty where there is none.")
+        if missing:
+            raise no_column(missing, list(self.frame.columns), self._what)
+
+    def _refuse_text(self, names: Sequence[str], advice: str) -> None:
+        """Reading leaves out a column that has no numbers, and notes its first cell."""
+        cells = self.frame.attrs.get("text_columns", {})
+        for name, column in self.schema.columns(list(cells)).items():
+            if name in names:
+                raise LogError(f"{cells[column]} is not a number. {advice}")
+
+    def values(self, tags: Sequence[str]) -> Matrix:
+        """In the tags' units, where the log states others; NaN for a tag with no column."""
+        values = np.full((len(self.frame), len(tags)), np.nan)
+        for i, tag in enumerate(tags):
+            if (column := self.columns.get(tag)) is not None:
+                self._refuse_lost_unit(tag, column)
+                conversion = self.schema.conversion(tag, column, self.units.get(column))
+                values[:, i] = conversion.to_tag(self.frame[column].to_numpy())
+        return values
+
+    def _refuse_lost_unit(self, tag: str, column: str) -> None:
+        """A column with a new name and no unit may be one that is gone, whose unit would have mattered."""
+        own, attrs = self.schema.units.get(tag), self.frame.attrs
+        if (
+            not own
+            or column in self.units
+            or column in attrs.get("units", {})
+            or column in attrs.get("unitless", ())
+        ):
+            return
+        for old, unit in orphaned_units(self.frame).items():
+            if (found := between(unit, own)) and found.changes:
+                raise LogError(
+                    f"column {column!r} has no unit, but may have been made from {old!r}, "
+                    f"which was in {unit}. {_state_unit(column, unit)}"
+                )
+
+    def held_inputs(
+        self, tags: Sequence[str], rows: slice = slice(None), before: Vector | None = None
+    ) -> Matrix:
+        """An input keeps its last value, at first that from `before`, until the log gives another."""
+        values = self.values(tags)[rows]
+        if before is not None:
+            values[0] = np.where(np.isnan(values[0]), before, values[0])
+        unset = [tag for tag, first in zip(tags, values[0], strict=True) if np.isnan(first)]
+        if unset:
+            raise LogError(
+                f"the input {listing(unset)} has no value at the start of {self._what} "
+                f"(time {self.frame.index[0]}). Fill it in, or start the log at a row that has one."
+            )
+        return np.ascontiguousarray(pd.DataFrame(values).ffill().to_numpy())
+
+    def take_late(
+        self, tags: Sequence[str], times: Vector, samples: Matrix, usual_ages: Vector
+    ) -> dict[int, list[Late]]:
+        """Move the samples that have an age out of `samples`, and list them by their row of arrival."""
+        late: dict[int, list[Late]] = {}
+        self._refuse_text([tag + AGE for tag in tags], "Give each sample's age as a number.")
+        for i, tag in enumerate(tags):
+            ages = np.full(len(times), usual_ages[i])
+            if tag + AGE not in self.schema.tags and (column := self.columns.get(tag + AGE)) is not None:
+                factor = self.schema.age_factor(self.clock, column, self.units.get(column))
+                ages = (self.frame[column] * factor).fillna(usual_ages[i]).to_numpy()
+            for k in np.flatnonzero(~np.isnan(samples[:, i]) & (ages != 0)).tolist():
+                age = checked_age(ages[k], tag, self.frame.index[k])
+                late.setdefault(k, []).append(Late(i, float(times[k] - age), float(samples[k, i])))
+                samples[k, i] = np.nan
+        return late
