@@ -36,8 +36,8 @@ def follow_input(
 
     encoding = log_options.get("encoding") or "utf-8"
     sys.stdin.reconfigure(encoding=encoding, errors="strict", newline=None)  # type: ignore[union-attr]
-    units: dict[str, str] = {}
-    rows = follow_log(sys.stdin, units=units, **log_options)
+    units: dict[str, str] = dict(log_options.get("units", {}))
+    rows = follow_log(sys.stdin, **log_options | {"units": units})
     writer, stop = csv.writer(stream, lineterminator="\n"), _Stop()
     count = failures = saved = 0
     next_save = 0.0

@@ -23,13 +23,16 @@ _OPTIONS = {
     "columns": _option(
         list[str], "Read a file's column as a tag. Repeatable.", "--column", "-c", metavar="COLUMN=TAG"
     ),
+    "units": _option(
+        list[str], "The unit of a column, a tag or time. Repeatable.", "--unit", metavar="COLUMN=UNIT"
+    ),
     "header": _option(str, "The columns' names, for a file without them.", metavar="NAME,NAME,..."),
     "time": _option(str, "The time column, if it is not obvious."),
     "dayfirst": _option(bool, "Whether 01/02/2024 is in February or in January.", "--dayfirst/--monthfirst"),
     "decimal": _option(str, "The decimal mark, '.' or ','."),
     "timezone": _option(str, "The zone of times that name none, such as Europe/Berlin."),
     "sheet": _option(str, "A worksheet's name."),
-    "encoding": _option(str, "That of text files, if not UTF-8."),
+    "encoding": _option(str, "That of text files, if not UTF-8, UTF-16 or Windows-1252."),
     "time_format": _option(str, "strptime codes, for dates in an unusual form."),
     "interval": _option(float, "The time between rows, for a file without times."),
     "missing": _option(list[str], "A word or code for a missing sample. Repeatable."),
@@ -46,6 +49,8 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
         if "columns" in given:
             given["columns"] = pairs("--column", given["columns"], "COLUMN=TAG")
+        if "units" in given:
+            given["units"] = pairs("--unit", given["units"], "COLUMN=UNIT")
         command(**arguments, log_options=given)
 
     own = [item for item in inspect.signature(command).parameters.values() if item.name != "log_options"]

@@ -41,6 +41,6 @@ def _with_units(log: Any) -> Any:
 
     def named(name: str) -> str:
         unit = log.attrs.get("units", {}).get(name)
-        return f"{name} [{unit}]" if unit and not split_unit(name)[1] else name
+        return f"{name} [{unit}]" if unit and unit != split_unit(name)[1] else name
 
     return log.rename(columns=named).rename_axis(named("time"))

@@ -1,7 +1,8 @@
 """From a table's cells to numbers by tag, with its times still to be placed."""
 
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,14 @@ import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind
-from idaes_estim.logs.columns import match_columns, split_unit
-from idaes_estim.logs.dates import Stamps, read_stamps, serial_date
+from idaes_estim.logs.columns import match_columns
+from idaes_estim.logs.dates import Stamps, read_stamps, serial_dates
 from idaes_estim.logs.options import Options
-from idaes_estim.logs.quality import is_good
+from idaes_estim.logs.quality import Flags
 from idaes_estim.logs.readings import Readings, distinct
+from idaes_estim.logs.sensors import Sensor, find_sensors
 from idaes_estim.logs.table import Table
+from idaes_estim.logs.units import differ
 
 
 @dataclass
@@ -41,16 +44,20 @@ class Contents:
     timezone: str | None = None
     tag_numbers: np.ndarray | None = None
     names: list[str] = field(default_factory=list)
+    # The columns that are not signals, such as those of tags and flags.
+    other_names: list[str] = field(default_factory=list)
     signals: list[Signal] = field(default_factory=list)
     text_columns: dict[str, str] = field(default_factory=dict)
 
 
-def read_contents(table: Table, options: Options) -> Contents:
-    """Read every column of `table`, which is emptied to free memory."""
+def read_contents(table: Table, options: Options, times: np.ndarray | None = None) -> Contents:
+    """Read every column of `table`, which is emptied to free memory. A DataFrame brings its own `times`."""
     layout = table.layout
     contents = Contents(table.source, table.rows, timezone=table.timezone)
     clock = None
-    if not layout.time:
+    if times is not None:
+        contents.times = times
+    elif not layout.time:
         contents.times = np.arange(len(table.rows)) * float(options.interval or 1)
     elif layout.dated:
         parts = [pc.cast(table.columns.pop(k), pa.string()).fill_null("") for k in layout.time]
@@ -66,23 +73,22 @@ def read_contents(table: Table, options: Options) -> Contents:
         refuse_no_time(table.source, layout.time_name, table.rows, ~np.isfinite(clock.values), readings)
         contents.times, contents.time_unit = clock.values, layout.units.get(layout.time[0])
         if layout.serial_dates:
-            cells = pa.chunked_array([[serial_date(days) for days in clock.values]])
+            cells = pa.chunked_array([serial_dates(clock.values, table.epoch)])
             contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
 
-    groups = _groups(table, contents)
-    renamed = {
-        column: options.columns[name]
-        for name, column in match_columns(contents.names, list(options.columns)).items()
-    }
-    flags = {k: _bad_flags(table, k, options) for k in set(layout.quality.values())}
-    for name, column, at, unit in groups:
+    flags = _bad_flags(table, options)
+    sensors = _sensors(table, contents, options, set(flags))
+    renamed, stated = (
+        {column: given[name] for name, column in match_columns(contents.names, list(given)).items()}
+        for given in (options.columns, options.units)
+    )
+    for name, column, at, unit in sensors:
         if (tag := renamed.get(name, name)) is None:
             continue
         cells = table.columns.pop(column) if at is None else table.columns[column].take(at)
         chosen = slice(None) if at is None else at
         readings = Readings(table.source, name)
-        if column in layout.quality:
-            words, which, bad = flags[layout.quality[column]]
+        for words, which, bad in (flags[k] for k in layout.quality.get(column, ()) if k in flags):
             counts = np.bincount(which[chosen], minlength=len(words))
             readings.status.update({words[k]: int(counts[k]) for k in np.flatnonzero(bad & (counts > 0))})
             blank = pa.scalar("" if pa.types.is_string(cells.type) else None, cells.type)
@@ -99,7 +105,11 @@ def read_contents(table: Table, options: Options) -> Contents:
             contents.text_columns[name] = readings.cite(Kind.TEXT)
             continue
         readings.refuse_text()
+        if _in_percent(cells, values, readings) and "%" not in (unit or ""):
+            unit = "%"
+        unit = stated.get(name, options.units.get(tag, unit))
         contents.signals.append(Signal(tag, readings, values, kinds, unit, at))
+    contents.time_unit = options.units.get("time", options.units.get(layout.time_name, contents.time_unit))
     table.columns.clear()
     settle_marks(contents.signals + ([clock] if clock else []), options.decimal, table.semicolons)
     return contents
@@ -131,52 +141,63 @@ def settle_marks(signals: list[Signal], decimal: str | None, semicolons: bool = 
             signal.values[grouped] = np.rint(1000 * signal.values[grouped])
 
 
-def _groups(table: Table, contents: Contents) -> list[tuple[str, int, np.ndarray | None, str | None]]:
-    """Name, value column, rows and unit of each signal."""
-    layout = table.layout
-    groups: list[tuple[str, int, np.ndarray | None, str | None]]
-    if layout.tag is None:
-        groups = [(layout.header[k], k, None, layout.units.get(k)) for k in layout.values]
-    else:
-        names, contents.tag_numbers = distinct(table.columns[layout.tag])
-        if "" in names:
-            row = table.rows[np.argmax(contents.tag_numbers == names.index(""))]
-            raise LogError(
-                f"{table.source}, row {row}, column {layout.header[layout.tag]!r}: "
-                "the tag is missing. Add it, or remove the row."
-            )
-        order = np.argsort(contents.tag_numbers, kind="stable")
-        rows = np.split(order, np.cumsum(np.bincount(contents.tag_numbers))[:-1])
-        value = layout.values[0]
-        table.columns[value] = pa.chunked_array([table.columns[value].combine_chunks()])
-        units = _long_units(table, names, rows)
-        groups = [(name, value, at, unit) for name, at, unit in zip(names, rows, units, strict=True)]
-    contents.names = [group[0] for group in groups]
-    return groups
+def _in_percent(cells: pa.ChunkedArray, values: np.ndarray, readings: Readings) -> bool:
+    """Whether the cells are written as 45%. A bare 0.45 among those could mean either."""
+    if not pa.types.is_string(cells.type) or not (signed := np.array(pc.ends_with(cells, "%"))).any():
+        return False
+    bare = np.abs(values[~signed & np.isfinite(values)])
+    if len(bare) and 0 < bare.max() <= 1 < np.abs(values[signed]).max():
+        raise LogError(
+            f"{readings.source}, column {readings.name!r}: some cells are percentages, and others are "
+            f"fractions such as {bare.max():g}. Give the whole column one format."
+        )
+    return True
 
 
-def _long_units(table: Table, names: list[str], rows: list[np.ndarray]) -> Iterator[str | None]:
-    column = table.layout.unit
-    words, which = (
-        ([""], np.zeros(len(table.rows), int)) if column is None else distinct(table.columns[column])
-    )
-    for name, at in zip(names, rows, strict=True):
-        units = [k for k in np.unique(which[at]) if words[k]]
-        if len(units) > 1:
-            raise LogError(
-                f"{table.source}, row {table.rows[at[np.argmax(which[at] == units[1])]]}: "
-                f"{name!r} is logged in {words[units[0]]!r} and in {words[units[1]]!r}. Use one unit."
-            )
-        yield words[units[0]] if units else split_unit(name)[1]
+def _sensors(table: Table, contents: Contents, options: Options, flags: set[int]) -> list[Sensor]:
+    layout, times = table.layout, contents.times
+    ignored = {k for k, name in enumerate(layout.header) if name in options.columns}
+    order = times if isinstance(times, np.ndarray) else next(iter(times.candidates.values()))
+    sensors = find_sensors(table, [k for k in layout.values if k not in flags], order, ignored)
+    contents.names = [sensor.name for sensor in sensors]
+    contents.other_names = [name for name in layout.header if name not in contents.names]
+    if sensors and sensors[0].at is not None:
+        contents.tag_numbers = np.zeros(len(order), dtype=np.int32)
+        for number, sensor in enumerate(sensors):
+            contents.tag_numbers[sensor.at] = number
+    return sensors
 
 
-def _bad_flags(table: Table, column: int, options: Options) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The different flags, each row's among them, and which are bad."""
-    words, which = distinct(table.columns[column])
-    rows = table.rows[np.unique(which, return_index=True)[1]]
-    place = f"column {table.layout.header[column]!r}"
-    good = [
-        is_good(word, words, options.good_quality, f"{table.source}, row {row}, {place}")
-        for word, row in zip(words, rows, strict=True)
-    ]
-    return words, which, ~np.array(good)
+def _bad_flags(table: Table, options: Options) -> dict[int, tuple[list[str], np.ndarray, np.ndarray]]:
+    """For each quality column: its different flags, each row's among them, and which are bad."""
+    cells = {k: distinct(table.columns[k]) for k in table.layout.flags}
+    flags = Flags(table.source, table.layout.flags, options.good_quality)
+    flags.show({k: words for k, (words, _) in cells.items()})
+    found = {}
+    for k in flags.codes:
+        words, which = cells[k]
+        rows = table.rows[np.unique(which, return_index=True)[1]]
+        good = [flags.is_good(k, word, row) for word, row in zip(words, rows, strict=True)]
+        found[k] = words, which, ~np.array(good)
+    return found
+
+
+def describe(files: list[Contents]) -> dict[str, Any]:
+    """The ``attrs`` of the log that these files make up."""
+    units: dict[str, tuple[str, str]] = {}
+    status: dict[str, Counter[str]] = {}
+    for file in files:
+        for tag, unit in [("time", file.time_unit), *((signal.tag, signal.unit) for signal in file.signals)]:
+            if unit is not None and differ(units.setdefault(tag, (unit, file.source))[0], unit):
+                raise LogError(
+                    f"{tag!r} is in {units[tag][0]!r} in {units[tag][1]}, but in {unit!r} in {file.source}. "
+                    "Export them in one unit."
+                )
+        for signal in file.signals:
+            if signal.readings.status:
+                status.setdefault(signal.tag, Counter()).update(signal.readings.status)
+    return {
+        "units": {tag: unit for tag, (unit, _) in units.items()},
+        "status_words": {tag: dict(counts) for tag, counts in status.items()},
+        "text_columns": {name: place for file in files for name, place in file.text_columns.items()},
+    }

@@ -19,6 +19,7 @@ from idaes_estim.logs.readings import distinct
 SECOND = 10**6
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+EPOCH = datetime(1899, 12, 30)
 ORDERS = ("day", "month", "year")
 
 _STAMP = (
@@ -97,11 +98,17 @@ def _split(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     return {part.name: pc.struct_field(parts, part.name).fill_null("?") for part in parts.type}
 
 
-def serial_date(days: float) -> str:
-    """Write out a spreadsheet's count of days. It is too coarse to hold parts of a second."""
-    if not 0 < days < 10**6:
-        return str(days)
-    return str(datetime(1899, 12, 30) + timedelta(seconds=round(days * 86400)))
+def serial_dates(days: np.ndarray, epoch: datetime = EPOCH) -> list[str]:
+    """Write out a spreadsheet's counts of days, to the coarsest part of a second that their digits allow."""
+    seconds = days * 86_400
+    decimals = next((k for k in range(12) if (days == days.round(k)).all()), 12)
+    # A sum of many steps drifts, so even a count with all its digits is not exact.
+    error = max(0.51 * 86_400 / 10**decimals, 4e-4)
+    digits = next((k for k in range(3) if np.abs(seconds - seconds.round(k)).max() <= error), 3)
+    return [
+        str(epoch + timedelta(milliseconds=round(1000 * second))) if 0 < day < 10**6 else str(day)
+        for day, second in zip(days.tolist(), seconds.round(digits).tolist(), strict=True)
+    ]
 
 
 def stamp_parts(text: str) -> tuple[bool, bool]:

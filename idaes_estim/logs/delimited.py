@@ -1,13 +1,15 @@
 """Splitting delimited text into rows."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from idaes_estim.errors import LogError
-from idaes_estim.logs.layout import Layout, Row, find_layout, no_table
+from idaes_estim.logs.layout import Row, find_layout, no_table
 from idaes_estim.logs.options import Options, option
+from idaes_estim.logs.roles import Layout
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 
@@ -28,7 +30,7 @@ def text_lines(source: str, stream: Iterable[str]) -> Iterator[str]:
     except UnicodeError:
         raise LogError(
             f"{source} is binary, or text in another encoding. Save it as CSV in UTF-8, or name "
-            f"its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'utf-16')}."
+            f"its encoding, such as {option('encoding', 'cp1252')} or {option('encoding', 'gbk')}."
         ) from None
 
 
@@ -62,14 +64,11 @@ def split_rows(source: str, lines: Iterable[str], dialect: Dialect) -> Iterator[
 
 
 def _dialects(lines: Sequence[str]) -> list[Dialect]:
-    """CleverCSV's choice first. Titles and decimal commas can mislead it, so the header must confirm it."""
-    import clevercsv
-
-    usual = [Dialect(separator) for separator in _SEPARATORS]
-    guess = clevercsv.Detector().detect("".join(lines[:20])[:10_000], delimiters=list(_SEPARATORS[:-1]))
-    if guess is None or not guess.delimiter:
-        return usual
-    return list(dict.fromkeys([Dialect(guess.delimiter, guess.quotechar or '"'), *usual]))
+    """Those that the last line shows come first. Titles and decimal commas mislead, so a header must confirm it."""
+    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    quoted = any(re.search(r"(^|[\t;,|])'[^']+'[\t;,|]", line) for line in lines[:20])
+    separators = sorted(_SEPARATORS, key=lambda separator: separator == " " or separator not in last)
+    return [Dialect(separator, "'" if quoted else '"') for separator in separators]
 
 
 def _head(source: str, lines: Sequence[str], dialect: Dialect) -> list[Row]:
@@ -99,4 +98,7 @@ def find_table(
 
 def no_delimited_table(source: str, lines: Sequence[str], options: Options) -> LogError:
     """The error that says why `find_table` found nothing."""
-    return no_table(source, _head(source, lines, _dialects(lines)[0]), options)
+    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    dialects = _dialects(lines)
+    dialect = next((dialect for dialect in dialects if dialect.separator in last), dialects[0])
+    return no_table(source, _head(source, lines, dialect), options)

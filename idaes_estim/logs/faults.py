@@ -36,13 +36,28 @@ def outages(values: Vector) -> Mask:
     return _spread_over((values[starts] == 0) & (jump > 8 * np.median(changes)), starts, ends)
 
 
+def _finest_step(values: Vector, lengths: Indices, levels: Vector) -> float:
+    """Interpolation puts small steps between a coarse sensor's own, but the signal still rests only on those."""
+    finest = float(np.abs(_changes(values)).min(initial=np.inf))
+    rests, counts = np.unique(levels[(lengths > 1) & (lengths < _SHORTEST_FREEZE)], return_counts=True)
+    rests = rests[counts >= 3]
+    if np.isin(values, rests).mean() < 0.3:
+        return finest
+    return max(finest, float(np.diff(rests).min(initial=np.inf)))
+
+
+def constant(values: Vector) -> bool:
+    """Whether a signal never moves. It may be a dead channel, or a set point."""
+    return len(values) >= _SHORTEST_FREEZE and bool((values == values[0]).all())
+
+
 def frozen(values: Vector) -> Mask:
     """Repeats that are too many for chance, of a signal that was noisy just before."""
     starts, ends = runs(values)
     lengths, levels = ends - starts, values[starts]
     chosen = np.zeros(len(starts), dtype=bool)
     candidates = np.flatnonzero((lengths >= _SHORTEST_FREEZE) & (levels != 0))
-    finest = np.abs(_changes(values)).min(initial=np.inf)
+    finest = _finest_step(values, lengths, levels)
     for k in candidates[starts[candidates] > _BEFORE_FREEZE]:
         before = np.diff(values[starts[k] - _BEFORE_FREEZE : starts[k] + 1])
         turns = (before[1:] * before[:-1] < 0) & (np.abs(before[1:]) > 2.5 * finest)
@@ -61,9 +76,10 @@ def clipped(values: Vector) -> Mask:
         return np.zeros(len(values), dtype=bool)
     half_decade = 10.0 ** np.floor(np.log10(top)) / 2
     short = np.ceil(top / half_decade) * half_decade - top
-    # The last count of 12 bits lies 1/4096 below a round figure.
+    # The last count of 12 bits lies 1/4096 below a round figure. One reading must hit it to say anything.
+    at_last_count = abs(4096 * short / (top + short) - 1) < 0.003
     full_scale = (
-        (short > 0 or counts[-1] > 1) and short <= 3e-4 * top and 500 * short < top - np.median(values)
+        (at_last_count or counts[-1] > 1) and short <= 3e-4 * top and 500 * short < top - np.median(values)
     )
     return (values == top) & (full_scale or counts[-1] >= 2 * counts[-4:-1].sum())
 

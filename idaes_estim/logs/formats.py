@@ -1,12 +1,15 @@
 """Opening text, Excel and Parquet files as tables."""
 
 import gzip
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from io import BytesIO, TextIOWrapper
 from itertools import chain, islice
 from math import isfinite
 from pathlib import Path
@@ -25,7 +28,8 @@ from idaes_estim.logs.layout import HEAD_ROWS, Row, find_layout, no_table
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.table import Table, check_size, collect
 
-MAX_BYTES = 2 * 10**9
+MAX_BYTES, _BLOCK = 2 * 10**9, 10**6
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def open_table(path: Path, options: Options) -> Table:
@@ -50,8 +54,19 @@ def open_table(path: Path, options: Options) -> Table:
 
 
 def _text(path: Path, options: Options) -> Table:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=options.encoding or "utf-8", newline="") as stream:
+    from charset_normalizer import from_bytes
+
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        data = b"".join(islice(iter(lambda: file.read(_BLOCK), b""), MAX_BYTES // _BLOCK + 1))
+    if len(data) > MAX_BYTES:
+        raise LogError(f"{path} is past the limit of 2 GB. Export fewer tags or a shorter period.")
+    # Columns of numbers look like noise to its test for garbled text, so that test is left open.
+    encoding = options.encoding or getattr(
+        from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best(),
+        "encoding",
+        "utf_8",
+    )
+    with TextIOWrapper(BytesIO(data), encoding, newline="") as stream:
         lines = text_lines(str(path), stream)
         head = list(islice(lines, HEAD_ROWS))
         found = find_table(str(path), head, options)
@@ -79,11 +94,20 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
+def _shown(cell: Any) -> str:
+    """A cell that is formatted as 45% holds 0.45. A sign in quotes or after a backslash is only text."""
+    value = cell.value
+    if isinstance(value, int | float) and "%" in cell.number_format and not isinstance(value, bool):
+        if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
+            return _as_text(float(Decimal(repr(value)).scaleb(2))) + "%"
+    return _as_text(value)
+
+
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     # Some exporters state a wrong size, which would cut the sheet short.
     sheet.reset_dimensions()
-    for number, cells in enumerate(sheet.iter_rows(values_only=True), start=1):
-        yield number, [_as_text(cell) for cell in cells]
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        yield number, [_shown(cell) for cell in cells]
 
 
 def _excel(path: Path, options: Options) -> Table:
@@ -94,7 +118,7 @@ def _excel(path: Path, options: Options) -> Table:
             # About styles and extensions, which do not bear on values.
             warnings.filterwarnings("ignore", module="openpyxl")
             with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-                return _log_sheet(path, book.worksheets, options)
+                return replace(_log_sheet(path, book.worksheets, options), epoch=book.epoch)
     except (BadZipFile, KeyError, ParseError):
         raise LogError(f"{path} is damaged, or is not an Excel workbook. Export it again.") from None
 
@@ -150,6 +174,13 @@ def as_cells(values: pd.Series | pd.Index) -> pa.ChunkedArray:
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
 
 
+def frame_cells(frame: pd.DataFrame) -> tuple[dict[int, pa.ChunkedArray], list[list[str]]]:
+    """A DataFrame's columns, and its first rows as text."""
+    columns = {k: as_cells(frame.iloc[:, k]) for k in range(frame.shape[1])}
+    first = zip(*(cells[:HEAD_ROWS].to_pylist() for cells in columns.values()), strict=True)
+    return columns, [[_as_text(cell) for cell in row] for row in first]
+
+
 def _parquet(path: Path, options: Options) -> Table:
     from pyarrow import parquet
 
@@ -162,12 +193,13 @@ def _parquet(path: Path, options: Options) -> Table:
     if frame.index.names != [None] or frame.index.dtype.kind not in "iu":
         unnamed = frame.index.names == [None] and "time" not in frame
         frame = frame.reset_index(names="time" if unnamed else None, allow_duplicates=True)
-    columns = {k: as_cells(frame.iloc[:, k]) for k in range(frame.shape[1])}
-    first = zip(*(cells[:HEAD_ROWS].to_pylist() for cells in columns.values()), strict=True)
-    head = list(enumerate([list(map(str, frame.columns)), *([_as_text(c) for c in row] for row in first)]))
+    columns, body = frame_cells(frame)
+    head = list(enumerate([list(map(str, frame.columns)), *body]))
     layout = find_layout(str(path), head, options)
     if layout is None:
         raise no_table(str(path), head, options)
+    recorded = frame.attrs.get("units", {})
+    layout.units |= {k: recorded[name] for k, name in enumerate(layout.header) if name in recorded}
     zone = getattr(frame.dtypes.iloc[layout.time[0]], "tz", None) if layout.time else None
     return Table(
         str(path), layout, np.arange(1, len(frame) + 1), columns, timezone=getattr(zone, "key", None)

@@ -23,6 +23,15 @@ def orphaned_units(log: pd.DataFrame) -> dict[str, str]:
     return {name: unit for name, unit in recorded.items() if name != "time" and name not in log.columns}
 
 
+def with_attrs(log: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:
+    """A log that states units becomes a `Log`, and notes which of its columns came with none."""
+    if units := attrs.get("units"):
+        log = Log(log, copy=False)
+        attrs = {"unitless": [name for name in log.columns if name not in units]} | attrs
+    log.attrs = attrs
+    return log
+
+
 class Log(pd.DataFrame):
     """A DataFrame whose ``attrs["units"]`` follow `rename`, `join`, `merge` and `concat`.
 
@@ -65,6 +74,8 @@ class Log(pd.DataFrame):
         renamed = super().rename(*arguments, **options)
         log = self if renamed is None else renamed
         log.attrs = log.attrs | {"units": _renamed(log.attrs.get("units", {}), before, list(log.columns))}
+        unitless = set(log.attrs.get("unitless", ()))
+        log.attrs["unitless"] = [new for old, new in zip(before, log.columns, strict=True) if old in unitless]
         return renamed
 
 

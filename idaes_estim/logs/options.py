@@ -20,6 +20,7 @@ class Options:
     """What the user has said about a log. `read_log` documents each field."""
 
     columns: Mapping[str, str | None] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
     header: Sequence[str] = ()
     time: str | None = None
     dayfirst: bool | None = None
@@ -37,6 +38,11 @@ class Options:
         self.columns = self.columns or {}
         if not isinstance(self.columns, Mapping):
             raise LogError("columns must map the file's column names to tags, as in {'TI-101': 'T1'}.")
+        if not isinstance(self.units or {}, Mapping):
+            raise LogError("units must map columns or tags to units, as in {'FI-101': 'm3/h'}.")
+        self.units = {
+            str(name): "" if unit is None else str(unit) for name, unit in (self.units or {}).items()
+        }
         names = self.header.split(",") if isinstance(self.header, str) else self.header
         self.header = [] if names is None else [str(name) for name in names]
         self.missing = _words(self.missing)

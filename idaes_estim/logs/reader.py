@@ -1,6 +1,5 @@
 """Reading plant logs from files."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,10 +10,11 @@ import pandas as pd
 
 from idaes_estim.errors import LogError, listing, suggestion
 from idaes_estim.logs.columns import match_columns, split_unit
-from idaes_estim.logs.contents import Contents, read_contents
+from idaes_estim.logs.contents import Contents, describe, read_contents
 from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import Stamps
 from idaes_estim.logs.formats import open_table
+from idaes_estim.logs.frame import with_attrs
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.zones import count_midnights, to_utc
@@ -24,6 +24,7 @@ def read_log(
     source: str | PathLike[str] | Iterable[str | PathLike[str]],
     *,
     columns: Mapping[str, str | None] | None = None,
+    units: Mapping[str, str] | None = None,
     header: Sequence[str] = (),
     time: str | None = None,
     dayfirst: bool | None = None,
@@ -48,13 +49,14 @@ def read_log(
     Args:
         source: A path, or several.
         columns: Maps a name in the file to a tag, or to None to leave it out. Other columns keep their names.
+        units: By column, tag or "time", a unit that the file lacks or states unclearly. "" is no unit.
         header: The name of each column, for a file that has no header or in place of its own.
         time: The time column, if neither its name nor its dates give it away.
         dayfirst: Whether 01/02/2024 is in February.
         decimal: The decimal mark, "." or ",".
         timezone: The zone of times that name none, and of the result, such as "Europe/Berlin".
         sheet: A worksheet's name, or its position from 0.
-        encoding: That of text files, if not UTF-8.
+        encoding: That of text files, if not UTF-8, UTF-16 or Windows-1252.
         time_format: `strptime` codes, for dates in an unusual form.
         interval: The time between rows, for a file without a time column.
         missing: More words or codes that stand for a missing sample.
@@ -64,6 +66,7 @@ def read_log(
     """
     options = Options(
         columns=columns or {},
+        units=units or {},
         header=header,
         time=time,
         dayfirst=dayfirst,
@@ -82,7 +85,7 @@ def read_log(
     _unify_case(files)
     times, zone = _place_times(files, options)
     dated = isinstance(files[0].times, Stamps)
-    attrs = _describe(files)
+    attrs = describe(files)
 
     tags: dict[str, list[Samples]] = {}
     for file, axis in zip(files, times, strict=True):
@@ -98,8 +101,7 @@ def read_log(
             raise LogError(f"{files[0].source} has a column {row_column!r}. Choose another row_column.")
         rows_read = pd.Series(np.concatenate([file.rows for file in files]))
         log[row_column] = rows_read.groupby(np.concatenate(times)).last().to_numpy()
-    log.attrs = attrs
-    return log
+    return with_attrs(log, attrs)
 
 
 def _paths(source: Any) -> list[Path]:
@@ -119,7 +121,11 @@ def _paths(source: Any) -> list[Path]:
 
 def _check_names(files: list[Contents], options: Options) -> None:
     found = {name for file in files for name in match_columns(file.names, list(options.columns))}
-    if lost := [name for name in options.columns if name not in found]:
+    found |= {name for file in files for name in match_columns(file.names, list(options.units))}
+    found |= {
+        name for file in files for name in (*file.other_names, *(signal.tag for signal in file.signals))
+    }
+    if lost := [name for name in (*options.columns, *options.units) if name not in found and name != "time"]:
         known = [name for file in files for name in file.names]
         sources = listing(file.source for file in files)
         raise LogError(f"{sources}: there is no column {lost[0]!r}. {suggestion(lost[0], known)}")
@@ -187,30 +193,3 @@ def _index(times: np.ndarray, dated: bool, zone: str | None) -> pd.Index:
         return pd.Index(times, name="time")
     index = pd.DatetimeIndex(times.view("datetime64[us]"), name="time")
     return index.tz_localize("UTC").tz_convert(zone) if zone else index
-
-
-def _describe(files: list[Contents]) -> dict[str, Any]:
-    units: dict[str, tuple[str, str]] = {}
-    status: dict[str, Counter[str]] = {}
-    for file in files:
-        for tag, unit in [("time", file.time_unit), *((signal.tag, signal.unit) for signal in file.signals)]:
-            if unit and not _same_unit(units.setdefault(tag, (unit, file.source))[0], unit):
-                raise LogError(
-                    f"{tag!r} is in {units[tag][0]!r} in {units[tag][1]}, but in {unit!r} in {file.source}. "
-                    "Give it one unit, spelled one way."
-                )
-        for signal in file.signals:
-            if signal.readings.status:
-                status.setdefault(signal.tag, Counter()).update(signal.readings.status)
-    return {
-        "units": {tag: unit for tag, (unit, _) in units.items()},
-        "status_words": {tag: dict(counts) for tag, counts in status.items()},
-        "text_columns": {name: place for file in files for name, place in file.text_columns.items()},
-    }
-
-
-def _same_unit(one: str, other: str) -> bool:
-    return (
-        one.replace("°", "deg").replace(" ", "").casefold()
-        == other.replace("°", "deg").replace(" ", "").casefold()
-    )

@@ -17,6 +17,8 @@ from idaes_estim.logs.tidy import tidy_log
 # Tags are compared in pairs on this many cells at most, from rows spread evenly over the log.
 _MOST_COMPARED = 2_000_000
 _SUM_TOLERANCE = 0.02
+# A log with this many live signals, all at zero together, has lost its connection.
+_BLACKOUT = 4
 
 
 class Finding(NamedTuple):
@@ -71,6 +73,7 @@ def screen_log(log: pd.DataFrame) -> Screening:
     words = frame.attrs.get("status_words", {})
     marks = {tag: _marks(frame[tag].to_numpy()) for tag in frame}
     _join_outages(frame, marks)
+    _excuse_stops(frame, marks)
     for tag, found in marks.items():
         values = frame[tag].to_numpy()
         said = ", ".join(words.get(tag, ()))
@@ -78,6 +81,9 @@ def screen_log(log: pd.DataFrame) -> Screening:
             findings.append(Finding(tag, "never sampled", len(values), detail=said))
         elif said:
             findings.append(Finding(tag, "status word", sum(words[tag].values()), detail=said))
+        left = values[~np.isnan(values) & ~np.any(list(found.values()), axis=0)]
+        if faults.constant(left) and not found["outage at zero"].any():
+            findings.append(Finding(tag, "constant", len(left), detail=f"at {left[0]:g}"))
         for fault, mask in found.items():
             if mask.any():
                 shown = fault in ("error code", "clipped", "frozen")
@@ -114,6 +120,39 @@ def _join_outages(frame: pd.DataFrame, marks: dict[str, dict[str, Mask]]) -> Non
         if shared.any() and found["outage at zero"].any() and zero[shared].mean() > 0.9:
             found["outage at zero"] |= zero & shared
             found["spike"] &= ~found["outage at zero"]
+
+
+def _excuse_stops(frame: pd.DataFrame, marks: dict[str, dict[str, Mask]]) -> None:
+    """Zeros are true readings where a relay or a set point shows that the equipment was off."""
+    out = {tag: found["outage at zero"] for tag, found in marks.items() if found["outage at zero"].any()}
+    if not out:
+        return
+    held = frame.ffill()
+    switches = {tag: offs for tag in frame if (offs := _off_states(held[tag].to_numpy()))}
+    live = [tag for tag in frame if tag not in switches and frame[tag].nunique() > 2]
+    # When the logger itself fails, relays go to zero with everything else.
+    blackout = (held[live] == 0).all(axis=1).to_numpy() & (len(live) >= _BLACKOUT)
+    for tag, mask in out.items():
+        values = frame[tag].to_numpy()
+        running = (values != 0) & ~np.isnan(values)
+        for off in (off for other, offs in switches.items() if other != tag for off in offs):
+            if off[running].mean() < 0.1:
+                off = off & ~blackout
+                starts, ends = faults.runs(mask)
+                for start, end in zip(starts[mask[starts]], ends[mask[starts]], strict=True):
+                    # A relay and its motor may be logged a row or two apart.
+                    if off[start:end].mean() >= 0.6:
+                        mask[start:end] = False
+
+
+def _off_states(values: Vector) -> list[Mask]:
+    """The rows on which a signal that moves in rare steps may mean "off": zero, or either of two states."""
+    seen = values[~np.isnan(values)]
+    levels = np.unique(seen)
+    if len(levels) == 2:
+        return [values == level for level in levels]
+    is_stepwise = len(levels) > 2 and 0 in levels and np.mean(np.diff(seen[seen != 0]) != 0) < 0.1
+    return [values == 0] if is_stepwise else []
 
 
 def _finding(signal: pd.Series, fault: str, mask: Mask, detail: str) -> Finding:

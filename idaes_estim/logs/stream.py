@@ -10,16 +10,18 @@ import pandas as pd
 import pyarrow as pa
 
 from idaes_estim.errors import LogError, suggestion
-from idaes_estim.logs.cells import Kind
+from idaes_estim.logs.cells import Kind, read_cell
 from idaes_estim.logs.columns import match_columns, split_unit
 from idaes_estim.logs.contents import refuse_no_time
 from idaes_estim.logs.date_order import ambiguous_date, sole_reading
-from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_date
+from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_dates
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
-from idaes_estim.logs.layout import HEAD_ROWS, Layout
+from idaes_estim.logs.layout import HEAD_ROWS
+from idaes_estim.logs.names import IS_BAD, IS_GOOD
 from idaes_estim.logs.options import Options, option
-from idaes_estim.logs.quality import is_good
+from idaes_estim.logs.quality import Flags
 from idaes_estim.logs.readings import Readings
+from idaes_estim.logs.roles import Layout
 from idaes_estim.logs.table import data_rows
 from idaes_estim.logs.zones import instants
 
@@ -32,9 +34,9 @@ def follow_log(
     Takes the options of `read_log`. Rows are neither sorted nor merged; a row of a long log holds one tag.
     A missing sample is NaN. Only earlier rows can settle a doubtful date or number, so a stream needs
     `dayfirst` and `decimal` more often than a file does. The units that the text states, of the tags and of
-    ``time``, are added to `units` before the row that needs them.
+    ``time``, are added to `units` before the row that needs them. Those that it holds at the start stand.
     """
-    settings = Options(**options)
+    settings = Options(**options, units=units or {})
     name = getattr(stream, "name", None)
     source = "Standard input" if name == "<stdin>" else name if isinstance(name, str) else "The stream"
     lines, head, found = text_lines(source, stream), [], None
@@ -55,7 +57,7 @@ def follow_log(
         if units is not None and (not count or layout.tag is not None):
             units |= values.units(cells)
         if layout.serial_dates:
-            cells[layout.time[0]] = serial_date(time)
+            cells[layout.time[0]] = serial_dates(np.array([time]))[0]
         if layout.dated or layout.serial_dates:
             yield clock.read(row, cells), sample
         else:
@@ -68,10 +70,12 @@ class _Values:
     def __init__(self, source: str, layout: Layout, options: Options) -> None:
         self.source, self.layout, self.options = source, layout, options
         self.seen: dict[str | None, Readings] = {None: Readings(source, layout.time_name)}
-        self.flags: dict[int, set[str]] = {column: set() for column in layout.quality.values()}
+        self.flags = Flags(source, layout.flags, options.good_quality)
+        self.trusted_zeros: set[int] = set()
+        self.qualified: dict[str, list[str]] = {}
         self.renamed: dict[str, str | None] = {}
         if layout.tag is None:
-            names = [layout.header[column] for column in layout.values]
+            names = list(dict.fromkeys(layout.header[column] for column in layout.values))
             found = self._meet(names)
             if lost := [name for name in options.columns if name not in found]:
                 raise LogError(f"{source}: there is no column {lost[0]!r}. {suggestion(lost[0], names)}")
@@ -96,7 +100,12 @@ class _Values:
             parsed[None] = self.seen[None].add_cell(cells[layout.time[0]], row, ())
             wrong = np.array([not math.isfinite(parsed[None][0])])
             refuse_no_time(self.source, layout.time_name, np.array([row]), wrong, self.seen[None])
-        for column in layout.values:
+        self.flags.show({k: [cells[k]] for k in layout.flags})
+        columns = [k for k in layout.values if k not in self.flags.codes]
+        if layout.tag is not None:
+            self._refuse_second_sensor(row, cells, cells[layout.tag])
+            columns = [next((k for k in columns if read_cell(cells[k])[1] != Kind.BLANK), columns[0])]
+        for column in columns:
             name = layout.header[column] if layout.tag is None else cells[layout.tag]
             if not name:
                 raise LogError(f"{self.source}, row {row}: the tag is missing. Add it, or remove the row.")
@@ -116,22 +125,44 @@ class _Values:
 
     def units(self, cells: list[str]) -> dict[str, str]:
         """Those stated for the time, and for the tags in a row that has been read."""
-        layout = self.layout
-        if layout.tag is None:
-            stated = {layout.header[column]: layout.units.get(column) for column in layout.values}
-        else:
-            name = cells[layout.tag].strip()
-            stated = {name: (layout.unit is not None and cells[layout.unit].strip()) or split_unit(name)[1]}
-        found = {self.renamed.get(name, name): unit for name, unit in stated.items()}
-        found["time"] = layout.units.get(layout.time[0]) if layout.time else None
-        return {tag: unit for tag, unit in found.items() if tag and unit}
+        layout, given = self.layout, self.options.units
+        found = {"time": layout.units.get(layout.time[0]) if layout.time else None}
+        for column in layout.values if layout.tag is None else layout.values[:1]:
+            name, unit = layout.header[column], layout.units.get(column)
+            if layout.tag is not None:
+                name = cells[layout.tag].strip()
+                unit = (layout.unit is not None and cells[layout.unit].strip()) or split_unit(name)[1] or unit
+            if cells[column].strip().endswith("%") and "%" not in (unit or ""):
+                unit = "%"
+            if tag := self.renamed.get(name, name):
+                found[tag] = next((given[key] for key in (name, split_unit(name)[0]) if key in given), unit)
+        return {tag: given.get(tag, unit) for tag, unit in found.items() if unit is not None}
+
+    def _refuse_second_sensor(self, row: int, cells: list[str], name: str) -> None:
+        """Rows already given cannot be renamed, as a file's are."""
+        labels = [cells[k] for k in self.layout.qualifiers]
+        if self.qualified.setdefault(name, labels) != labels:
+            raise LogError(
+                f"{self.source}, row {row}: {name!r} comes from {'.'.join(self.qualified[name])!r} and from "
+                f"{'.'.join(labels)!r}. Send one of them, or give each its own tag."
+            )
 
     def _is_good(self, row: int, cells: list[str], column: int) -> bool:
-        if (k := self.layout.quality.get(column)) is None:
-            return True
-        self.flags[k].add(cells[k])
-        where = f"{self.source}, row {row}, column {self.layout.header[k]!r}"
-        return is_good(cells[k], self.flags[k], self.options.good_quality, where)
+        layout, flags = self.layout, self.flags
+        columns = layout.quality.get(column if layout.tag is None else layout.values[0], ())
+        for k in (k for k in columns if k in flags.codes):
+            if not self.options.good_quality and layout.flags[k].kind not in (IS_GOOD, IS_BAD):
+                if k in self.trusted_zeros and not flags.zero_is_good(k):
+                    raise LogError(
+                        f"{self.source}, row {row}: quality {cells[k]!r} shows that the earlier rows of "
+                        "quality 0 were not good, as they would be in OPC UA. Start again with the good "
+                        f"flags named, as in {option('good_quality', 192)}."
+                    )
+                if 0 in flags.codes[k] and flags.zero_is_good(k):
+                    self.trusted_zeros.add(k)
+            if not flags.is_good(k, cells[k], row):
+                return False
+        return True
 
     def _settled(self, name: str | None, value: float, kind: Kind) -> float:
         others = (readings for readings in self.seen.values() if not readings.is_text())

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import islice
 
 import numpy as np
@@ -11,7 +12,9 @@ import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import is_number, quoted
-from idaes_estim.logs.layout import Layout, Row
+from idaes_estim.logs.dates import EPOCH
+from idaes_estim.logs.layout import Row
+from idaes_estim.logs.roles import Layout
 
 MAX_CELLS = 100_000_000
 _CELLS_AT_ONCE = 50_000
@@ -29,6 +32,10 @@ class Table:
     # Semicolons suggest a country where 1.234 may be a thousand and more.
     semicolons: bool = False
     timezone: str | None = None
+    # The day that a spreadsheet's count of days starts from.
+    epoch: datetime = EPOCH
+    # The different cells of some columns, and each row's place among them.
+    labels: dict[int, tuple[list[str], np.ndarray]] = field(default_factory=dict)
 
 
 def data_rows(source: str, layout: Layout, rows: Iterable[Row]) -> Iterator[Row]:

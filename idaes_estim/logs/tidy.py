@@ -1,30 +1,38 @@
 """Giving a hand-built DataFrame the guarantees of `read_log`."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
-from idaes_estim.logs.cells import Kind, is_number
-from idaes_estim.logs.contents import Signal, refuse_no_time, settle_marks
+from idaes_estim.logs import names
+from idaes_estim.logs.cells import is_number
+from idaes_estim.logs.contents import Signal, describe, read_contents, refuse_no_time, settle_marks
 from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import read_stamps
-from idaes_estim.logs.formats import as_cells
-from idaes_estim.logs.layout import time_columns
+from idaes_estim.logs.formats import as_cells, frame_cells
+from idaes_estim.logs.frame import stated_units, with_attrs
+from idaes_estim.logs.layout import time_columns, unit_of_times
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.readings import Readings
+from idaes_estim.logs.roles import Layout, assign_roles, flag_name
+from idaes_estim.logs.table import Table
 from idaes_estim.logs.zones import count_midnights, to_utc
 
 _SOURCE = "The log"
 
 
-def tidy_log(frame: pd.DataFrame) -> pd.DataFrame:
+def tidy_log(frame: pd.DataFrame, *, good_quality: Sequence[str | int] = ()) -> pd.DataFrame:
     """Return `frame` with float columns and a sorted, unique index named ``time``, leaving it unchanged.
 
     The index holds floats, dates or durations. Where it only numbers the rows, a time column takes its
-    place. Text, and unsorted or repeated times, mean what they do in `read_log`. Messages count rows from 0.
+    place. Units, text, quality flags, long tables, and unsorted or repeated times mean what they do in
+    `read_log`, as does `good_quality`. Messages count rows from 0.
     """
     if not isinstance(frame, pd.DataFrame):
         raise LogError(
@@ -40,10 +48,21 @@ def tidy_log(frame: pd.DataFrame) -> pd.DataFrame:
         raise LogError(f"The log has two columns named {twice!r}. Rename or remove one.")
     if log.index.name in (None, "index") and log.index.dtype.kind in "iu" and (name := _time_column(log)):
         log = log.set_index(name)
-    log.index = _time_index(log.index).rename("time")
-    if not (log.dtypes == np.float64).all():
-        log = _as_floats(log)
-    return log if log.index.is_monotonic_increasing and log.index.is_unique else _merged(log)
+    name, log.index = str(log.index.name), _time_index(log.index).rename("time")
+    if log.index.dtype.kind == "f" and (unit := unit_of_times(name, log.index[0])):
+        # The bare name says nothing, so a unit that is on record stands.
+        recorded = log.attrs.get("units", {})
+        units = {"time": unit} | recorded if name == "time" else recorded | {"time": unit}
+        log.attrs = log.attrs | {"units": units}
+    is_plain = (log.dtypes == np.float64).all() and not any(map(_has_role, log.columns))
+    if is_plain and log.index.is_monotonic_increasing and log.index.is_unique:
+        return log
+    return _read(log, Options(good_quality=good_quality))
+
+
+@lru_cache(maxsize=4096)
+def _has_role(name: str) -> bool:
+    return bool(flag_name(name) or names.named(names.TAG, [name], [0]))
 
 
 def _time_column(log: pd.DataFrame) -> str | None:
@@ -78,39 +97,30 @@ def _time_index(index: pd.Index) -> pd.Index:
     return dates if np.isnan(stamps.offsets).all() else dates.tz_localize("UTC")
 
 
-def _as_floats(log: pd.DataFrame) -> pd.DataFrame:
-    signals, texts, rows = [], {}, np.arange(len(log))
-    for name, column in log.items():
-        readings = Readings(_SOURCE, name)
-        values, kinds = readings.add_column(as_cells(column), rows, ())
-        if readings.is_text():
-            texts[name] = readings.cite(Kind.TEXT)
-        else:
-            readings.refuse_text()
-            signals.append(Signal(name, readings, values, kinds))
-    settle_marks(signals, None)
-    floats = pd.DataFrame({signal.tag: signal.values for signal in signals}, index=log.index)
-    floats.attrs = log.attrs
-    _note(floats, "text_columns", texts)
-    _note(floats, "status_words", {s.tag: dict(s.readings.status) for s in signals if s.readings.status})
-    return floats
-
-
-def _merged(log: pd.DataFrame) -> pd.DataFrame:
-    index = log.index.unique().sort_values()
-    if not len(log.columns):
-        return pd.DataFrame(index=index)
-    local_clock = isinstance(index, pd.DatetimeIndex) and index.tz is None and index.unit != "ns"
-    times = log.index.as_unit("us").asi8 if local_clock else index.get_indexer(log.index)
-    rows = np.arange(len(log))
-    tags = {name: [Samples(_SOURCE, rows, times, column.to_numpy())] for name, column in log.items()}
-    _, values, overruled = merge(_SOURCE, tags, None, local_clock)
-    merged = pd.DataFrame(values, index=index, columns=log.columns, copy=False)
-    merged.attrs = log.attrs
-    _note(merged, "overruled", overruled)
-    return merged
-
-
-def _note(log: pd.DataFrame, key: str, found: dict) -> None:
-    if found:
-        log.attrs = log.attrs | {key: log.attrs.get(key, {}) | found}
+def _read(log: pd.DataFrame, options: Options) -> pd.DataFrame:
+    """Read the columns as a file's are read."""
+    header, rows, index = list(log.columns), np.arange(len(log)), log.index.unique().sort_values()
+    stated = stated_units(log)
+    layout = Layout(header, 0, {k: stated[name] for k, name in enumerate(header) if name in stated}, [])
+    columns, body = frame_cells(log)
+    assign_roles(layout, body)
+    times = index.get_indexer(log.index)
+    local_clock = isinstance(index, pd.DatetimeIndex) and index.tz is None
+    if local_clock:
+        # The hour that comes twice is sought in microseconds.
+        times, first = log.index.as_unit("us").asi8, np.unique(index.as_unit("us").asi8, return_index=True)[1]
+        index = index[first]
+    contents = read_contents(Table(_SOURCE, layout, rows, columns), options, times)
+    found = describe([contents])
+    tags = {}
+    for signal in contents.signals:
+        at = slice(None) if signal.at is None else signal.at
+        tags[signal.tag] = [
+            Samples(_SOURCE, rows[at], times if signal.at is None else times[at], signal.values)
+        ]
+    tidy = pd.DataFrame(index=index)
+    if names_read := list(tags):
+        _, values, found["overruled"] = merge(_SOURCE, tags, None, local_clock)
+        tidy = pd.DataFrame(values, index=index, columns=names_read, copy=False)
+    notes = {key: note | log.attrs.get(key, {}) for key, note in found.items() if note}
+    return with_attrs(tidy, log.attrs | notes)

@@ -1,0 +1,158 @@
+"""The part that each column plays beside the time: tag, value, unit or quality."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from idaes_estim.logs import names
+from idaes_estim.logs.cells import Kind, is_number, read_cell
+from idaes_estim.logs.quality import FlagColumn, is_flag
+
+# TI-101, Reactor.Level or ns=2;s=Flow, as opposed to a word such as Auto.
+_LIKE_A_TAG = re.compile(r"[^\W\d]\S*[\d._/:\\]\S*|\d+[-_]?[A-Z]{2,}\S*\d\S*")
+
+
+@dataclass
+class Layout:
+    """The columns of a table, by position."""
+
+    header: list[str]
+    first_row: int
+    units: dict[int, str]
+    # One column, a date and a clock time, or none when the rows are evenly spaced.
+    time: list[int]
+    dated: bool = False
+    serial_dates: bool = False
+    # In a long log, the first of these that a row fills. In a wide one, they include the `flags`.
+    values: list[int] = field(default_factory=list)
+    # The columns that may hold quality flags, and which of them belong to each column of values.
+    flags: dict[int, FlagColumn] = field(default_factory=dict)
+    quality: dict[int, list[int]] = field(default_factory=dict)
+    tag: int | None = None
+    # Further columns that say which sensor a row is of, such as the device.
+    qualifiers: list[int] = field(default_factory=list)
+    unit: int | None = None
+
+    @property
+    def time_name(self) -> str:
+        return " ".join(self.header[column] for column in self.time)
+
+    def is_aside(self, cells: Sequence[str]) -> bool:
+        """Whether a row is empty, a comment or the header once more."""
+        first = cells[0].strip() if cells else ""
+        if not first:
+            return not "".join(cells).strip() or header_names(cells) == self.header
+        if first[0] in "#$":
+            return first.startswith(names.OWN_ROWS) or (first[0] == "#" and not is_flag(first))
+        return first.lstrip("\ufeff") == self.header[0] and header_names(cells)[1:] == self.header[1:]
+
+
+def header_names(cells: Sequence[str]) -> list[str]:
+    found = [" ".join(cell.split()) for cell in cells]
+    while found and not found[-1]:
+        found.pop()
+    return [re.sub(r"^# ?(?=.)", "", name) for name in found[:1]] + found[1:]
+
+
+def cell_at(cells: Sequence[str], column: int) -> str:
+    return cells[column].strip() if column < len(cells) else ""
+
+
+def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collection[str] = ()) -> None:
+    """Fill in `layout` from the names and the first rows. Columns that the user has `mapped` hold no flags."""
+    header = layout.header
+    others = [k for k in range(len(header)) if k not in layout.time and header[k]]
+    free = [k for k in others if header[k] not in mapped]
+    if _assign_long(layout, body, others):
+        kinds = {
+            k: kind for kind, pattern in names.FLAGS.items() for k in names.named([pattern], header, free)
+        }
+        # Beside OPC's own codes, a historian's summary of them adds nothing.
+        summaries = (names.QUALITY, names.STATUS) if names.OPC_DA in kinds.values() else ()
+        kinds = {k: kind for k, kind in kinds.items() if kind not in summaries}
+        for rank, (k, kind) in enumerate(kinds.items()):
+            layout.flags[k] = FlagColumn(
+                header[k], kind, certain=not rank or kind in (names.IS_GOOD, names.IS_BAD), alone=bool(rank)
+            )
+        layout.quality = {layout.values[0]: list(layout.flags)}
+    else:
+        layout.values = others
+        _assign_wide_flags(layout, free)
+
+
+def _assign_long(layout: Layout, body: Sequence[Sequence[str]], others: list[int]) -> bool:
+    header = layout.header
+
+    def cells(k: int) -> list[str]:
+        return [cell for row in body if not layout.is_aside(row) and (cell := cell_at(row, k))]
+
+    def holds_names(k: int) -> bool:
+        some = cells(k)
+        if not some or not is_number(some[0]):
+            return bool(some)
+        is_repeated = all(cell.isdigit() for cell in some) and len(set(some)) <= len(some) / 2
+        return names.is_identifier(header[k]) or (is_repeated and len(others) <= 4)
+
+    values = names.named(names.VALUE, header, others)
+    if not values:
+        return False
+    tags = list(filter(holds_names, names.named(names.TAG, header, [k for k in others if k != values[0]])))
+    if not tags and names.named(names.VALUE[:1], header, values):
+        unnamed = [k for k in others if k not in values and not names.REMARK.search(names.plain(header[k]))]
+        unnamed = [
+            k for k in unnamed if k not in names.named([*names.UNIT, *names.FLAGS.values()], header, unnamed)
+        ]
+        tags = [k for k in unnamed if (some := cells(k)) and all(map(_is_like_a_tag, some))][:1]
+    if not tags:
+        return False
+    # InfluxDB calls a measurement's only field "value".
+    tags.sort(key=lambda k: set(cells(k)) == {"value"})
+    layout.tag, *layout.qualifiers = tags
+    layout.values = list(dict.fromkeys([values[0], *names.named(names.TYPED_VALUE, header, others)]))
+    layout.unit = next(iter(names.named(names.UNIT, header, others)), None)
+    return True
+
+
+def _is_like_a_tag(cell: str) -> bool:
+    return bool(_LIKE_A_TAG.fullmatch(cell)) and read_cell(cell)[1] == Kind.TEXT
+
+
+def flag_name(name: str) -> tuple[str, str] | None:
+    """The kind of a column that is named like "T quality" or "Quality of T", and the words for its tag."""
+    text = names.words(name)
+    gaps = [0, *(found.end() for found in re.finditer(r" |(?=quality|status)", text))]
+    for kind, pattern in names.FLAGS.items():
+        # pandas numbers the names that come again.
+        if pattern.fullmatch(re.sub(r" \d+$", "", text) if re.search(r"\.\d+$", name) else text):
+            return kind, ""
+    for kind, pattern in names.FLAGS.items():
+        for gap in gaps[1:]:
+            if pattern.fullmatch(text[gap:]):
+                return kind, text[:gap].strip()
+            if kind in (names.QUALITY, names.STATUS) and gap > 2 and pattern.fullmatch(text[:gap].strip()):
+                return kind, text[gap:].removeprefix("of ")
+    return None
+
+
+def _assign_wide_flags(layout: Layout, free: list[int]) -> None:
+    header = layout.header
+    found = {k: named for k in free if (named := flag_name(header[k]))}
+    if not found:
+        return
+    columns: dict[str, list[int]] = {}
+    for k in layout.values:
+        stem = names.plain(header[k])
+        for key in dict.fromkeys([stem, names.words(header[k]), names.VALUE_ENDING.sub("", stem)]):
+            columns.setdefault(key, []).append(k)
+    unowned = [kind for kind, owner in found.values() if not owner]
+    for k, (kind, owner) in found.items():
+        alone = not owner and unowned.count(kind) == 1
+        if owner:
+            owners = [j for j in columns.get(owner, ()) if j != k]
+        else:
+            # One such column is for the whole row. Of several, each follows its own values.
+            owners = [j for j in layout.values if j not in found and (alone or j == k - 1)]
+        if owners:
+            layout.flags[k] = FlagColumn(header[k], kind, alone)
+            for j in owners:
+                layout.quality.setdefault(j, []).append(k)

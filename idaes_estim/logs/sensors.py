@@ -1,0 +1,170 @@
+"""Which rows are of which sensor, in a table that holds several one under another."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from idaes_estim.errors import LogError
+from idaes_estim.logs import names
+from idaes_estim.logs.cells import Kind
+from idaes_estim.logs.columns import split_unit
+from idaes_estim.logs.readings import distinct, read_cells
+from idaes_estim.logs.table import Table
+from idaes_estim.logs.units import is_unit
+
+_LOOKED_AT = 200
+Labels = tuple[list[str], np.ndarray]
+
+
+class Sensor(NamedTuple):
+    """`at` are its rows among the table's, or None for all."""
+
+    name: str
+    column: int
+    at: np.ndarray | None
+    unit: str | None
+
+
+def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: set[int]) -> list[Sensor]:
+    """The signals in the value `columns`. A column of labels that tells sensors apart splits them.
+
+    Its name need not be known: the rows show it, when they take turns or when time starts again at a new label.
+    """
+    layout, header = table.layout, table.layout.header
+    if layout.tag is not None:
+        value = _joined_values(table)
+        others = [k for k in table.columns if k not in (value, layout.tag, *layout.flags, *ignored)]
+        parts = _split(_tags(table), np.arange(len(times)))
+        for k in _label_columns(table, others):
+            labels = distinct(table.columns[k])
+            parts = [new for part in parts for new in _subdivided(table, part, k, labels, times)]
+        return [Sensor(name, value, at, _unit(table, name, at)) for name, at in parts]
+
+    candidates = _label_columns(table, [k for k in columns if k not in ignored])
+    numbers = (
+        [k for k in columns if k not in candidates and not _is_text(table.columns[k])] if candidates else []
+    )
+    parts, keys = [("", np.arange(len(times)))], []
+    for k in candidates if numbers else ():
+        labels = distinct(table.columns[k])
+        finer = [new for part in parts for new in _subdivided(table, part, k, labels, times, numbers[0])]
+        keys += [k] * (len(finer) > len(parts))
+        parts = finer
+    if not keys:
+        return [Sensor(header[k], k, None, layout.units.get(k)) for k in columns]
+    for k in numbers:
+        table.columns[k] = pa.chunked_array([table.columns[k].combine_chunks()])
+    if len(numbers) > 1:
+        return [Sensor(f"{n}.{header[k]}", k, at, layout.units.get(k)) for n, at in parts for k in numbers]
+    layout.values, layout.unit = numbers, next(iter(names.named(names.UNIT, header, columns)), None)
+    return [Sensor(name, numbers[0], at, _unit(table, name, at)) for name, at in parts]
+
+
+def _joined_values(table: Table) -> int:
+    """Gather in one column the values of a database that has a column for each type."""
+    value, *spares = table.layout.values
+    cells = table.columns[value]
+    for k in spares:
+        cells, spare = (pc.cast(part, pa.string()).fill_null("") for part in (cells, table.columns.pop(k)))
+        cells = pc.if_else(pa.array(read_cells(cells)[1] == Kind.BLANK), spare, cells)
+    table.columns[value] = pa.chunked_array([cells.combine_chunks()])
+    return value
+
+
+def _tags(table: Table) -> Labels:
+    column = table.layout.tag or 0
+    tags, which = distinct(table.columns[column])
+    if "" in tags:
+        raise LogError(
+            f"{table.source}, row {table.rows[np.argmax(which == tags.index(''))]}, "
+            f"column {table.layout.header[column]!r}: the tag is missing. Add it, or remove the row."
+        )
+    return tags, which
+
+
+def _split(labels: Labels, at: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    which = labels[1][at]
+    present, counts = np.unique(which, return_counts=True)
+    rows = np.split(at[np.argsort(which, kind="stable")], np.cumsum(counts)[:-1])
+    return [(labels[0][k], some) for k, some in zip(present, rows, strict=True)]
+
+
+def _is_text(cells: pa.ChunkedArray) -> bool:
+    kinds = read_cells(cells[:_LOOKED_AT])[1] if pa.types.is_string(cells.type) else np.zeros(1)
+    return bool((kinds == Kind.TEXT).mean() > 0.5)
+
+
+def _label_columns(table: Table, columns: list[int]) -> list[int]:
+    header = table.layout.header
+    units = [
+        k
+        for k in names.named(names.UNIT, header, columns)
+        if k == table.layout.unit or _are_units(table.columns[k])
+    ]
+    numbered = [k for k in names.named(names.TAG, header, columns) if names.is_identifier(header[k])]
+    described = [k for k in columns if k in units or names.REMARK.search(names.plain(header[k]))]
+    return [k for k in columns if k in numbered or (k not in described and _is_text(table.columns[k]))]
+
+
+def _are_units(cells: pa.ChunkedArray) -> bool:
+    """A column named "unit" may also say which reactor."""
+    return any(map(is_unit, distinct(cells[:_LOOKED_AT])[0]))
+
+
+def _subdivided(
+    table: Table,
+    part: tuple[str, np.ndarray],
+    k: int,
+    labels: Labels,
+    times: np.ndarray,
+    value: int | None = None,
+) -> Iterator[tuple[str, np.ndarray]]:
+    """One sensor's rows, or else those of each sensor that column `k` shows among them."""
+    (name, at), layout = part, table.layout
+    which = labels[1][at]
+    count = len(np.unique(which))
+    if count > 1 and (k in layout.qualifiers or count <= len(at) / 2):
+        values = read_cells(table.columns[layout.values[0] if value is None else value].take(at))[0]
+        is_named = bool(names.named(names.TAG, layout.header, [k]))
+        if k in layout.qualifiers or _are_several(which, times[at], values, is_named):
+            for label, rows in _split(labels, at):
+                yield ".".join(filter(None, (label, name))), rows
+            return
+    yield part
+
+
+def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray, is_named: bool) -> bool:
+    """Whether the labels are of sensors that ran side by side, and not of periods in one sensor's life."""
+    changes = np.diff(which) != 0
+    order = np.argsort(which, kind="stable")
+    same = np.diff(which[order]) == 0
+    direction = np.sign(np.median(np.diff(times[order])[same]))
+    if np.mean(direction * np.diff(times)[changes] <= 0) >= 0.4:
+        return True
+    if changes.mean() < 0.05:
+        return False
+    across, within = np.abs(np.diff(values))[changes], np.abs(np.diff(values[order]))[same]
+    across, within = across[np.isfinite(across)], within[np.isfinite(within)]
+    if not (len(across) and len(within)):
+        return False
+    return is_named or bool(changes.mean() > 1 / 3 and np.median(across) > 3 * np.median(within))
+
+
+def _unit(table: Table, name: str, at: np.ndarray) -> str | None:
+    layout = table.layout
+    if layout.unit is not None:
+        if layout.unit not in table.labels:
+            table.labels[layout.unit] = distinct(table.columns[layout.unit])
+        words, which = table.labels[layout.unit]
+        units = [k for k in np.unique(which[at]) if words[k]]
+        if len(units) > 1:
+            raise LogError(
+                f"{table.source}, row {table.rows[at[np.argmax(which[at] == units[1])]]}: "
+                f"{name!r} is logged in {words[units[0]]!r} and in {words[units[1]]!r}. Use one unit."
+            )
+        if units:
+            return words[units[0]]
+    return split_unit(name)[1] or layout.units.get(layout.values[0])
