@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cache
 from io import BytesIO, TextIOWrapper
 from itertools import chain, islice
 from math import isfinite
@@ -94,12 +95,17 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
+@cache
+def _is_percent(number_format: str) -> bool:
+    """A sign in quotes or after a backslash is only text."""
+    return "%" in re.sub(r'"[^"]*"|\\.', "", number_format)
+
+
 def _shown(cell: Any) -> str:
-    """A cell that is formatted as 45% holds 0.45. A sign in quotes or after a backslash is only text."""
+    """A cell that is formatted as 45% holds 0.45."""
     value = cell.value
-    if isinstance(value, int | float) and "%" in cell.number_format and not isinstance(value, bool):
-        if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
-            return _as_text(float(Decimal(repr(value)).scaleb(2))) + "%"
+    if type(value) in (int, float) and _is_percent(cell.number_format):
+        return _as_text(float(Decimal(repr(value)).scaleb(2))) + "%"
     return _as_text(value)
 
 

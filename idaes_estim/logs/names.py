@@ -45,6 +45,9 @@ REMARK = re.compile(
     r"|state|status|phase|step|grade|product|recipe|alarm|sample id|(string|date|v) ?value)\b"
 )
 
+# What is meant to stay still.
+SET_POINT = re.compile(r"\b(set ?point|sp|target|soll(wert)?)\d*\b")
+
 # The kinds of quality column. Codes and words are flags for certain in the first two, and may be in STATUS.
 OPC_DA, QUALITY, STATUS, IS_GOOD, IS_BAD = "opc da", "quality", "status", "is good", "is bad"
 FLAGS = dict(

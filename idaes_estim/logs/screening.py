@@ -12,6 +12,7 @@ from idaes_estim.arrays import Mask, Vector
 from idaes_estim.errors import listing
 from idaes_estim.logs import faults
 from idaes_estim.logs.codes import error_codes
+from idaes_estim.logs.names import SET_POINT, plain
 from idaes_estim.logs.tidy import tidy_log
 
 # Tags are compared in pairs on this many cells at most, from rows spread evenly over the log.
@@ -82,7 +83,7 @@ def screen_log(log: pd.DataFrame) -> Screening:
         elif said:
             findings.append(Finding(tag, "status word", sum(words[tag].values()), detail=said))
         left = values[~np.isnan(values) & ~np.any(list(found.values()), axis=0)]
-        if faults.constant(left) and not found["outage at zero"].any():
+        if faults.constant(left) and not found["outage at zero"].any() and not SET_POINT.search(plain(tag)):
             findings.append(Finding(tag, "constant", len(left), detail=f"at {left[0]:g}"))
         for fault, mask in found.items():
             if mask.any():
