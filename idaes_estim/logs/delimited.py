@@ -64,7 +64,7 @@ def split_rows(source: str, lines: Iterable[str], dialect: Dialect) -> Iterator[
 
 
 def _dialects(lines: Sequence[str]) -> list[Dialect]:
-    """Those that the last line shows come first. Titles and decimal commas mislead, so a header must confirm it."""
+    """Those in the last line come first. Titles and decimal commas mislead, so a header must confirm one."""
     last = next((line.strip() for line in reversed(lines) if line.strip()), "")
     quoted = any(re.search(r"(^|[\t;,|])'[^']+'[\t;,|]", line) for line in lines[:20])
     separators = sorted(_SEPARATORS, key=lambda separator: separator == " " or separator not in last)

@@ -36,11 +36,13 @@ def outages(values: Vector) -> Mask:
     return _spread_over((values[starts] == 0) & (jump > 8 * np.median(changes)), starts, ends)
 
 
-def _finest_step(values: Vector, lengths: Indices, levels: Vector) -> float:
-    """Interpolation puts small steps between a coarse sensor's own, but the signal still rests only on those."""
+def _finest_step(values: Vector) -> float:
+    """Interpolation puts small steps between a coarse sensor's levels, but it still rests only on those."""
     finest = float(np.abs(_changes(values)).min(initial=np.inf))
+    starts, ends = runs(values)
+    lengths, levels = ends - starts, values[starts]
     rests, counts = np.unique(levels[(lengths > 1) & (lengths < _SHORTEST_FREEZE)], return_counts=True)
-    rests = rests[counts >= 3]
+    rests = rests[(counts >= 3) & (rests != 0)]
     if np.isin(values, rests).mean() < 0.3:
         return finest
     return max(finest, float(np.diff(rests).min(initial=np.inf)))
@@ -57,7 +59,7 @@ def frozen(values: Vector) -> Mask:
     lengths, levels = ends - starts, values[starts]
     chosen = np.zeros(len(starts), dtype=bool)
     candidates = np.flatnonzero((lengths >= _SHORTEST_FREEZE) & (levels != 0))
-    finest = _finest_step(values, lengths, levels)
+    finest = _finest_step(values)
     for k in candidates[starts[candidates] > _BEFORE_FREEZE]:
         before = np.diff(values[starts[k] - _BEFORE_FREEZE : starts[k] + 1])
         turns = (before[1:] * before[:-1] < 0) & (np.abs(before[1:]) > 2.5 * finest)
@@ -72,7 +74,8 @@ def clipped(values: Vector) -> Mask:
     """A noisy signal's highest value, if readings pile up there or it is a converter's full scale."""
     changes, top = _changes(values), values.max()
     levels, counts = np.unique(values, return_counts=True)
-    if len(levels) < 50 or top <= 0 or (changes[1:] * changes[:-1] < 0).mean() < 0.2:
+    is_coarse = len(levels) < 50 or top - levels[0] < 20 * _finest_step(values[values < top])
+    if is_coarse or top <= 0 or (changes[1:] * changes[:-1] < 0).mean() < 0.2:
         return np.zeros(len(values), dtype=bool)
     half_decade = 10.0 ** np.floor(np.log10(top)) / 2
     short = np.ceil(top / half_decade) * half_decade - top

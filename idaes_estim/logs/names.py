@@ -1,4 +1,4 @@
-"""What historians, loggers and people call their columns. Patterns match `plain` names, and come best first."""
+"""What historians, loggers and people call their columns. Patterns match `plain` names, best first."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -48,14 +48,15 @@ REMARK = re.compile(
 # What is meant to stay still.
 SET_POINT = re.compile(r"\b(set ?point|sp|target|soll(wert)?)\d*\b")
 
-# The kinds of quality column. Codes and words are flags for certain in the first two, and may be in STATUS.
+# The kinds of quality column. A STATUS may also be a pump's.
 OPC_DA, QUALITY, STATUS, IS_GOOD, IS_BAD = "opc da", "quality", "status", "is good", "is bad"
 FLAGS = dict(
     zip(
         (OPC_DA, QUALITY, IS_GOOD, IS_BAD, STATUS),
         _patterns(
             r"opc (da )?quality( code)?",
-            rf"{_VENDOR}(quality( code| flag| id)?|qual|qlty|qc|q status|q level|status code|integrity|qualität)",
+            rf"{_VENDOR}(quality( code| flag| id)?|qual|qlty|qc|q status|q level"
+            r"|status code|integrity|qualität)",
             r"(is )?(good|valid)|validity",
             r"(is )?(bad|invalid|questionable|suspect)",
             rf"{_VENDOR}(status( flag)?|flags?|sts)|q",

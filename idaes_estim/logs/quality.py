@@ -1,7 +1,7 @@
 """Historians' quality flags: which columns hold them, and which flags vouch for a sample.
 
-An OPC DA code has 16 bits: eight of the vendor's, then QQSSSSLL for quality, substatus and limit. QQ is 11 for
-good, 01 for uncertain and 00 for bad. An OPC UA code has 32, of which the top two are 00 for good.
+An OPC DA code has 16 bits: eight of the vendor's, then QQSSSSLL for quality, substatus and limit. QQ is
+11 for good, 01 for uncertain and 00 for bad. An OPC UA code has 32, of which the top two are 00 for good.
 """
 
 import re
@@ -37,6 +37,7 @@ _NOTATIONS = (
 )
 _DA_GOOD = range(192, 220)
 _DA_NOT_GOOD = frozenset([*range(4, 36), *range(64, 92)])
+_MOST_CODES = 12
 _UA_NOT_GOOD, _UA_NO_DATA, _UA_DATA_VALUE = 2**30, 0x00A5, 0x0400
 
 
@@ -122,10 +123,12 @@ class Flags:
             return is_named or (
                 all(map(is_flag, words)) and (not column.alone or any(map(_GOOD.fullmatch, words)))
             )
-        if any(code >= _UA_NOT_GOOD or (_is_da_good(code) and code & 0xFF in (192, 216)) for code in codes):
-            return is_named or all(
-                code & 0xFF in (0, *_DA_GOOD, *_DA_NOT_GOOD) or _is_ua(code) for code in codes
-            )
+        if any(code >= _UA_NOT_GOOD or _is_da_good(code) for code in codes):
+            valid = (0, *_DA_GOOD, *_DA_NOT_GOOD)
+            if all(code & 0xFF in valid or _is_ua(code) for code in codes):
+                return is_named or any(code >= _UA_NOT_GOOD or code & 0xFF in (192, 216) for code in codes)
+            # Vendors add codes of their own, but a product's quality has many more values than that.
+            return is_named and (len(set(codes)) <= _MOST_CODES or max(codes) >= _UA_NOT_GOOD)
         if not all(code <= 1 or code & 0xFF in _DA_NOT_GOOD or _is_ua(code) for code in codes):
             return False
         return is_named or (not column.alone and 1 not in codes and bool(self._others(column.kind)))
@@ -134,7 +137,7 @@ class Flags:
         return {code for k, codes in self.codes.items() if self._columns[k].kind == kind for code in codes}
 
     def zero_is_good(self, k: int) -> bool | None:
-        """Zero is bad in OPC DA, but good in OPC UA and PI. The column's other codes decide, then its fellows'."""
+        """Zero is bad in OPC DA, but good in OPC UA and PI. Its column's codes decide, then the others'."""
         kind = self._columns[k].kind
         for codes in (self.codes[k], self._others(kind)):
             if any(map(_is_da_good, codes)):

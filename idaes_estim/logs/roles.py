@@ -59,14 +59,14 @@ def cell_at(cells: Sequence[str], column: int) -> str:
 
 
 def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collection[str] = ()) -> None:
-    """Fill in `layout` from the names and the first rows. Columns that the user has `mapped` hold no flags."""
+    """Fill in `layout` from its names and first rows. Columns that the user has `mapped` hold no flags."""
     header = layout.header
     others = [k for k in range(len(header)) if k not in layout.time and header[k]]
     free = [k for k in others if header[k] not in mapped]
     if _assign_long(layout, body, others):
-        kinds = {
-            k: kind for kind, pattern in names.FLAGS.items() for k in names.named([pattern], header, free)
-        }
+        kinds: dict[int, str] = {}
+        for kind, pattern in names.FLAGS.items():
+            kinds |= {k: kind for k in names.named([pattern], header, free) if k not in kinds}
         # Beside OPC's own codes, a historian's summary of them adds nothing.
         summaries = (names.QUALITY, names.STATUS) if names.OPC_DA in kinds.values() else ()
         kinds = {k: kind for k, kind in kinds.items() if kind not in summaries}

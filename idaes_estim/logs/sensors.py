@@ -31,7 +31,7 @@ class Sensor(NamedTuple):
 def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: set[int]) -> list[Sensor]:
     """The signals in the value `columns`. A column of labels that tells sensors apart splits them.
 
-    Its name need not be known: the rows show it, when they take turns or when time starts again at a new label.
+    Its name need not be known: the labels take turns, or time starts again at a new one.
     """
     layout, header = table.layout, table.layout.header
     if layout.tag is not None:

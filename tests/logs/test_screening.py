@@ -79,4 +79,65 @@ def test_the_historian_export(measured_data):
 def test_measured_tclab_runs_have_no_faults(measured_data):
     for path in measured_data("tclab").glob("*_*"):
         found = ie.screen_log(ie.read_log(path))
-        assert set(found.findings["fault"]) <= {"always zero"}, path.name
+        assert set(found.findings["fault"]) <= {"always zero", "constant"}, path.name
+        # A heater is held through a step test, but no sensor stands still.
+        assert all(tag.startswith(("Q", "Heater")) for tag in found.tags("constant")), path.name
+
+
+def pump():
+    day = np.clip(55 + np.cumsum(np.random.default_rng(0).integers(-2, 3, 120)), 30, 90)
+    return np.concatenate([np.zeros(100), day, np.zeros(100)])
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        100.0 * (pump() > 0),
+        1.0 * (pump() == 0),
+        np.roll(pump() > 0, 1),
+        np.repeat([0, 50, 60, 0.0], [100, 60, 60, 100]),
+    ],
+    ids=["relay", "stopped", "a row late", "set point"],
+)
+def test_a_pump_that_is_off_is_kept(switch):
+    assert screen(speed=pump(), switch=switch).cleaned.notna().all(axis=None)
+
+
+def test_zeros_while_the_relay_is_on_are_still_an_outage():
+    speed = pump()
+    speed[150:160] = 0
+    found = screen(speed=speed, relay=pump() > 0)
+    assert np.flatnonzero(found.cleaned["speed"].isna()).tolist() == list(range(150, 160))
+
+
+def test_a_relay_does_not_excuse_a_blackout():
+    on = np.repeat([1.0, 0, 1], [400, 100, 500])
+    assert (
+        len(screen(relay=on, **{tag: on * signal(k) for k, tag in enumerate("abcd")}).tags("outage at zero"))
+        == 4
+    )
+
+
+def test_a_coarse_sensor_that_was_interpolated_is_not_frozen():
+    for seed, swing, noise in [(0, 2, 0.3), (1, 2, 0.2), (2, 0.2, 0.3), (3, 6, 0.35), (4, 20, 0.3)]:
+        random = np.random.default_rng(seed)
+        meter = np.round(123 + swing * np.sin(np.arange(3000) / 300) + random.normal(0, noise, 3000))
+        times = np.arange(2999) + 0.33 + random.normal(0, 0.003, 2999)
+        assert screen(flow=np.interp(times, np.arange(3000), meter).round(3)).findings.empty, seed
+
+
+@pytest.mark.parametrize("top", [99.983, 99.999, 100.0])
+def test_one_reading_near_a_round_figure_is_not_clipped(top):
+    values = np.random.default_rng(0).uniform(35, 99.8, 250)
+    values[40] = top
+    assert screen(a=values).findings.empty
+
+
+def test_a_constant_channel_is_named_but_kept():
+    found = screen(a=signal(), dead=21.5, **{"TIC1.SP": 80.0})
+    assert found.findings[["tag", "fault", "detail"]].values.tolist() == [["dead", "constant", "at 21.5"]]
+    assert found.cleaned.notna().all(axis=None)
+
+
+def test_a_sensor_that_is_often_saturated_is_clipped():
+    assert screen(a=np.minimum(signal(), 51.5)).tags("clipped") == ["a"]
