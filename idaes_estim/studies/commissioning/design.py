@@ -224,6 +224,8 @@ class Designer:
             candidates[tag] = value, self._tags.bounds[tag], extent
         for name, constant in self._plant.constants.items():
             value, (lower, upper) = constant.value, constant.bounds
+            if "_frac" in name and 0 <= value <= 1:  # As IDAES names mole, mass and phase fractions.
+                lower, upper = max(lower, 0.0), min(upper, 1.0)
             # A zero is often an amount that cannot be negative, though no bound says so.
             bounds = 0.0 if value == 0 and lower == -np.inf else lower, upper
             candidates[name] = value, bounds, abs(value) or self._trace_of(name)
