@@ -23,7 +23,7 @@ def declare_horizon_options(config: ConfigDict, horizon: int) -> None:
         ("elements", None, whole(1, 100), "In each sample interval. By default as many as the plant needs."),
         ("solver", None, None, "A Pyomo solver or its name, such as 'ipopt'. By default Ipopt in-process."),
         ("solver_options", {}, mapping, "Passed to the solver."),
-        ("time_limit", None, positive, "Seconds, after which a solve counts as failed."),
+        ("time_limit", None, positive, "A deadline for each step's solves, in seconds."),
         ("real_time", False, flag, "Solve one quadratic programme a sample, not to convergence."),
     ):
         config.declare(name, ConfigValue(default, domain, description))

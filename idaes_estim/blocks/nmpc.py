@@ -1,6 +1,7 @@
 """Nonlinear model predictive control, as an IDAES block."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,9 @@ import pandas as pd
 from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
+from idaes_estim.blocks import nmpc_saving
 from idaes_estim.blocks.base import (
+    Cache,
     CheckedBlock,
     CheckedBlockData,
     OptionError,
@@ -26,10 +29,11 @@ from idaes_estim.blocks.nmpc_changes import Changes
 from idaes_estim.blocks.nmpc_options import ControlOptions, not_negative, schedule
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import plant_option
-from idaes_estim.control.nmpc import Controller, Decision, Plan, Schedule
+from idaes_estim.control.nmpc import Controller, Decision, Memory, Plan, Schedule
 from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError, suggestion
+from idaes_estim.files import PathLike
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimate import Estimate
@@ -40,13 +44,29 @@ def _names(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | set | dict) else [value]
 
 
+class _Running(Cache):
+    """Holds the `controller`, or the `memory` that one has yet to take over, as that of a clone has."""
+
+    def memory(self) -> Memory | None:
+        return self.items["controller"].memory() if "controller" in self.items else self.items.get("memory")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_Running":
+        clone = _Running()
+        clone.items["memory"] = self.memory()
+        return clone
+
+
 @declare_process_block_class("NMPC", block_class=CheckedBlock, doc="Nonlinear model predictive controller.")
 class NMPCData(CheckedBlockData):
     """Minimises, over the horizon's samples, the sum of
 
     ``weight * (tag - set point)**2 + move_weight * (change of input)**2 + minimize - maximize``.
 
-    Bounds on manipulated inputs are hard. All others are soft: they are kept whenever that is possible.
+    Bounds on manipulated inputs are hard. All others are soft, as are the flowsheet's inequalities: they
+    are kept whenever that is possible.
+
+    >>> m.fs.nmpc = ie.NMPC(plant=m.fs.plant, setpoints={"level": (1.8, 2.2)}, fallback={"inflow": 0})
+    >>> move = m.fs.nmpc.step(estimate)
     """
 
     CONFIG = CheckedBlockData.CONFIG()
@@ -54,7 +74,7 @@ class NMPCData(CheckedBlockData):
     for _name, _default, _domain, _description in (
         ("plant", None, plant_option, "The PlantModel to control."),
         ("manipulated", None, _names, "The inputs to move. By default all."),
-        ("setpoints", {}, mapping, "Each a number, or a Series by time that is previewed."),
+        ("setpoints", {}, mapping, "Each a number, a pair for a zone, or a Series by time, previewed."),
         ("weights", {}, mapping, "On the squared distance from each set point. By default one."),
         ("minimize", None, None, "A tag or time-indexed Expression, for an economic objective."),
         ("maximize", None, None, "Likewise."),
@@ -69,9 +89,10 @@ class NMPCData(CheckedBlockData):
         ),
         ("control_horizon", None, whole(1), "The number of moves, after which the inputs are held."),
         ("disturbances", {}, mapping, "The known course of inputs that are not manipulated."),
-        ("offset_free", True, flag, "Whether to expect the estimator's corrections to go on."),
-        ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average them over."),
-        ("settle", True, flag, "Whether an economic objective aims at the best steady state."),
+        ("fallback", {}, mapping, "Where inputs go when no plan can be had. By default they are held."),
+        ("offset_free", True, flag, "Whether to remove the steady offset that a wrong model leaves."),
+        ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average its error over."),
+        ("settle", None, flag, "Whether to aim at the best steady state. By default, unless it is a batch."),
     ):
         CONFIG.declare(_name, ConfigValue(_default, _domain, _description))
 
@@ -84,6 +105,7 @@ class NMPCData(CheckedBlockData):
 
     def build(self) -> None:
         super().build()
+        self._cache: _Running = _Running()
         # Unlike the cache, these outlive a new controller and go along into a clone.
         self._changes = Changes()
         self._last: tuple[float, np.ndarray, Clock] | None = None
@@ -137,7 +159,7 @@ class NMPCData(CheckedBlockData):
                 items["feedback"], session.estimator, estimate.record, time, estimate.u
             )
         elif situation is None:
-            decision = controller.fall_back(
+            decision = controller.step_blind(
                 time, self._last_input(controller), "the state is not a usable number"
             )
         else:
@@ -148,8 +170,32 @@ class NMPCData(CheckedBlockData):
     def reset(self) -> None:
         """Forget the last plan, what was learned of the model's error, and set points given to `step`."""
         self._changes, self._last = Changes(), None
+        self._cache.items.pop("memory", None)
         if "controller" in self._cache.items:
             self._cache.items["controller"].reset()
+
+    def save(self, path: PathLike) -> None:
+        """Write the running state to a file: the learnt offsets, the last plan, and what `step` was given.
+
+        An existing file is replaced only by a complete one.
+
+        >>> m.fs.nmpc.save("nmpc.npz")
+        """
+        controller = self.controller()
+        state = nmpc_saving.RunningState(controller.memory(), self._changes, self._last)
+        nmpc_saving.save(path, state, controller.model)
+
+    def load(self, path: PathLike) -> None:
+        """Go on from a saved controller of this plant, without a bump. Options stay this block's own.
+
+        >>> m.fs.nmpc.load("nmpc.npz")
+        """
+        state = nmpc_saving.load(path, self.config.plant.compiled)
+        controller = self.controller(clock=state.last[2] if state.last else None)
+        controller.reset()
+        controller.go_on_from(state.memory)
+        self._changes, self._last = state.changes, state.last
+        self._changes.apply(controller, self._cache.items["clock"])
 
     def problem(self) -> Any:
         """The Pyomo model that is solved, to inspect or to add constraints to.
@@ -165,17 +211,25 @@ class NMPCData(CheckedBlockData):
         Its schedules are on `clock`, by default the one that was last in use.
         """
         items, options = self._cache.items, self.snapshot()
-        compilation = self.config.plant.compilation(up_to_date)
-        old, same_options = items.get("controller"), unchanged(options, items.get("options"))
-        if old is None or old.model is not compilation.model or not same_options:
-            try:
+        plant, old = self.config.plant, items.get("controller")
+        compilation = plant.compilation(up_to_date)
+        serves = old is not None and old.model is compilation.model and unchanged(options, items["options"])
+        if old is not None and serves and items["revision"] != plant.revision():
+            with self._named_errors():
+                serves = old.accepts(ControlOptions(self.config).limits(compilation))
+        if old is None or not serves:
+            if old is not None and old.is_extended():
+                raise EstimationError(
+                    f"{self.name}: the horizon problem must be built again, since the flowsheet or an option "
+                    "has changed, and what you added to it would be lost. "
+                    "Build a new block, and add it there."
+                )
+            with self._named_errors():
                 checked = ControlOptions(self.config)
                 clock = clock or (self._last[2] if self._last else checked.own_clock())
                 controller = Controller(compilation.model, checked.setting(compilation, clock))
-            except EstimationError as error:
-                raise type(error)(f"{self.name}: {error}") from None
-            if old is not None:
-                controller.take_over(old)
+            if (memory := self._cache.memory()) is not None:
+                controller.go_on_from(memory)
             self._changes.apply(controller, clock)
             items.update(controller=controller, options=options, clock=clock)
             items.pop("feedback", None)
@@ -187,7 +241,15 @@ class NMPCData(CheckedBlockData):
                 old.setting = replace(old.setting, setpoints=setpoints, disturbances=disturbances)
                 self._changes.apply(old, clock)
             items["clock"] = clock
+        items["revision"] = plant.revision()
         return items["controller"]
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except EstimationError as error:
+            raise type(error)(f"{self.name}: {error}") from None
 
     def _schedules(
         self, option: str, given: Any, allowed: list[str], first: float, clock: Clock
@@ -222,7 +284,9 @@ class NMPCData(CheckedBlockData):
             self.config.plant, "step", dict(given.items()), self._last_input(controller), complete=True
         )
         unread = np.full(len(controller.model.tags.measured), np.nan)
-        return None if point is None else Situation(time, point, None, point.u, unread)
+        if point is None:
+            return None
+        return Situation(time, controller.model.at_time(point, time), None, point.u, unread)
 
     def _move(self, controller: Controller, decision: Decision, time: float, clock: Clock) -> Move:
         u = dict(zip(controller.goals.inputs, decision.u.tolist(), strict=True))

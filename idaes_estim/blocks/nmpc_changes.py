@@ -1,7 +1,9 @@
 """Set points and disturbances given to NMPC's `step`, which stay in force over its options."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,16 +24,39 @@ class _Change:
         if clock != self.clock:
             with suppress(LogError):
                 times = np.array([clock.time_of(self.clock(time), "") for time in times.tolist()])
-        return Schedule(times, self.schedule.values)
+        return Schedule(times, self.schedule.values, self.schedule.zone)
 
 
 def _values(schedule: Schedule | None) -> list[float] | None:
-    return None if schedule is None else schedule.values.tolist()
+    return None if schedule is None else [*schedule.values.tolist(), *(schedule.zone or ())]
 
 
 class Changes:
     def __init__(self) -> None:
         self._made: dict[tuple[str, str], _Change] = {}
+
+    def stored(self, store_clock: Callable[[Clock], Any]) -> list[dict[str, Any]]:
+        """In a form fit for JSON."""
+        return [
+            {
+                "key": key,
+                "times": change.schedule.times.tolist(),
+                "values": change.schedule.values.tolist(),
+                "zone": change.schedule.zone,
+                "clock": store_clock(change.clock),
+                "replaced": change.replaced,
+            }
+            for key, change in self._made.items()
+        ]
+
+    @classmethod
+    def from_stored(cls, stored: list[dict[str, Any]], read_clock: Callable[[Any], Clock]) -> "Changes":
+        changes = cls()
+        for item in stored:
+            zone = item["zone"] and tuple(item["zone"])
+            schedule = Schedule(np.array(item["times"]), np.array(item["values"]), zone)
+            changes._made[tuple(item["key"])] = _Change(schedule, read_clock(item["clock"]), item["replaced"])
+        return changes
 
     def make(
         self,

@@ -11,18 +11,26 @@ import pandas as pd
 from idaes_estim.blocks.base import OptionError, number, positive
 from idaes_estim.blocks.horizon_options import horizon_choices
 from idaes_estim.blocks.options import Name, identify, label, parse_bounds
+from idaes_estim.compiler.elements import is_variable
+from idaes_estim.compiler.inequalities import read_limits
 from idaes_estim.compiler.pipeline import Compilation
-from idaes_estim.control.nmpc import ControlSetting, Schedule
 from idaes_estim.control.problem import Goals
+from idaes_estim.control.setting import OPEN, ControlSetting, Schedule
 from idaes_estim.errors import listing, suggestion
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.readout import Readout
+from idaes_estim.model.timed_bounds import FlowsheetLimits
 
 not_negative = number("a number that is not negative", 0)
 
 
 def schedule(option: str, name: str, value: Any, times: np.ndarray, clock: Clock) -> Schedule:
-    """From a number, a Series indexed by time, or a sequence with a value for each of `times` and on."""
+    """From a number, a Series indexed by time, or a sequence with a value for each of `times` and on.
+
+    A set point may also be a pair, which is a zone.
+    """
+    if option == "setpoints" and isinstance(value, tuple) and len(value) == 2:
+        return _zone(name, value, times[0])
     try:
         if isinstance(value, pd.Series):
             value = value.dropna().sort_index(kind="stable")
@@ -40,6 +48,18 @@ def schedule(option: str, name: str, value: Any, times: np.ndarray, clock: Clock
     shown = repr(value) if isinstance(value, Real | str) else f"this {type(value).__name__}"
     raise OptionError(
         f"{option}: {name}: give a finite number, a list of them, or a Series by time, not {shown}."
+    )
+
+
+def _zone(name: str, pair: tuple[Any, Any], time: float) -> Schedule:
+    ends = [open_end if end is None else end for end, open_end in zip(pair, (-inf, inf), strict=True)]
+    in_order = all(isinstance(end, Real) for end in ends) and ends[0] <= ends[1]
+    if in_order and (finite := [float(end) for end in ends if abs(end) < inf]):
+        low, high = np.clip(np.array(ends, dtype=float), -OPEN, OPEN).tolist()
+        return Schedule(np.array([time]), np.array([np.mean(finite)]), (low, high))
+    raise OptionError(
+        f"setpoints: {name}: a pair is a zone, (lower, upper), of which one may be None. {pair!r} is not. "
+        "Give a list for the values at the coming samples."
     )
 
 
@@ -66,8 +86,15 @@ class ControlOptions:
         self.move_weights = self._by_name("move_weights", not_negative)
         self.rate_limits = self._by_name("rate_limits", positive)
         self.bounds = parse_bounds(plant, "bounds", config.bounds)
-        for option in ("move_weights", "rate_limits"):
+        self.fallback = self._by_name("fallback", number("a finite number"))
+        for option in ("move_weights", "rate_limits", "fallback"):
             self._require(option, getattr(self, option), self.manipulated, "is not a manipulated input")
+        for name, value in self.fallback.items():
+            low, high = self.bounds.get(name, (-inf, inf))
+            if not low <= value <= high:
+                raise OptionError(
+                    f"fallback: {label(name)}: {value:g} is outside its bounds ({low:g}, {high:g})."
+                )
         on_inputs = [name for name in self.setpoints if name in self.inputs]
         self._require("setpoints", on_inputs, self.manipulated, "is an input that is not manipulated")
         self.gains = {
@@ -126,6 +153,18 @@ class ControlOptions:
         )
         return setpoints, disturbances
 
+    def limits(self, compilation: Compilation) -> FlowsheetLimits:
+        """The flowsheet's limits as they are now. It refuses an input that can only be a whole number."""
+        sliced = compilation.slice
+        for tag in self.manipulated:
+            element = sliced.at(sliced.declared.inputs[tag])
+            if is_variable(element) and not element.is_continuous():
+                raise OptionError(
+                    f"the input {tag} is an integer variable, and NMPC would give it fractions. "
+                    "Leave it out of `manipulated`, or give it a continuous domain."
+                )
+        return read_limits(compilation)
+
     def setting(self, compilation: Compilation, clock: Clock) -> ControlSetting:
         config, model = self._config, compilation.model
         wanted = [name for name in (*self.setpoints, *self.bounds) if name not in self.inputs] + list(
@@ -150,7 +189,8 @@ class ControlOptions:
         lower, upper = along(
             names, {n: b for n, b in self.bounds.items() if n not in self.inputs}, (-inf, inf)
         ).T
-        given, own = along(self.inputs, self.bounds, (-inf, inf)), along(self.inputs, model.tags.bounds, None)
+        given, limits = along(self.inputs, self.bounds, (-inf, inf)), self.limits(compilation)
+        widest = limits.input_bounds.lower.min(axis=0), limits.input_bounds.upper.max(axis=0)
         goals = Goals(
             quantities,
             self.inputs,
@@ -162,11 +202,12 @@ class ControlOptions:
             input_weights=along(self.inputs, weights, 0.0),
             move_weights=along(self.inputs, self.move_weights, np.nan),
             rate_limits=along(self.inputs, self.rate_limits, inf),
-            input_lower=np.maximum(given[:, 0], own[:, 0]),
-            input_upper=np.minimum(given[:, 1], own[:, 1]),
+            input_lower=given[:, 0].clip(*widest),
+            input_upper=given[:, 1].clip(*widest),
         )
         return ControlSetting(
             goals,
+            limits,
             config.horizon,
             config.control_horizon or config.horizon,
             *self.schedules(clock, float(compilation.reading.first)),
@@ -174,6 +215,7 @@ class ControlOptions:
             config.offset_memory if config.offset_free else 0.0,
             config.settle,
             *horizon_choices(config, model),
+            {label(name): value for name, value in self.fallback.items()},
         )
 
 

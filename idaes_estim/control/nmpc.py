@@ -1,51 +1,31 @@
 """Nonlinear model predictive control."""
 
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import perf_counter
 
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.offset_free import Mismatch, Situation
-from idaes_estim.control.planner import Planner, Request
-from idaes_estim.control.problem import Goals
+from idaes_estim.control.limits import Limits
+from idaes_estim.control.offset_free import Learnt, OffsetFree, Situation
+from idaes_estim.control.planner import Planner
+from idaes_estim.control.problem import Request
 from idaes_estim.control.scales import scale_goals
+from idaes_estim.control.setting import ControlSetting, Schedule
 from idaes_estim.control.state_transfer import Feedback
-from idaes_estim.errors import EstimationError, EvaluationError, listing
+from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.horizon.interval import Discretisation
-from idaes_estim.horizon.problem import SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dae import usable
+from idaes_estim.model.timed_bounds import FlowsheetLimits
 from idaes_estim.runtime.runner import Record
+from idaes_estim.solvers.interrupts import Interruptible
 
+__all__ = ["ControlSetting", "Controller", "Decision", "Memory", "Plan", "Schedule"]
 
-@dataclass(frozen=True)
-class Schedule:
-    """Values that each hold from their time on. The first also holds before its time."""
-
-    times: Vector
-    values: Vector
-
-    def at(self, times: Vector) -> Vector:
-        nudged = times + 1e-9 * (np.abs(times) + 1)
-        return self.values[np.maximum(np.searchsorted(self.times, nudged, side="right") - 1, 0)]
-
-
-@dataclass(frozen=True)
-class ControlSetting:
-    """All that a controller is told. It pickles, like the model."""
-
-    goals: Goals
-    horizon: int
-    moves: int
-    setpoints: dict[str, Schedule]
-    disturbances: dict[str, Schedule] = field(default_factory=dict)
-    back_off: float = 0.0
-    memory: float = 0.0
-    settle: bool = True
-    discretisation: Discretisation = field(default_factory=Discretisation)
-    solver: SolverChoice = field(default_factory=SolverChoice)
+_NO_DOUBT = "late sample applied"
 
 
 @dataclass(frozen=True)
@@ -61,12 +41,22 @@ class Plan:
 
 @dataclass(frozen=True)
 class Decision:
-    """`u` has every input. `plan` is the last good one, if there has been one."""
+    """`u` has every input. `plan` is the last one made, if there has been one."""
 
     u: Vector
     ok: bool
     status: str
     plan: Plan | None
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a controller carries from step to step, free of any compiled model."""
+
+    inputs: list[str]
+    applied: Vector
+    to_come: Matrix  # The last plan's inputs that have not been applied yet.
+    learnt: Learnt | None
 
 
 class Controller:
@@ -75,45 +65,51 @@ class Controller:
     def __init__(self, model: CompiledModel, setting: ControlSetting) -> None:
         self.model, self.setting = model, setting
         self.goals, self._scales = scale_goals(model, setting.goals, setting.horizon)
+        self._limits = Limits(model, setting.limits)
         self._planners: dict[Chart, Planner] = {}
         self._ahead = model.sample_time * np.arange(setting.horizon + 1)
+        goals = self.goals
+        self._bounded = bounded = goals.bounded
+        self._soft_bounds = np.array([goals.lower[bounded], goals.upper[bounded]])[:, None].repeat(
+            setting.horizon, 1
+        )
+        self._tracked = [goals.quantities.names[i] for i in np.flatnonzero(goals.weights)]
+        self._manipulated = [goals.inputs[j] for j in goals.manipulated]
+        self._constant_input_bounds: Matrix | None = None
         self.reset()
 
     def reset(self) -> None:
         self.setpoints, self.disturbances = dict(self.setting.setpoints), dict(self.setting.disturbances)
-        self._mismatch, self._applied = Mismatch(self.model, self.setting.memory), self.model.start.u
+        self._offset_free, self._applied = OffsetFree(self.model, self.setting.memory), self.model.start.u
         self._plan: Plan | None = None
-        self._spent = 0  # Samples since that plan was made.
+        self._to_come = np.empty((0, len(self.goals.inputs)))
         for planner in self._planners.values():
             planner.forget()
 
     def planner(self, chart: Chart) -> Planner:
         if chart not in self._planners:
-            setting = self.setting
-            self._planners[chart] = Planner(
-                self.model,
-                chart,
-                self.goals,
-                self._scales,
-                setting.discretisation,
-                setting.solver,
-                setting.horizon,
-                setting.moves,
-                setting.settle,
-            )
+            parts = self.setting, self.goals, self._scales, self._limits
+            self._planners[chart] = Planner(self.model, chart, *parts)
         return self._planners[chart]
 
-    def take_over(self, old: "Controller") -> None:
-        """Go on from a controller of an earlier compilation, with its plan to fall back on."""
-        if old.goals.inputs == self.goals.inputs:
-            self._plan, self._spent = old._plan, old._spent
-        if old.model is self.model and self.setting.memory:
-            self._mismatch.drift, self._mismatch.offset = old._mismatch.drift, old._mismatch.offset
-        if any(planner.control.problem.is_extended() for planner in old._planners.values()):
-            raise EstimationError(
-                "the horizon problem must be built again, since the flowsheet or an option has changed, "
-                "and what you added to it would be lost. Build a new block, and add it there."
-            )
+    def accepts(self, limits: FlowsheetLimits) -> bool:
+        """Take over the flowsheet's limits, if that needs no new problem."""
+        if not self._limits.accepts(limits):
+            return False
+        self.setting, self._constant_input_bounds = replace(self.setting, limits=limits), None
+        return True
+
+    def is_extended(self) -> bool:
+        """Whether the user has added to the horizon problem."""
+        return any(planner.control.problem.is_extended() for planner in self._planners.values())
+
+    def memory(self) -> Memory:
+        return Memory(self.goals.inputs, self._applied, self._to_come, self._offset_free.learnt())
+
+    def go_on_from(self, memory: Memory) -> None:
+        self._offset_free = OffsetFree(self.model, self.setting.memory, memory.learnt)
+        if memory.inputs == self.goals.inputs:
+            self._applied, self._to_come = memory.applied, memory.to_come
 
     def respond(
         self, feedback: Feedback, estimator: Estimator, record: Record, time: float, u: Vector
@@ -122,10 +118,18 @@ class Controller:
         try:
             now = feedback.from_record(estimator, record, time, u)
         except EvaluationError as error:
-            return self.fall_back(time, self._applied, str(error))
-        if not record.ok and record.expected is None:
-            return self.fall_back(time, now.u, "there is no estimate")
-        return self.step(now)
+            decision = self.step_blind(time, self._applied, str(error))
+        else:
+            if not record.ok and record.expected is None:
+                decision = self.step_blind(time, now.u, "there is no estimate")
+            else:
+                decision = self.step(now)
+        if record.status == "ok":
+            return decision
+        doubts = [note for note in record.status.split("; ") if note != "ok" and not note.endswith(_NO_DOUBT)]
+        return replace(
+            decision, status="; ".join([decision.status, *(f"estimate: {note}" for note in doubts)])
+        )
 
     def step(self, now: Situation) -> Decision:
         """The input to hold until the next sample.
@@ -133,80 +137,120 @@ class Controller:
         It is within its bounds and rate limits, whatever happens.
         """
         try:
-            self._mismatch.learn(now)
-            request = self._request(now)
-            inputs, states, note = self.planner(request.start.chart).plan(request)
+            with Interruptible():
+                return self._decide(now.time, self._offset_free.update(now), now.cov, now.u)
         except EvaluationError as error:
-            return self.fall_back(now.time, now.u, str(error))
-        self._plan, self._spent = (
-            Plan(now.time + self._ahead, inputs, states, request.start, request.offset),
-            0,
-        )
-        return Decision(self._admissible(inputs[0], now.u), True, f"ok; {note}" if note else "ok", self._plan)
+            return self._fall_back(now.time, now.u, str(error))
 
-    def fall_back(self, time: float, u: Vector, cause: str) -> Decision:
-        """Apply the rest of the last good plan, and then hold."""
-        self._spent += 1
-        plan, wanted = self._plan, self._given_inputs(time, u)[0]
-        following = plan is not None and self._spent < len(plan.inputs)
-        if plan is not None and following:
-            wanted[self.goals.manipulated] = plan.inputs[self._spent, self.goals.manipulated]
-        action = "following the last good plan" if following else "holding the inputs"
-        return Decision(self._admissible(wanted, u), False, f"failed: {cause}; {action}", plan)
+    def step_blind(self, time: float, u: Vector, cause: str) -> Decision:
+        """The step with no state to plan from.
 
-    def _request(self, now: Situation) -> Request:
-        goals, times, point = self.goals, now.time + self._ahead, now.point
-        inputs = self._given_inputs(now.time, now.u)
+        Once the last plan is spent, inputs with no `fallback` follow a new one from where it was to end.
+        """
+        plan = self._plan
+        if plan is not None and not len(self._to_come) and not self.setting.fallback:
+            end = Point(plan.start.chart, plan.states[-1], plan.start.z, plan.inputs[-1])
+            with suppress(EvaluationError), Interruptible():
+                decision = self._decide(time, self.model.at_time(end, time), None, u)
+                return replace(
+                    decision, ok=False, status=f"failed: {cause}; planning from the model's prediction"
+                )
+        return self._fall_back(time, u, cause)
+
+    def _decide(self, time: float, point: Point, cov: Matrix | None, u: Vector) -> Decision:
+        request = self._request(time, point, cov, u)
+        planner = self.planner(request.start.chart)
+        planner.prepare()
+        solution = planner.plan(request, perf_counter(), lambda: self._standbys(request.inputs))
+        self._plan = Plan(time + self._ahead, solution.inputs, solution.states, request.start, request.offset)
+        self._to_come = solution.inputs[1:]
+        verdict = f"failed: {solution.failure}; following the safest plan found" if solution.failure else "ok"
+        applied = self._admissible(solution.inputs[0].copy(), u, request.input_bounds[:, 0])
+        return Decision(applied, not solution.failure, "; ".join([verdict, *solution.notes]), self._plan)
+
+    def _fall_back(self, time: float, u: Vector, cause: str) -> Decision:
+        """Apply the rest of the last plan, and then the fallback. Inputs that have none are held."""
+        wanted = self._standbys(self._given_inputs(time, u))[0][0]
+        if len(self._to_come):
+            action = "following the last good plan"
+        else:
+            action = "going to the fallback" if self.setting.fallback else "holding the inputs"
+        self._to_come = self._to_come[1:]
+        applied = self._admissible(wanted, u, self._input_bounds(time + self._ahead)[:, 0])
+        return Decision(applied, False, f"failed: {cause}; {action}", self._plan)
+
+    def _standbys(self, held: Matrix) -> list[Matrix]:
+        """Plans that need no solve. The first is what `_fall_back` would do from now on."""
+        chosen, rest = self.goals.manipulated, self._to_come[: len(held)]
+        fallback, following = held.copy(), held.copy()
+        if len(rest):
+            following[:, chosen] = rest[-1, chosen]
+        for name, value in self.setting.fallback.items():
+            fallback[:, self.goals.inputs.index(name)] = following[:, self.goals.inputs.index(name)] = value
+        following[: len(rest), chosen] = rest[:, chosen]
+        return [following, held, fallback] if self.setting.fallback else [following, held]
+
+    def _request(self, time: float, point: Point, cov: Matrix | None, u: Vector) -> Request:
+        goals, times, bounded = self.goals, time + self._ahead, self._bounded
+        inputs, drift = self._given_inputs(time, u), self._offset_free.drift
         if not (usable(inputs) and usable(point.x)):
             names = [name for name, column in zip(goals.inputs, inputs.T, strict=True) if not usable(column)]
             raise EvaluationError(f"{listing(names) or 'the state'} is not a usable number")
+        offset, soft_bounds = np.zeros(len(goals.quantities)), self._soft_bounds
+        offset[: len(self._offset_free.offset)] = self._offset_free.offset
+        if self.setting.back_off and cov is not None:
+            H = goals.quantities.linearize(point)[2][bounded]
+            std = np.sqrt(np.abs((H @ cov * H).sum(axis=1)))
+            margin = np.minimum(self.setting.back_off * std, (goals.upper - goals.lower)[bounded] / 2)
+            soft_bounds = soft_bounds + np.array([margin, -margin])[:, None]
         # A problem that the user has added to must stay the one that is solved.
         for chart, planner in self._planners.items():
             if planner.control.problem.exposed and chart is not point.chart:
-                point = self.model.in_chart(point, chart)[0]
-        offset, margin = np.zeros(len(goals.quantities)), np.zeros(len(goals.bounded))
-        offset[: len(self._mismatch.offset)] = self._mismatch.offset
-        if self.setting.back_off and now.cov is not None:
-            slopes = goals.quantities.linearize(now.point)[2][goals.bounded]
-            spread = np.sqrt(np.abs((slopes @ now.cov * slopes).sum(axis=1)))
-            margin = np.minimum(
-                self.setting.back_off * spread, (goals.upper - goals.lower)[goals.bounded] / 2
-            )
-        tracked = [goals.quantities.names[i] for i in np.flatnonzero(goals.weights)]
+                point, drift = self.model.in_chart(point, chart)[0], 0 * drift
+        input_bounds, last_input = self._input_bounds(times), u.copy()
+        last_input[goals.manipulated] = u[goals.manipulated].clip(*input_bounds[:, 0])
         return Request(
             start=point,
-            last_input=np.clip(now.u, goals.input_lower, goals.input_upper),
+            last_input=last_input,
             inputs=inputs,
-            setpoints=self._targets(tracked, times[1:]),
-            input_setpoints=self._targets([goals.inputs[j] for j in goals.manipulated], times[:-1]),
-            drift=self._mismatch.drift if point is now.point else np.zeros(len(point.x)),
+            setpoints=self._targets(self._tracked, times[1:]),
+            input_setpoints=self._targets(self._manipulated, times[:-1]),
+            input_bounds=input_bounds,
+            soft_bounds=soft_bounds,
+            limits=self._limits.bounds(times, self._offset_free.offset),
+            drift=drift,
             offset=offset,
-            margin=margin,
         )
 
+    def _input_bounds(self, times: Vector) -> Matrix:
+        """Of the manipulated inputs, over each interval. In a conflict the flowsheet's count."""
+        if self._constant_input_bounds is not None:
+            return self._constant_input_bounds
+        goals, timed = self.goals, self.setting.limits.input_bounds
+        lower, upper = timed.while_held(times)
+        bounds = np.array([goals.input_lower.clip(lower, upper), goals.input_upper.clip(lower, upper)])
+        bounds = bounds[:, :, goals.manipulated]
+        self._constant_input_bounds = None if timed.varies else bounds
+        return bounds
+
     def _targets(self, names: list[str], times: Vector) -> Matrix:
-        targets = np.zeros((len(times), len(names)))
+        targets = np.zeros((2, len(times), len(names)))
         for i, name in enumerate(names):
             if name in self.setpoints:
-                targets[:, i] = self.setpoints[name].at(times)
+                targets[:, :, i] = self.setpoints[name].ends(times)
         return targets
 
     def _given_inputs(self, time: float, u: Vector) -> Matrix:
         """Each input over the horizon if the controller did nothing."""
-        inputs = np.tile(u, (self.setting.horizon, 1))
+        inputs = u[None].repeat(self.setting.horizon, axis=0)
         for name, schedule in self.disturbances.items():
             inputs[:, self.goals.inputs.index(name)] = schedule.at(time + self._ahead[:-1])
         return inputs
 
-    def _admissible(self, wanted: Vector, u: Vector) -> Vector:
-        goals, chosen = self.goals, self.goals.manipulated
+    def _admissible(self, wanted: Vector, u: Vector, bounds: Matrix) -> Vector:
+        chosen, rate = self.goals.manipulated, self.goals.rate_limits
         u = np.where(np.isfinite(u), u, self._applied)
         wanted = np.where(np.isfinite(wanted), wanted, u)
-        limited = np.clip(
-            np.clip(wanted, u - goals.rate_limits, u + goals.rate_limits),
-            goals.input_lower,
-            goals.input_upper,
-        )
-        wanted[chosen] = limited[chosen]
+        wanted[chosen] = wanted.clip(u - rate, u + rate)[chosen].clip(*bounds)
         self._applied = wanted
         return wanted

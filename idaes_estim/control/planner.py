@@ -1,214 +1,370 @@
 """Solving the control problem from one sample to the next, in one choice of states."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
 
 import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.problem import ControlProblem, Goals, Scales
-from idaes_estim.control.terminal_cost import Convexity, closing_rows, convexity
+from idaes_estim.arrays import Indices, Mask, Matrix
+from idaes_estim.control.limits import NOTICED, Limits
+from idaes_estim.control.problem import ControlProblem, Goals, Request, Scales, TerminalCost
+from idaes_estim.control.setting import ControlSetting
+from idaes_estim.control.shooting import MOST_ITERATIONS, Rollout, Shooting, advance
+from idaes_estim.control.steady_target import SteadyTarget
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.horizon.interval import Discretisation, choose_interval
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.kernel import Kernel
-from idaes_estim.solvers.nlp import Iterate
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
-from idaes_estim.uncertainty.setting import Limits
+from idaes_estim.model.kernel import Kernel, jacobian, pick
+from idaes_estim.solvers.nlp import Iterate, Outcome
 
-# Violations smaller than these, in units of a quantity's scale, are rounding or the scheme's own error.
-_NOTICED, _BREACHED = 1e-6, 1e-3
-# A best steady input this many times its usual size is held back only by the preference for the nearest.
-_RUNAWAY = 1e5
+# Collocation gets this share of a time limit, and shooting ends at the second, which leaves time to return.
+_COLLOCATION_SHARE, _SHOOTING_SHARE = 0.6, 0.95
+# There is no time to build under a time limit, so up to this many limits times samples join from the start.
+_MOST_JOINED_AT_ONCE = 200
+# The error in a scaled state over the first interval, past which collocation has lost the plant.
+_LOST = 0.02
+# An input whose scaled slopes add up to less than this has none, and is tried at these distances.
+_FLAT, _PROBES = 1e-7, (0.03, -0.03, 0.3, -0.3, 1.0, -1.0)
+# Shooting follows the true plant, which passes a bound by a little where the plan only touches it.
+_NOTICED_BY_SHOOTING = 1e-4
+
+Standbys = Callable[[], list[Matrix]]
 
 
 @dataclass(frozen=True)
-class Request:
-    """The numbers of one solve. `inputs` and the set points have a row for each interval."""
+class Solution:
+    """The inputs, and the states at the samples. With a `failure` it is only the best that was found."""
 
-    start: Point
-    last_input: Vector
     inputs: Matrix
-    setpoints: Matrix
-    input_setpoints: Matrix
-    drift: Vector
-    offset: Vector
-    margin: Vector
+    states: Matrix
+    notes: list[str]
+    failure: str = ""
 
 
 class Planner:
+    """Solves by collocation, and by shooting where that fails."""
+
     def __init__(
         self,
         model: CompiledModel,
         chart: Chart,
+        setting: ControlSetting,
         goals: Goals,
         scales: Scales,
-        discretisation: Discretisation,
-        solver: SolverChoice,
-        length: int,
-        moves: int,
-        settle: bool,
+        limits: Limits,
     ) -> None:
-        self._model, self._goals, self._scales, self._length = model, goals, scales, length
-        self._interval = choose_interval(model, chart, discretisation)
-        scheme = self._interval.scheme
+        self._model, self._setting, self._goals = model, setting, goals
+        self._scales, self._limits, self._unit = scales, limits, scales.inputs[goals.manipulated]
+        self._interval = choose_interval(model, chart, setting.discretisation, rounds_roots=True)
+        build = partial(ControlProblem, chart, goals, scales, self._interval.scheme)
         floors = model.variables.lower[chart.states] / chart.scale
-        self.control = ControlProblem(chart, goals, scales, scheme, solver, length, moves, floors=floors)
-        self._steady = None
-        if settle and goals.gains.any():
-            self._steady = ControlProblem(chart, goals, scales, scheme, SolverChoice(), steady=True)
-        self._guard = _Guard(model, chart, length)
+        self.control = build(setting.solver, setting.horizon, setting.moves, floors=floors)
+        self._target = None
+        if setting.settle is not False and goals.gains.any():
+            steady = build(SolverChoice(time_limit=setting.solver.time_limit), steady=True)
+            self._target = SteadyTarget(model, goals, scales, steady, always=bool(setting.settle))
+        # There may be hundreds of limits, so each joins the problem only once a plan has broken it.
+        self._joined: dict[str, Indices] = {}
+        self._waiting = np.ones(len(limits.scale), dtype=bool)
+        if setting.solver.time_limit and 0 < len(limits.scale) * setting.horizon <= _MOST_JOINED_AT_ONCE:
+            self._join(self._waiting.copy())
+        self._input_effects = _input_effects(chart, goals, scales)
+        self._bounds_set: dict[int, Matrix] = {}
         self.forget()
 
     def forget(self) -> None:
         self._last: Iterate | None = None
-        self._target: Iterate | None = None
-        self._convexity: tuple[Vector, Convexity] | None = None
+        self._shot: Matrix | None = None  # The last plan, if it came from shooting.
+        self._shots = 0  # The number of samples in a row that have needed it.
+        if self._target is not None:
+            self._target.forget()
 
-    def plan(self, request: Request) -> tuple[Matrix, Matrix, str]:
-        """The inputs, the states at the samples, and a remark.
+    def prepare(self) -> None:
+        """Do all building that is due, which is not held against the time limit."""
+        self.control.problem.take_up_changes()
+        self.control.problem.prepare()
+        if self._target is not None:
+            self._target.control.problem.prepare()
 
-        Raises `EvaluationError` if the solve fails.
+    def plan(self, request: Request, started: float, standbys: Standbys) -> Solution:
+        """Raises `EvaluationError` if there is no plan, or none that is safer than the first standby.
+
+        `started` is a time of `perf_counter`. `standbys` gives the inputs that would otherwise be applied.
         """
-        problem, goals = self.control.problem, self._goals
-        problem.take_up_changes()
-        last, self._last = self._last, None
+        problem, limit = self.control.problem, self._setting.solver.time_limit or np.inf
+        deadline = started + _COLLOCATION_SHARE * limit
+        last, shot, self._last, self._shot = self._last, self._shot, None, None
         while True:
-            notes = (
-                []
-                if self._steady is None or self._aim(self._steady.problem, request)
-                else ["no steady state"]
-            )
+            terminal, notes = self._aim(request, deadline)
             self._set(problem, request, slice(None))
-            problem.set(last_input=request.last_input[goals.manipulated])
-            solution = self._solve(
-                problem, request, None if last is None or not problem.fits(last) else problem.shifted(last)
+            problem.set(last_input=request.last_input[self._goals.manipulated])
+            shooting = partial(
+                Shooting,
+                *(self._model, self._goals, self._scales, self._limits, self._setting.moves),
+                *(request, terminal, started + _SHOOTING_SHARE * limit),
             )
-            states, inputs = solution.x[problem.places("state")], request.inputs.copy()
-            inputs[:, goals.manipulated] = (
-                solution.x[problem.places("scaled_input")] * self._scales.inputs[goals.manipulated]
-            )
-            breached = self._guard.newly_breached(request.start, states[1:], inputs)
-            if breached is None:
+            outcome = self._collocate(request, last, deadline) if shot is None else None
+            if outcome is None or outcome.failure:
+                failure = outcome.failure if outcome else ""
+                rescued = self._rescue(shooting(), request, shot, standbys, failure, deadline)
+                if isinstance(rescued, Solution):
+                    return rescued
+                outcome = rescued
+            iterate = outcome.iterate
+            inputs, states = self._read(request, iterate)
+            if (flat := self._flat(request.start, inputs[0])) is not None:
+                better = self._off_the_flat(shooting(), inputs, flat)
+                if better is not None:
+                    rescued = self._finish(shooting(), request, better, standbys, "", deadline)
+                    if isinstance(rescued, Solution):
+                        return rescued
+                    iterate = rescued.iterate
+                    inputs, states = self._read(request, iterate)
+            broken = self._limits.excess(request.start, states[1:], inputs, request.limits)
+            broken = broken > self._limits.tolerance
+            if not (joining := broken & self._waiting).any():
                 break
-            for control in filter(None, (self.control, self._steady)):
-                control.add_limits(breached[0].quantities, breached[0].lower, breached[0].upper, breached[1])
-        self._last = solution
-        violated = solution.x[problem.places("soft_violation")].max(axis=0) > _NOTICED
-        if violated.any():
-            notes.append(
-                f"the bound on {listing(goals.quantities.names[i] for i in goals.bounded[violated])} "
-                "cannot be kept"
+            if limit < np.inf and not problem.is_extended():
+                chosen, search = self._goals.manipulated, shooting()
+                best = search.best_of([inputs[:, chosen], *(plan[:, chosen] for plan in standbys())])
+                if best is None:
+                    raise EvaluationError(self._late())
+                return self._from_shooting(*search.improve(best), "")
+            self._join(joining)
+            last = shot = None
+        self._last, self._shots = iterate, 0
+        violated = iterate.x[problem.places("soft_violation")].max(axis=0) > NOTICED
+        return Solution(inputs, states, notes + self._not_kept(violated, broken))
+
+    def _collocate(self, request: Request, last: Iterate | None, deadline: float) -> Outcome:
+        """From the last solution if there is one, and else or failing that from the plant left to itself."""
+        problem = self.control.problem
+        # On a large problem Ipopt is far slower than shooting.
+        ipopt = not problem.newton.condenses or not self._may_shoot()
+        outcome = None
+        if last is not None and problem.fits(last):
+            outcome = problem.solve(problem.shifted(last), True, deadline, ipopt)
+            if not outcome.failure and not problem.used_ipopt:
+                return outcome
+        if outcome is None or (outcome.failure and ipopt):
+            held = request.inputs.copy()
+            held[:, self._goals.manipulated] = request.last_input[self._goals.manipulated]
+            outcome = problem.solve(self._guess(problem, request, held, deadline), False, deadline, ipopt)
+        return self._checked(request, outcome)
+
+    def _checked(self, request: Request, outcome: Outcome) -> Outcome:
+        """Collocation can converge on a path that the plant would not take, as when a reactor ignites."""
+        if outcome.failure or self._setting.discretisation != Discretisation():
+            return outcome
+        inputs, states = self._read(request, outcome.iterate)
+        with suppress(EvaluationError):
+            end = advance(self._model, request.start, inputs[0]).x + request.drift
+            if (np.abs(end - states[1]) > _LOST + 0.2 * np.abs(states[1] - states[0])).any():
+                return Outcome(outcome.iterate, "the discretised model does not follow the plant")
+        return outcome
+
+    def _may_shoot(self) -> bool:
+        """Whether a plan from shooting solves the problem as the user has posed it."""
+        solver = self._setting.solver
+        return (
+            solver.solver is None
+            and "max_iter" not in solver.options
+            and not self.control.problem.is_extended()
+        )
+
+    def _rescue(
+        self,
+        search: Shooting,
+        request: Request,
+        shot: Matrix | None,
+        standbys: Standbys,
+        failure: str,
+        deadline: float,
+    ) -> Outcome | Solution:
+        chosen = self._goals.manipulated
+        starts = [plan[:, chosen] for plan in standbys()]
+        best = search.best_of(starts if shot is None else [np.vstack([shot[1:], shot[-1:]])[:, chosen]])
+        if best is None or best.violation > 0:
+            other = search.best_of([*(() if shot is None else starts), *search.extremes()])
+            best = other if best is None or (other is not None and other.cost < best.cost) else best
+        if best is None:
+            raise EvaluationError(failure or "the model cannot be followed over the horizon")
+        return self._finish(search, request, best, standbys, failure, deadline)
+
+    def _finish(
+        self,
+        search: Shooting,
+        request: Request,
+        start: Rollout,
+        standbys: Standbys,
+        failure: str,
+        deadline: float,
+    ) -> Outcome | Solution:
+        """Shoot from `start`, and hand the result back to collocation, whose later steps are far cheaper."""
+        problem, may_shoot = self.control.problem, self._may_shoot()
+        best, converged = search.improve(
+            start, int(self._setting.solver.options.get("max_iter", MOST_ITERATIONS))
+        )
+        self._shots += 1
+        # Where collocation has just failed it will often fail again, so it is tried less and less often.
+        due = (
+            self._shots in (2, 4)
+            or self._shots % 8 == 0
+            or (self._shots == 1 and not problem.newton.condenses)
+        )
+        if perf_counter() < deadline and (due or not (may_shoot and converged)):
+            guess = self._guess(problem, request, best.inputs, deadline, best.points)
+            ipopt = not (may_shoot and converged and problem.newton.condenses)
+            outcome = self._checked(request, problem.solve(guess, False, deadline, ipopt))
+            failure = outcome.failure or failure
+            if not outcome.failure:
+                if not may_shoot:
+                    return outcome
+                polished = search.best_of(
+                    [self._read(request, outcome.iterate)[0][:, self._goals.manipulated]]
+                )
+                if polished is not None and polished.cost < best.cost + 0.05 * abs(best.cost) + 0.01:
+                    return outcome
+        if may_shoot:
+            return self._from_shooting(best, converged, failure)
+        standby = search.best_of([standbys()[0][:, self._goals.manipulated]])
+        if problem.is_extended() and standby is not None and standby.violation <= 1.01 * best.violation + 1:
+            raise EvaluationError(failure or self._late())
+        solution = self._from_shooting(best, False, failure)
+        self._shot = None
+        return solution
+
+    def _from_shooting(self, best: Rollout, converged: bool, failure: str) -> Solution:
+        self._shot, count = best.inputs, len(self._goals.bounded)
+        broken = best.excess.max(axis=0) > _NOTICED_BY_SHOOTING
+        failure = (
+            ""
+            if converged
+            else self._late()
+            if self._setting.solver.time_limit
+            else failure or "no convergence"
+        )
+        return Solution(best.inputs, best.states, self._not_kept(broken[:count], broken[count:]), failure)
+
+    def _late(self) -> str:
+        return f"time limit of {self._setting.solver.time_limit or 0:g} s exceeded"
+
+    def _not_kept(self, bounds: Mask, limits: Mask) -> list[str]:
+        if not (bounds.any() or limits.any()):
+            return []
+        names = [self._goals.quantities.names[i] for i in self._goals.bounded[bounds]]
+        names += [self._limits.quantities.names[i] for i in np.flatnonzero(limits)]
+        return [f"the bound on {listing(dict.fromkeys(names))} cannot be kept"]
+
+    def _flat(self, start: Point, u: np.ndarray) -> Mask | None:
+        """The inputs that have no slope, as u**2 has none at zero, if there are any."""
+        effects = self._input_effects(start.x, start.z, u)[0]
+        return effects < _FLAT if min(effects.tolist()) < _FLAT else None
+
+    def _off_the_flat(self, search: Shooting, inputs: Matrix, flat: Mask) -> Rollout | None:
+        """No solver that follows slopes can tell such a point from an optimum, so some distance is tried."""
+        plan = inputs[:, self._goals.manipulated]
+        here = search.best_of([plan])
+        if here is None or (here.cost < 1e-9 and not self._goals.gains.any()):
+            return None
+        best = search.best_of(plan + distance * self._unit * flat for distance in _PROBES)
+        return best if best is not None and best.cost < here.cost - 1e-6 * abs(here.cost) else None
+
+    def _read(self, request: Request, iterate: Iterate) -> tuple[Matrix, Matrix]:
+        problem, inputs = self.control.problem, request.inputs.copy()
+        inputs[:, self._goals.manipulated] = iterate.x[problem.places("scaled_input")] * self._unit
+        return inputs, iterate.x[problem.places("state")]
+
+    def _join(self, joining: Mask) -> None:
+        limits, rows, name = self._limits, np.flatnonzero(joining), f"limit_{len(self._joined) + 1}"
+        for control in (self.control, *([self._target.control] if self._target else [])):
+            control.add_limits(
+                name, limits.quantities.select(rows), limits.sides[:, rows], limits.scale[rows]
             )
-        return inputs, states, "; ".join(notes)
+        self._joined[name], self._waiting[rows] = rows, False
 
     def _set(self, problem: Problem, request: Request, rows: slice) -> None:
         problem.set(
             start=request.start.x,
             drift=request.drift,
             offset=request.offset,
-            soft_margin=request.margin,
-            given_input=np.vstack([request.start.u, request.inputs[rows]]),
-            setpoint=request.setpoints[rows],
-            input_setpoint=request.input_setpoints[rows],
+            given_input=np.concatenate([request.start.u[None], request.inputs[rows]]),
+            setpoint=request.setpoints[:, rows],
+            input_setpoint=request.input_setpoints[:, rows],
         )
+        edges = {name: request.limits[:, rows][:, :, joined] for name, joined in self._joined.items()}
+        if request.soft_bounds.size:
+            edges["soft"] = request.soft_bounds[:, rows]
+        for name, both in edges.items():
+            lower, upper = np.where(np.isfinite(both), both, 0.0)
+            problem.set(**{f"{name}_lower_edge": lower, f"{name}_upper_edge": upper})
+        if self._bounds_set.get(id(problem)) is not request.input_bounds:
+            self._bounds_set[id(problem)] = request.input_bounds
+            lower, upper = request.input_bounds[:, rows] / self._unit
+            # Inputs past the control horizon repeat the last move, which therefore takes their bounds.
+            last = min(self._setting.moves, len(lower)) - 1
+            lower[last], upper[last] = lower[last:].max(axis=0), upper[last:].min(axis=0)
+            lower[last + 1 :], upper[last + 1 :] = -np.inf, np.inf
+            problem.set_bounds("scaled_input", np.minimum(lower, upper), upper)
 
-    def _solve(self, problem: Problem, request: Request, guess: Iterate | None) -> Iterate:
-        """From the guess if there is one, and else or failing that from the plant left to itself."""
-        if guess is not None:
-            outcome = problem.solve(guess, warm=True)
-            if not outcome.failure:
-                return outcome.iterate
-            if problem.choice.time_limit is not None:
-                raise EvaluationError(outcome.failure)
-        outcome = problem.solve(self._coasting(problem, request), warm=False)
-        if outcome.failure:
-            raise EvaluationError(outcome.failure)
-        return outcome.iterate
-
-    def _coasting(self, problem: Problem, request: Request) -> Iterate:
-        guess, chosen = problem.program.stored(), self._goals.manipulated
-        planned = problem.places("scaled_input")
-        guess.x[planned] = (request.last_input / self._scales.inputs)[chosen]
-        point, values = request.start, None
+    def _guess(
+        self, problem: Problem, request: Request, inputs: Matrix, deadline: float, path: Sequence[Point] = ()
+    ) -> Iterate:
+        """The variables under these inputs. Intervals start on the `path`, if there is one."""
+        guess, planned = problem.program.stored(), problem.places("scaled_input")
+        guess.x[planned] = inputs[: len(planned), self._goals.manipulated] / self._unit
+        point, values, stuck = request.start, None, False
         for k, places in enumerate(self._interval.places_in(problem, len(planned))):
-            u = request.inputs[k].copy()
-            u[chosen] = request.last_input[chosen]
+            point = path[k] if path else point
             try:
-                values, end = self._interval.solve(point, u, 1.0)
-                point = self._goals.quantities.values(Point(point.chart, end, point.z, u))[0]
+                if perf_counter() < deadline and not stuck:
+                    values, end = self._interval.solve(point, inputs[k], 1.0)
+                    point = self._goals.quantities.values(Point(point.chart, end, point.z, inputs[k]))[0]
             except EvaluationError:
-                pass  # Left alone the plant may run away, where the controller could hold it.
+                stuck = not path  # Left alone the plant may run away, where the controller could hold it.
             if values is not None:
                 guess.x[places] = values
             problem.guess_unknowns(guess, k, point.z)
+        if path:
+            lower, upper = problem.program.lower, problem.program.upper
+            guess.on_bounds[:] = 1.0 * (guess.x >= upper - 1e-7) - 1.0 * (guess.x <= lower + 1e-7)
         return guess
 
-    def _aim(self, steady: Problem, request: Request) -> bool:
-        """Find the best steady state under the horizon's last conditions, and set the ending from it."""
-        problem, target = self.control.problem, self._target
-        self._set(steady, request, slice(-1, None))
-        try:
-            self._target = target = self._solve(
-                steady, request, target if target and steady.fits(target) else None
-            )
-            state, inputs = target.x[steady.places("state")[0]], target.x[steady.places("scaled_input")[0]]
-            if self._convexity is None or np.abs(self._convexity[0] - inputs).max() > 0.1:
-                self._convexity = inputs, convexity(steady, target, self._model.n_states)
-        except (EvaluationError, np.linalg.LinAlgError, RuntimeError):
-            self._target = None
-            problem.set(price=0.0, curvature=0.0, pull=0.0)
-            return False
-        if np.abs(inputs).max() > _RUNAWAY:
-            goals = self._goals
-            bound = np.where(
-                inputs > 0, goals.input_upper[goals.manipulated], goals.input_lower[goals.manipulated]
-            )
-            if len(free := goals.manipulated[(np.abs(inputs) > _RUNAWAY) & np.isinf(bound)]):
-                self._target = self._convexity = None
-                names = listing(goals.inputs[j] for j in free)
-                raise EvaluationError(f"the objective improves without end, so give `bounds` to {names}")
-        shape = self._convexity[1]
-        price = target.on_rows[closing_rows(steady)]
-        problem.set(
-            steady_state=state, steady_input=inputs, price=price, curvature=shape.curvature, pull=shape.pull
-        )
-        return True
+    def _aim(self, request: Request, deadline: float) -> tuple[TerminalCost | None, list[str]]:
+        """Set the terminal cost from the best steady state under the horizon's last conditions."""
+        if self._target is None:
+            return None, []
+        problem, steady = self.control.problem, self._target.control.problem
+
+        def solve(guess: Iterate | None) -> Iterate:
+            self._set(steady, request, slice(-1, None))
+            outcome = None if guess is None else steady.solve(guess, True, deadline)
+            if outcome is None or outcome.failure:
+                held = request.inputs[-1:].copy()
+                held[:, self._goals.manipulated] = request.last_input[self._goals.manipulated]
+                outcome = steady.solve(self._guess(steady, request, held, deadline), False, deadline)
+            if outcome.failure:
+                raise EvaluationError(outcome.failure)
+            return outcome.iterate
+
+        # The steady problem does not know of an added objective, and would pull against it.
+        added = problem.exposed and problem.added_objectives()
+        terminal, note = (None, "") if added else self._target.terminal_cost(request, solve)
+        problem.set(**(vars(terminal) if terminal else {"price": 0.0, "curvature": 0.0, "pull": 0.0}))
+        return terminal, [note] if note else []
 
 
-class _Guard:
-    """Watches the flowsheet's own bounds. There may be hundreds, so only those that bind join the problem."""
-
-    def __init__(self, model: CompiledModel, chart: Chart, length: int) -> None:
-        self._limits = limits = gather_limits(model, by_inputs=True)
-        _, values, slopes = limits.quantities.linearize(chart.anchor)
-        self._scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(values) + 1e-12
-        self._watched = np.ones(len(values), dtype=bool)
-        x, z, u = chart.symbols
-        y, self._kernel = chart.express(limits.quantities.quantities), None
-        if not ca.depends_on(y, z):
-            xs, us = ca.SX.sym("x", x.numel(), length), ca.SX.sym("u", u.numel(), length)
-            explicit = ca.Function("limits", [x, u], [y])
-            self._kernel = Kernel(
-                [ca.vec(xs), ca.vec(us)], [ca.vcat([explicit(xs[:, k], us[:, k]) for k in range(length)])]
-            )
-
-    def newly_breached(self, start: Point, states: Matrix, inputs: Matrix) -> tuple[Limits, Vector] | None:
-        limits = self._limits
-        if not self._watched.any():
-            return None
-        if self._kernel is not None:
-            values = self._kernel(states.ravel(), inputs.ravel())[0].reshape(len(states), -1)
-        else:
-            point, values = start, np.empty((len(states), len(self._scale)))
-            for k, (x, u) in enumerate(zip(states, inputs, strict=True)):
-                point, values[k] = limits.quantities.values(Point(start.chart, x, point.z, u))
-        excess = np.maximum(limits.lower - values, values - limits.upper).max(axis=0) / self._scale
-        rows = np.flatnonzero(self._watched & (excess > _BREACHED))
-        if not len(rows):
-            return None
-        self._watched[rows] = False
-        breached = Limits(limits.quantities.select(rows), limits.lower[rows], limits.upper[rows])
-        return breached, self._scale[rows]
+def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> Kernel:
+    """For each manipulated input, the sum of its scaled slopes in the equations and the goals."""
+    x, z, u = chart.symbols
+    f, g = chart.equations(x, z, u, ca.SX.zeros(u.numel()))
+    counted = (goals.weights != 0) | (goals.gains != 0)
+    y = chart.express(goals.quantities.quantities) * ca.DM(counted / scales.quantities)
+    slopes = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
+    return Kernel([x, z, u], [pick(slopes, goals.manipulated)])

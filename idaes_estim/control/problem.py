@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 
-from idaes_estim.arrays import Indices, Vector
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.horizon.problem import Problem, SolverChoice, sample_key
 from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
-from idaes_estim.model.chart import Chart
+from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.readout import Readout
 
 # On a violation, in units of the quantity's scale, against an objective of about one. It is exact: a bound
 # that can be kept is kept.
-_PENALTY = 2e3
+PENALTY = 2e3
 TERMINAL_RANK = 6
 
 
@@ -52,6 +52,36 @@ class Scales:
     inputs: Vector
     quantities: Vector
     objective: float
+
+
+@dataclass(frozen=True)
+class Request:
+    """The numbers of one solve. Each matrix has a row for each interval.
+
+    Set points and bounds are two such matrices, stacked: the lower ends, and the upper.
+    """
+
+    start: Point
+    last_input: Vector
+    inputs: Matrix  # As they would be if the controller did nothing.
+    setpoints: Matrix  # Of the quantities that have a weight.
+    input_setpoints: Matrix
+    input_bounds: Matrix  # Of the manipulated inputs, as are their set points.
+    soft_bounds: Matrix  # Of the goals' bounded quantities.
+    limits: Matrix  # Of the quantities that the flowsheet limits.
+    drift: Vector
+    offset: Vector
+
+
+@dataclass(frozen=True)
+class TerminalCost:
+    """The numbers of an economic objective's terminal cost, and of its pull to the scaled `steady_input`."""
+
+    steady_state: Vector
+    steady_input: Vector
+    price: Vector
+    curvature: Matrix
+    pull: float
 
 
 class ControlProblem:
@@ -98,21 +128,19 @@ class ControlProblem:
         self._add_values()
         bounded = goals.bounded
         values = {k: [m.value[goals.quantities.names[i], k] for i in bounded] for k in self._later}
-        self._violations = self._add_soft_bounds(
-            "soft", values, goals.lower[bounded], goals.upper[bounded], scales.quantities[bounded]
-        )
-        ending = self._add_proximity() if steady else self._add_moves() + self._add_ending()
-        m.objective = pyo.Objective(expr=self._add_cost() + ending + self._violations)
-        self.problem = Problem(horizon, choice, None if floors is None else partial(self._role, floors))
-        self._additions = 0
+        sides = np.isfinite([goals.lower[bounded], goals.upper[bounded]])
+        violations = self._add_soft_bounds("soft", values, sides, scales.quantities[bounded])
+        terminal = self._add_proximity() if steady else self._add_moves() + self._add_terminal_cost()
+        m.objective = pyo.Objective(expr=self._add_cost() + terminal + violations)
+        role = None if floors is None else partial(self._role, floors)
+        self.problem = Problem(horizon, choice, role, scales.objective)
 
-    def add_limits(self, quantities: Readout, lower: Vector, upper: Vector, scale: Vector) -> None:
-        """More soft bounds, on a problem that has been solved already."""
-        self._additions += 1
-        m, name = self.problem.model, f"limit_{self._additions}"
+    def add_limits(self, name: str, quantities: Readout, sides: Mask, scale: Vector) -> None:
+        """More soft bounds, on a problem that may have been solved already."""
+        m = self.problem.model
         before = set(m.component_map())
         values = self._horizon.observe(name, quantities, self._later)
-        m.objective.expr = m.objective.expr + self._add_soft_bounds(name, values, lower, upper, scale)
+        m.objective.expr = m.objective.expr + self._add_soft_bounds(name, values, sides, scale)
         self.problem.adopt(
             [c for c in m.component_objects((pyo.Var, pyo.Param)) if c.local_name not in before]
         )
@@ -151,34 +179,42 @@ class ControlProblem:
     def _add_cost(self) -> Any:
         m, goals = self._horizon.model, self._goals
         m.tracked = pyo.Set(initialize=np.flatnonzero(goals.weights).tolist())
-        m.setpoint, m.input_setpoint = numbers(self._later, m.tracked), numbers(m.intervals, m.manipulated)
+        # A set point is a zone whose two ends are equal.
+        m.setpoint, m.input_setpoint = (
+            numbers(range(2), self._later, m.tracked),
+            numbers(range(2), m.intervals, m.manipulated),
+        )
         names, terms = goals.quantities.names, []
         for k in self._later:
             terms += [
-                float(goals.weights[i]) * (m.value[names[i], k] - m.setpoint[k, i]) ** 2 for i in m.tracked
+                float(goals.weights[i])
+                * _outside(m.value[names[i], k], m.setpoint[0, k, i], m.setpoint[1, k, i]) ** 2
+                for i in m.tracked
             ]
             terms += [float(goals.gains[i]) * m.value[names[i], k] for i in np.flatnonzero(goals.gains)]
             terms += [
                 float(goals.input_weights[j])
-                * (m.value[goals.inputs[j], k - 1] - m.input_setpoint[k - 1, j]) ** 2
+                * _outside(
+                    m.value[goals.inputs[j], k - 1], *(m.input_setpoint[end, k - 1, j] for end in (0, 1))
+                )
+                ** 2
                 for j in m.manipulated
+                if goals.input_weights[j]
             ]
         return sum(terms) / self._scales.objective
 
-    def _add_soft_bounds(
-        self, name: str, values: dict[int, list[Any]], lower: Vector, upper: Vector, scale: Vector
-    ) -> Any:
-        m, places = self._horizon.model, range(len(lower))
-        violation, margin = pyo.Var(self._later, places, bounds=(0, None), initialize=0.0), numbers(places)
+    def _add_soft_bounds(self, name: str, values: dict[int, list[Any]], sides: Mask, scale: Vector) -> Any:
+        """`sides` says which quantities have a lower bound, and which an upper. The edges are data."""
+        m, places = self._horizon.model, range(len(scale))
+        violation = pyo.Var(self._later, places, bounds=(0, None), initialize=0.0)
         m.add_component(f"{name}_violation", violation)
-        m.add_component(f"{name}_margin", margin)
-        for side, sign, edges in (("lower", -1.0, lower), ("upper", 1.0, upper)):
+        for side, sign, present in (("lower", -1.0, sides[0]), ("upper", 1.0, sides[1])):
+            m.add_component(f"{name}_{side}_edge", edge := numbers(self._later, places))
             m.add_component(f"{name}_{side}", bound := pyo.Constraint(self._later, places))
             for k in self._later:
-                for i in np.flatnonzero(np.isfinite(edges)).tolist():
-                    excess = sign * (values[k][i] - float(edges[i])) + margin[i]
-                    bound[k, i] = excess / float(scale[i]) - violation[k, i] <= 0
-        return _PENALTY * sum(v + v**2 for v in violation.values())
+                for i in np.flatnonzero(present).tolist():
+                    bound[k, i] = sign * (values[k][i] - edge[k, i]) / float(scale[i]) - violation[k, i] <= 0
+        return PENALTY * sum(v + v**2 for v in violation.values())
 
     def _add_moves(self) -> Any:
         m, goals, scale = self._horizon.model, self._goals, self._scales.inputs
@@ -201,7 +237,7 @@ class ControlProblem:
                     m.rate_limit[k, j] = pyo.inequality(-limit, move, limit)
         return sum(terms) / self._scales.objective
 
-    def _add_ending(self) -> Any:
+    def _add_terminal_cost(self) -> Any:
         """What the last state is worth, and a pull towards the best steady input, for economics only."""
         m, last = self._horizon.model, self._horizon.state(self._later[-1])
         if not self._goals.gains.any():
@@ -219,3 +255,8 @@ class ControlProblem:
         """Where many steady states are equally good, as for a tank's level, the nearest is taken."""
         m = self._horizon.model
         return 1e-7 * sum((m.state[0, i] - m.start[i]) ** 2 for i in m.entries)
+
+
+def _outside(value: Any, low: Any, high: Any) -> Any:
+    """The signed distance from a zone."""
+    return pyo.Expr_if(value - low <= 0, value - low, pyo.Expr_if(value - high <= 0, 0, value - high))

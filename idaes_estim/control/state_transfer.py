@@ -57,7 +57,21 @@ class Feedback:
         residual = np.full(count, np.nan)
         if record.expected is not None:
             residual = record.innovation + record.expected - estimator.sensor_mean - record.mean[:count]
-        return self.situation(time, point, cov, np.where(np.isnan(u), point.u, u), residual)
+        for sample in record.late:
+            residual[sample.sensor] = np.nan
+        now = self.situation(time, point, cov, np.where(np.isnan(u), point.u, u), residual)
+        fitted, noise, late = (
+            record.mean[:count] + estimator.sensor_mean,
+            estimator.sensor_cov.diagonal(),
+            record.late,
+        )
+        if self.source is not self._target:
+            fitted, noise = (np.append(part, np.nan)[self._sensors] for part in (fitted, noise))
+            late = [
+                s._replace(sensor=self._sensors.index(s.sensor)) for s in late if s.sensor in self._sensors
+            ]
+        now.fitted, now.sensor_variance, now.late = fitted, noise, late
+        return now
 
     def situation(
         self, time: float, point: Point, cov: Matrix | None, u: Vector, residual: Vector

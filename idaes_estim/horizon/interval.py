@@ -96,19 +96,19 @@ class Interval:
 
 
 def choose_interval(
-    model: CompiledModel, chart: Chart, wanted: Discretisation, span: float = 1.0
+    model: CompiledModel, chart: Chart, wanted: Discretisation, span: float = 1.0, rounds_roots: bool = False
 ) -> Interval:
     """The coarsest scheme that is accurate over `span` samples."""
     if model.grid is not None:
         return Interval(chart, Scheme(model.grid.points, wanted.elements or model.grid.elements_in(span)))
     if wanted.method != "collocation":
-        return Interval(chart, Scheme(0, wanted.elements or _DIFFERENCE_ELEMENTS))
+        return Interval(chart, Scheme(0, wanted.elements or _DIFFERENCE_ELEMENTS, rounds_roots))
     if wanted.elements is not None:
-        return Interval(chart, Scheme(wanted.points, wanted.elements))
+        return Interval(chart, Scheme(wanted.points, wanted.elements, rounds_roots))
     start, n = chart.anchor, len(chart.states)
     move = 1e-5 * model.without_time(probe_direction(n)[None])[0]
     for elements in _ELEMENTS:
-        interval = Interval(chart, Scheme(wanted.points, elements))
+        interval = Interval(chart, Scheme(wanted.points, elements, rounds_roots))
         try:
             end, slopes = model.linearize_step(start, start.u, span * model.sample_time, np.full(n, 1e-7))
             ends = [

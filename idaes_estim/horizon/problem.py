@@ -1,6 +1,7 @@
 """Solving a horizon's Pyomo model again and again with new data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from pyomo.common.errors import ApplicationError
 from pyomo.common.log import LoggingIntercept
+from pyomo.common.modeling import unique_component_name
 from pyomo.core import Constraint, Objective, Param, Var
 from pyomo.opt import SolverFactory, check_optimal_termination
 
@@ -18,6 +20,7 @@ from idaes_estim.solvers.active_set import Newton, Roles
 from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
 
+_STOPPED = "user requested stop"
 _IPOPT_OPTIONS = {"tol": 1e-8, "max_iter": 300}
 # MUMPS spends most of its time scaling a problem that is scaled already.
 _IN_PROCESS_OPTIONS = {"mumps_permuting_scaling": 0, "mumps_scaling": 0, "bound_relax_factor": 1e-10}
@@ -38,6 +41,7 @@ class Problem:
 
     Numbers go in and out through arrays. The Pyomo model is kept up to date, and is searched for the user's
     changes, only once it is `exposed`. `role` gives a variable's entries in Newton's `Roles`.
+    The model's `objective` is the user's cost divided by `cost_scale`.
     """
 
     program: Program
@@ -49,15 +53,16 @@ class Problem:
         horizon: Transcription,
         choice: SolverChoice,
         role: Callable[[Any], tuple[bool, float]] | None = None,
+        cost_scale: float = 1.0,
     ) -> None:
-        self._role = role
+        self._role, self._cost_scale = role, cost_scale
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
         self._observed = horizon.observed
         self.exposed = choice.solver is not None
         self._own: list[Any] = []
         self._latest: Iterate | None = None
         self._extended = False
-        self._building = 0.0  # Time spent making a solver, which is not held against the limit.
+        self.used_ipopt = False  # In the last solve.
         self.adopt(list(self.model.component_objects((Var, Param))))
 
     def adopt(self, components: Sequence[Any]) -> None:
@@ -74,7 +79,7 @@ class Problem:
         )
         self._own += [element for element in elements if id(element) not in defined]
         self.program = program = Program(
-            self.model, self._own, self._definitions, list(self.model.term.values())
+            self.model, self._own, self._definitions, list(self.model.term.values()), self._cost()
         )
         self._own_data = program.places([element for element in self._own if not element.is_variable_type()])
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
@@ -120,6 +125,14 @@ class Problem:
         for name, value in values.items():
             self.program.data[self.places(name)] = value
 
+    def set_bounds(self, name: str, lower: Matrix, upper: Matrix) -> None:
+        """On the model too, from which they are read again whenever it is translated."""
+        places, program = self.places(name), self.program
+        changed = (program.lower[places] != lower) | (program.upper[places] != upper)
+        program.lower[places], program.upper[places] = lower, upper
+        for i in places[changed].tolist():
+            program.variables[i].bounds = float(program.lower[i]), float(program.upper[i])
+
     def guess_unknowns(self, guess: Iterate, row: int, z: Vector) -> None:
         """Put a point's z at one sample. A poor guess there could end on another root."""
         for name, places in self._observed.items():
@@ -133,19 +146,31 @@ class Problem:
         x, rows = self._later_x, self._later_rows
         return Iterate(iterate.x[x], iterate.on_rows[rows], iterate.on_bounds[x])
 
-    def solve(self, guess: Iterate, warm: bool) -> Outcome:
-        """`warm` says that the guess is near a solution, and has multipliers."""
-        started, limit = perf_counter(), self.choice.time_limit
-        outcome = (
-            self._solve_outside(guess) if self.choice.solver is not None else self._solve_inside(guess, warm)
-        )
+    def solve(self, guess: Iterate, warm: bool, deadline: float | None = None, ipopt: bool = True) -> Outcome:
+        """`warm` says that the guess is near a solution, and has multipliers.
+
+        `deadline` is a time of `perf_counter`, by default the time limit from now. Without `ipopt`, the
+        in-process solver tries Newton's method alone.
+        """
+        limit, self.used_ipopt = self.choice.time_limit, False
+        if deadline is None:
+            self.prepare()
+            deadline = perf_counter() + (limit or np.inf)
+        if self.choice.solver is not None:
+            outcome = self._solve_outside(guess, deadline)
+        else:
+            outcome = self._solve_inside(guess, warm, deadline, ipopt)
         if not outcome.failure and not np.isfinite(outcome.iterate.x).all():
             outcome = Outcome(guess, "the solution is not finite")
-        if limit is not None and perf_counter() - started - self._building > limit:
+        if outcome.failure and (perf_counter() > deadline or outcome.failure == _STOPPED):
             outcome = Outcome(outcome.iterate, f"time limit of {limit:g} s exceeded")
-        self._building = 0.0
         self.keep(outcome.iterate)
         return outcome
+
+    def prepare(self) -> None:
+        """Under a time limit, build the solvers now, so that no solve has to."""
+        if self.choice.time_limit is not None and self.choice.solver is None:
+            _ = self._cold, self._warm
 
     def keep(self, iterate: Iterate) -> None:
         """Make it the solution that the Pyomo model shows."""
@@ -153,17 +178,20 @@ class Problem:
         if self.exposed:
             self.program.write(iterate.x, self._own_data)
 
-    def _solve_inside(self, guess: Iterate, warm: bool) -> Outcome:
+    def _solve_inside(self, guess: Iterate, warm: bool, deadline: float, ipopt: bool) -> Outcome:
         if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:
-            found = self.newton(guess, once=warm and self.choice.real_time)
+            found = self.newton(guess, warm and self.choice.real_time, deadline)
             if found is not None:
                 return Outcome(found)
-        outcome = (self._warm if warm else self._cold)(guess)
+        if not ipopt or perf_counter() > deadline:
+            return Outcome(guess, "no convergence")
+        self.used_ipopt = True
+        outcome = (self._warm if warm else self._cold)(guess, deadline)
         # Rounding can stall Ipopt at the solution of a badly scaled problem.
         if outcome.failure and "too small" not in outcome.failure:
             return outcome
         # An interior point is a little off its bounds. Newton's method puts it on them.
-        polished = self.newton(_crisp(self.program, outcome.iterate))
+        polished = self.newton(_crisp(self.program, outcome.iterate), deadline=deadline)
         near = polished is not None and np.abs(polished.x - outcome.iterate.x).max() < 0.05
         return Outcome(polished) if polished is not None and near else outcome
 
@@ -177,28 +205,59 @@ class Problem:
         return self._ipopt(WARM_START | ({"max_iter": 50} if self.newton.condenses else {}))
 
     def _ipopt(self, start: Mapping[str, Any]) -> InProcessIpopt:
-        started = perf_counter()
-        limit = {} if self.choice.time_limit is None else {"max_wall_time": self.choice.time_limit}
-        options = {**_IPOPT_OPTIONS, **_IN_PROCESS_OPTIONS, **start, **limit, **self.choice.options}
-        solver = InProcessIpopt(self.program, options, self.newton.derivatives)
-        self._building += perf_counter() - started
-        return solver
+        options = {**_IPOPT_OPTIONS, **_IN_PROCESS_OPTIONS, **start, **self.choice.options}
+        timed = self.choice.time_limit is not None
+        return InProcessIpopt(self.program, options, self.newton.derivatives, timed)
 
-    def _solve_outside(self, guess: Iterate) -> Outcome:
-        program, choice = self.program, self.choice
+    def _solve_outside(self, guess: Iterate, deadline: float) -> Outcome:
+        program, choice, left = self.program, self.choice, deadline - perf_counter()
+        if left <= 0:
+            return Outcome(guess, _STOPPED)
         program.write(np.clip(guess.x, program.lower, program.upper), self._own_data)
         solver = SolverFactory(choice.solver) if isinstance(choice.solver, str) else choice.solver
         ipopt = {**_IPOPT_OPTIONS, "tol": 1e-10, "bound_push": 1e-6, "mu_init": 1e-4}
         options = {**(ipopt if choice.solver == "ipopt" else {}), **choice.options}
-        limit = {} if choice.time_limit is None else {"timelimit": choice.time_limit}
+        if choice.solver == "ipopt" and left < np.inf:
+            options["max_cpu_time"] = left
+        limit = {"timelimit": left} if left < np.inf else {}
         try:
-            with LoggingIntercept(module="pyomo"):
+            with LoggingIntercept(module="pyomo"), self._one_objective():
                 results = solver.solve(self.model, options=options, **limit)
         except (ApplicationError, ValueError, RuntimeError, OSError) as error:
             return Outcome(guess, " ".join(str(error).split())[:200])
         if not check_optimal_termination(results):
             return Outcome(guess, str(results.solver.termination_condition))
         return Outcome(program.stored())
+
+    def added_objectives(self) -> list[Any]:
+        return [
+            each for each in active(self.model, Objective) if each is not self.model.component("objective")
+        ]
+
+    def _cost(self) -> Any:
+        """The sum of the active objectives, with the user's own brought to the scale of ours."""
+        own = self.model.component("objective")
+        return sum(
+            int(each.sense) * each.expr / (1.0 if each is own else self._cost_scale)
+            for each in active(self.model, Objective)
+        )
+
+    @contextmanager
+    def _one_objective(self) -> Iterator[None]:
+        """An executable takes only one."""
+        if not self.added_objectives():
+            yield
+            return
+        parts, total = active(self.model, Objective), Objective(expr=self._cost())
+        for part in parts:
+            part.deactivate()
+        self.model.add_component(unique_component_name(self.model, "total"), total)
+        try:
+            yield
+        finally:
+            self.model.del_component(total)
+            for part in parts:
+                part.activate()
 
     def _structure(self) -> list[Any]:
         """What changes when a user adds, replaces or deactivates an equation, or fixes their own variable."""

@@ -3,14 +3,20 @@
 import operator
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import casadi as ca
+import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core.expr import InequalityExpression
 
+from idaes_estim.arrays import Vector
 from idaes_estim.model.kernel import nonzeros
+
+# A root is rounded off within this share of its base's usual size.
+_ROUNDED = 1e-3
 
 
 def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
@@ -22,6 +28,11 @@ def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
 def _at_most(a: Any, b: Any) -> Any:
     numbers = a.__class__ in native_numeric_types and b.__class__ in native_numeric_types
     return a <= b if numbers else InequalityExpression((a, b), False)
+
+
+def _rounded_root(width: float, base: Any, exponent: float = 0.5) -> Any:
+    """Odd and smooth, with a finite slope at zero, and the root itself a few widths away."""
+    return base * (base**2 + width**2) ** ((exponent - 1) / 2)
 
 
 _RULES: dict[int, Any] = {
@@ -89,6 +100,36 @@ class Replay:
                 latest[target] = len(self._steps)
                 self._steps.append((operation, detail, operands))
         self._uses = Counter(source for _, _, sources in self._steps for source in sources)
+
+    def round_roots(self, *usual: Vector) -> None:
+        """Round off the roots that can run dry, given `usual` values of the scaled inputs.
+
+        A polynomial that follows an emptying tank dips below zero, where the root has no value.
+        """
+        guarded = {sources[1] for operation, _, sources in self._steps if operation == ca.OP_IF_ELSE_ZERO}
+        roots = [k for k in guarded if self._steps[k][0] in (ca.OP_SQRT, ca.OP_CONSTPOW)]
+        if not roots:
+            return
+        here, away = self._numbers(usual), self._numbers([usual[0] + 1, *usual[1:]])
+        for k in roots:
+            operation, _, (base, *exponent) = self._steps[k]
+            size = abs(here[base]) or abs(away[base])
+            if 0 < size < np.inf and (not exponent or 0 < here[exponent[0]] < 1):
+                self._steps[k] = operation, partial(_rounded_root, _ROUNDED * size), [base, *exponent]
+
+    def _numbers(self, arguments: Sequence[Vector]) -> list[float]:
+        """Every step's value, and NaN for one that has none."""
+        values: list[float] = []
+        for operation, detail, sources in self._steps:
+            try:
+                if operation in (ca.OP_CONST, ca.OP_INPUT):
+                    value = detail if operation == ca.OP_CONST else arguments[detail[0]][detail[1]]
+                else:
+                    value = np.nan if operation == ca.OP_OUTPUT else detail(*[values[i] for i in sources])
+                values.append(float(pyo.value(value)))
+            except (ArithmeticError, ValueError, TypeError):
+                values.append(np.nan)
+        return values
 
     def __call__(self, *arguments: Sequence[Any]) -> list[list[Any]]:
         outputs: list[list[Any]] = [[0.0] * size for size in self._sizes]

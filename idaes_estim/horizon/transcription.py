@@ -28,6 +28,7 @@ class Scheme:
 
     points: int
     elements: int
+    rounds_roots: bool = False
 
     def apply(self, model: Any, time: Any) -> None:
         if self.points:
@@ -52,6 +53,7 @@ class Transcription:
 
     def __init__(self, name: str, chart: Chart, length: int, scheme: Scheme) -> None:
         self.chart, self.model = chart, pyo.ConcreteModel(name=name)
+        self._scheme = scheme
         self.definitions: list[tuple[Any, Any]] = []
         self.ends: list[list[Any]] = []
         self.observed: dict[str, Indices] = {}  # The places in z of the unknowns that each observation needs.
@@ -107,6 +109,8 @@ class Transcription:
             Replay(m, [dae.x, dae.z, dae.u], [dae.f, dae.g]),
             m.component(f"{part}_rate_disc_eq"),
         )
+        if self._scheme.rounds_roots:
+            equations.round_roots(*dae.unknowns.anchor)
         ends = []
         for k, start in enumerate(starts):
             for i in moving:

@@ -12,7 +12,8 @@ import pandas as pd
 class Move:
     """`u` has every input, to hold from `time` until the next sample.
 
-    If `ok` is false the solve failed, `status` says why, and `u` comes from the last good plan or is held.
+    If `ok` is false the solve failed, `status` says why, and `u` comes from the safest plan that
+    could be had, or else from `fallback`. The notes that start with "estimate:" are the estimator's doubts.
     """
 
     time: Any

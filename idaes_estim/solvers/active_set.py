@@ -5,6 +5,7 @@ more. It has no line search, and only on a large problem does it shorten a step.
 quickly and surely, it leaves to Ipopt.
 """
 
+from time import perf_counter
 from typing import NamedTuple
 
 import casadi as ca
@@ -98,7 +99,7 @@ class Newton:
         half = sparse.csr_array((off_diagonal, (self._rows, self._columns)), (self._size, self._size))
         return half + half.T + sparse.diags_array(diagonal)
 
-    def __call__(self, guess: Iterate, once: bool = False) -> Iterate | None:
+    def __call__(self, guess: Iterate, once: bool = False, deadline: float = np.inf) -> Iterate | None:
         """With `once`, solve only the quadratic programme at the guess: a real-time iteration."""
         program, n = self._program, self._n
         lower = np.concatenate([program.lower, self._least_multipliers])
@@ -118,6 +119,8 @@ class Newton:
             return product if condensed is None else product + condensed.added_times(v)
 
         for _ in range(_MOST_CONDENSED_STEPS if self.condenses else _MOST_STEPS):
+            if perf_counter() > deadline:
+                return None
             if factors is None:
                 if fresh:
                     off_diagonal, diagonal = self._linearise(w)

@@ -1,6 +1,7 @@
 """The Ipopt that comes in the CasADi wheel, on a `Program`."""
 
 from collections.abc import Mapping
+from time import perf_counter
 from typing import Any
 
 import casadi as ca
@@ -8,6 +9,7 @@ import numpy as np
 
 from idaes_estim.compiler.roots import QUIET_IPOPT
 from idaes_estim.errors import EstimationError
+from idaes_estim.solvers.interrupts import Interruptible
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program
 
 _SOLVED = ("Solve_Succeeded", "Solved_To_Acceptable_Level", "Feasible_Point_Found")
@@ -19,13 +21,41 @@ WARM_START = {
 }
 
 
+class _Timer(ca.Callback):
+    """Called after each iteration. It stops Ipopt if another one would end after the `deadline`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.deadline, self.last_call = np.inf, 0.0
+        self.construct("timer", {})
+
+    def get_n_in(self) -> int:
+        return ca.nlpsol_n_out()
+
+    def get_sparsity_in(self, i: int) -> ca.Sparsity:
+        return ca.Sparsity(0, 0)
+
+    def eval(self, arguments: Any) -> list[int]:
+        before, self.last_call = self.last_call, perf_counter()
+        return [int(2 * self.last_call - before > self.deadline)]
+
+
 class InProcessIpopt:
+    """One that is `timed` heeds the deadline of a call, which is a time of `perf_counter`."""
+
     def __init__(
-        self, program: Program, options: Mapping[str, Any], derivatives: Mapping[str, Any] | None = None
+        self,
+        program: Program,
+        options: Mapping[str, Any],
+        derivatives: Mapping[str, Any] | None = None,
+        timed: bool = False,
     ) -> None:
         self._program = program
         problem = {"x": program.x, "p": program.p, "f": program.f, "g": program.g}
         given = {f"ipopt.{name}": value for name, value in options.items()}
+        self._timer = _Timer() if timed else None
+        if timed:
+            given["iteration_callback"] = self._timer
         try:
             self._solver = ca.nlpsol("ipopt", "ipopt", problem, QUIET_IPOPT | given | dict(derivatives or {}))
         except RuntimeError as error:
@@ -34,18 +64,21 @@ class InProcessIpopt:
             ) from None
         self._lowest = np.where(program.equalities, 0.0, -np.inf)
 
-    def __call__(self, guess: Iterate) -> Outcome:
+    def __call__(self, guess: Iterate, deadline: float = np.inf) -> Outcome:
         program = self._program
-        found = self._solver(
-            x0=guess.x,
-            lam_g0=guess.on_rows,
-            lam_x0=guess.on_bounds,
-            p=program.data,
-            lbx=program.lower,
-            ubx=program.upper,
-            lbg=self._lowest,
-            ubg=0,
-        )
+        if self._timer is not None:
+            self._timer.deadline, self._timer.last_call = deadline, perf_counter()
+        with Interruptible():
+            found = self._solver(
+                x0=guess.x,
+                lam_g0=guess.on_rows,
+                lam_x0=guess.on_bounds,
+                p=program.data,
+                lbx=program.lower,
+                ubx=program.upper,
+                lbg=self._lowest,
+                ubg=0,
+            )
         iterate = Iterate(*(np.array(found[key].nonzeros()) for key in ("x", "lam_g", "lam_x")))
         # A failed solve returns numbers like any other.
         self.status = self._solver.stats()["return_status"]

@@ -48,6 +48,7 @@ class Program:
         definitions: Pairs of a variable and an equation `variable == ...`, to be substituted out. Each may
             use those before it.
         shared: Named Expressions in the order of their making, which keeps the translation's recursion short.
+        cost: What to minimise, in place of the block's one active objective.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Program:
         own: Sequence[Any] = (),
         definitions: Sequence[tuple[Any, Any]] = (),
         shared: Sequence[Any] = (),
+        cost: Any = None,
     ) -> None:
         elements = {id(element): element for element in own}
 
@@ -83,11 +85,13 @@ class Program:
         self.equalities = np.array(equalities, dtype=bool)
         for _, equation in definitions:
             sides += equation.to_bounded_expression()[1:]
-        objectives = active(block, Objective)
+        objectives = active(block, Objective) if cost is None else []
         if len(objectives) > 1:
             raise FlowsheetError(f"{objectives[0].name} and {objectives[1].name} are both active objectives.")
         self.sense = int(objectives[0].sense) if objectives else 1
-        nodes = [graph.add(side)[0] for side in [*sides, objectives[0].expr if objectives else 0.0]]
+        if cost is None:
+            cost = objectives[0].expr if objectives else 0.0
+        nodes = [graph.add(side)[0] for side in [*sides, cost]]
 
         self.defined = [variable for variable, _ in definitions]
         always, substituted = set(map(id, own)), set(map(id, self.defined))

@@ -224,8 +224,11 @@ def _control_scores(
     """For each interval, the controller's objective on the true plant, and whether a soft bound broke."""
     goals, rows, setpoints = control.setting.goals, control.rows, control.setting.setpoints
 
-    def targets(names: list[str], times: Vector) -> Matrix:
-        columns = [setpoints[name].at(times) if name in setpoints else 0 * times for name in names]
+    def targets(names: list[str], times: Vector, values: Matrix) -> Matrix:
+        columns = [
+            setpoints[name].nearest(times, column) if name in setpoints else 0 * times
+            for name, column in zip(names, values.T, strict=True)
+        ]
         return np.reshape(columns, (len(names), len(times))).T
 
     aims, inputs = (
@@ -233,8 +236,10 @@ def _control_scores(
         _columns(np.vstack([before, loop.inputs[:-1]]), world.model.tags.inputs, goals.inputs),
     )
     names = [goals.quantities.names[i] for i in rows]
-    costs = (aims - targets(names, world.times[1:])) ** 2 @ goals.weights[rows] + aims @ goals.gains[rows]
-    costs += (inputs[1:] - targets(goals.inputs, world.times[:-1])) ** 2 @ goals.input_weights
+    costs = (aims - targets(names, world.times[1:], aims)) ** 2 @ goals.weights[rows] + aims @ goals.gains[
+        rows
+    ]
+    costs += (inputs[1:] - targets(goals.inputs, world.times[:-1], inputs[1:])) ** 2 @ goals.input_weights
     costs += np.diff(inputs, axis=0) ** 2 @ np.nan_to_num(goals.move_weights)
     slack = 1e-6 * np.abs(aims).max(axis=0)
     return costs, ((aims < goals.lower[rows] - slack) | (aims > goals.upper[rows] + slack)).any(axis=1)

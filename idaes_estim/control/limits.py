@@ -1,0 +1,106 @@
+"""The flowsheet's own bounds and inequalities, as a controller keeps them."""
+
+from dataclasses import replace
+
+import casadi as ca
+import numpy as np
+
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.kernel import Kernel
+from idaes_estim.model.timed_bounds import FlowsheetLimits
+from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
+
+# Violations smaller than these, in units of a quantity's scale, are rounding, or the scheme's own error
+# where a variable nears the end of its physical range.
+NOTICED, _BREACHED = 1e-6, 1e-4
+# A side that is open at some stages is put this many scales away there.
+_FAR = 1e3
+
+
+class Limits:
+    """The constant bounds on variables, and then the rest. Each is soft."""
+
+    def __init__(self, model: CompiledModel, given: FlowsheetLimits) -> None:
+        self._given, variables = given, model.variables
+        lower, upper = variables.lower.copy(), variables.upper.copy()
+        lower[given.superseded], upper[given.superseded] = -np.inf, np.inf
+        unbound = replace(model, variables=replace(variables, lower=lower, upper=upper))
+        constant = gather_limits(unbound, by_inputs=True)
+        on_states, on_inputs = model.responds(given.quantities)
+        self._rows = np.flatnonzero(on_states | on_inputs)
+        self._held = ~on_states[self._rows]
+        self.quantities = constant.quantities + given.quantities.select(self._rows)
+        self._constant = np.array([constant.lower, constant.upper])
+        _, self._values, slopes = self.quantities.linearize(model.start)
+        self.scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(self._values)
+        by_inputs = np.abs(self.quantities.input_slopes(model.nearby[-1])) @ np.fmax(np.abs(model.start.u), 1)
+        self.scale = np.where(self.scale > 1e-2 * by_inputs, self.scale, by_inputs)
+        self.scale[self.scale < 1e-12] = 1.0
+        self.tolerance = np.where(np.arange(len(slopes)) < len(constant.lower), _BREACHED, NOTICED)
+        self.sides = np.hstack([np.isfinite(self._constant), _sides(given)[:, self._rows]])
+        # A limit on what the sensors read holds for their readings, so it shares their offsets.
+        H = model.tags.readout.linearize(model.start)[2][: len(model.tags.measured)]
+        norms = np.linalg.norm(H, axis=1) + 1e-300
+        by_sensor = slopes @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
+        sensed = np.abs(by_sensor @ H - slopes).sum(axis=1) < 1e-6 * self.scale
+        self._by_sensor = by_sensor * sensed[:, None]
+        self._kernels: dict[Chart, Kernel | None] = {}
+        self._bounds: Matrix | None = None
+
+    def accepts(self, given: FlowsheetLimits) -> bool:
+        """Take over these limits if they differ from the present ones in their numbers alone."""
+        old = self._given
+        if (given.keys, given.superseded) != (old.keys, old.superseded) or (
+            _sides(given) != _sides(old)
+        ).any():
+            return False
+        self._given, self._bounds = given, None
+        return True
+
+    def bounds(self, times: Vector, offset: Vector) -> Matrix:
+        """The lower and the upper bounds at each of `times` but the first, given the sensors' offsets."""
+        bounds, timed = self._bounds, self._given.bounds
+        if bounds is None:
+            rest = np.where(
+                self._held,
+                np.array(timed.while_held(times))[:, :, self._rows],
+                np.array(timed.at_ends(times))[:, :, self._rows],
+            )
+            bounds = np.concatenate(
+                [np.repeat(self._constant[:, None], len(times) - 1, axis=1), rest], axis=2
+            )
+            far = self._values + _FAR * self.scale * np.array([-1.0, 1.0])[:, None, None]
+            bounds = np.where(np.isfinite(bounds) | ~self.sides[:, None], bounds, far)
+            self._bounds = None if timed.varies else bounds
+        return bounds - self._by_sensor.dot(offset)
+
+    def excess(self, start: Point, states: Matrix, inputs: Matrix, bounds: Matrix) -> Vector:
+        """How far a plan goes past each limit, at worst, in units of its scale."""
+        if not len(self.scale):
+            return self.scale
+        if start.chart not in self._kernels:
+            self._kernels[start.chart] = self._explicit(start.chart, len(states))
+        if (kernel := self._kernels[start.chart]) is not None:
+            values = kernel(states.ravel(), inputs.ravel())[0].reshape(len(states), -1)
+        else:
+            point, values = start, np.empty((len(states), len(self.scale)))
+            for k, (x, u) in enumerate(zip(states, inputs, strict=True)):
+                point, values[k] = self.quantities.values(Point(start.chart, x, point.z, u))
+        return np.maximum(bounds[0] - values, values - bounds[1]).max(axis=0) / self.scale
+
+    def _explicit(self, chart: Chart, length: int) -> Kernel | None:
+        """The quantities at every sample in one call, if they need no algebraic unknown."""
+        (x, z, u), y = chart.symbols, chart.express(self.quantities.quantities)
+        if ca.depends_on(y, z):
+            return None
+        xs, us = ca.SX.sym("x", x.numel(), length), ca.SX.sym("u", u.numel(), length)
+        explicit = ca.Function("limits", [x, u], [y])
+        return Kernel(
+            [ca.vec(xs), ca.vec(us)], [ca.vcat([explicit(xs[:, k], us[:, k]) for k in range(length)])]
+        )
+
+
+def _sides(given: FlowsheetLimits) -> Matrix:
+    return np.isfinite([given.bounds.lower, given.bounds.upper]).any(axis=1)
