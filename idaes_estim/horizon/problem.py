@@ -16,9 +16,10 @@ from pyomo.opt import SolverFactory, check_optimal_termination
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.horizon.transcription import Transcription
-from idaes_estim.solvers.active_set import Newton, Roles
+from idaes_estim.solvers.active_set import Newton
 from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
+from idaes_estim.solvers.stages import Roles, Stages
 
 _STOPPED = "user requested stop"
 _IPOPT_OPTIONS = {"tol": 1e-8, "max_iter": 300}
@@ -57,7 +58,7 @@ class Problem:
     ) -> None:
         self._role, self._cost_scale = role, cost_scale
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
-        self._observed = horizon.observed
+        self._observed, self._stage_of = horizon.observed, horizon.stage_of
         self.exposed = choice.solver is not None
         self._own: list[Any] = []
         self._latest: Iterate | None = None
@@ -86,7 +87,13 @@ class Problem:
         self._signature, self._places = self._structure(), dict[str, Indices]()
         self._signed = self._seen  # Keeps the signature's expressions alive, whatever is seen later.
         roles = self._role and Roles(*map(np.array, zip(*map(self._role, program.variables), strict=True)))
-        self.newton = Newton(program, roles or None)
+        self.stages = Stages(
+            *(
+                np.array([self._stage_of.get(id(element), -1) for element in group], dtype=int)
+                for group in (program.variables, program.rows)
+            )
+        )
+        self.newton = Newton(program, self.stages, roles or None)
         self._later_x, self._later_rows = (
             _successors(program.variables),
             _successors(program.rows, program.sides),

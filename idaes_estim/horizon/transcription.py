@@ -55,6 +55,7 @@ class Transcription:
         self.chart, self.model = chart, pyo.ConcreteModel(name=name)
         self._scheme = scheme
         self.definitions: list[tuple[Any, Any]] = []
+        self.stage_of: dict[int, int] = {}  # By id, the interval that a variable or an equation lies inside.
         self.ends: list[list[Any]] = []
         self.observed: dict[str, Indices] = {}  # The places in z of the unknowns that each observation needs.
         m = self.model
@@ -125,6 +126,9 @@ class Transcription:
                 for j in unknowns:
                     algebra[k, t, j] = g[j] == 0
             ends.append(x)
+        if part == "path":
+            for component in (path, unknown, balance, algebra):
+                self.stage_of |= {id(member): index[0] for index, member in component.items()}
         return ends
 
     def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Any]]:

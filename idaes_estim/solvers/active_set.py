@@ -6,7 +6,6 @@ quickly and surely, it leaves to Ipopt.
 """
 
 from time import perf_counter
-from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -15,9 +14,10 @@ from scipy import sparse
 from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
 from idaes_estim.solvers.kkt_banded import Symmetric
-from idaes_estim.solvers.kkt_by_stage import Staged, interiors
+from idaes_estim.solvers.kkt_by_stage import SchurByStage, interiors
 from idaes_estim.solvers.kkt_condensed import Condensed
 from idaes_estim.solvers.nlp import Iterate, Program
+from idaes_estim.solvers.stages import Roles, Stages
 
 # Keeps the matrix regular when active constraints repeat each other. It does not move the solution.
 _REGULARISATION = 1e-11
@@ -33,33 +33,26 @@ _SMALL_STEP, _LONGEST_MOVE, _ROOM_KEPT = 0.1, 0.5, 0.2
 _MOST_SPARSE_FACTORISATIONS = 10
 
 
-class Roles(NamedTuple):
-    """Which variables the equations leave open, such as inputs, and the least that each can really be."""
-
-    chosen: Mask
-    floors: Vector
-
-
 class Newton:
     """Returns None where it does not converge, or converges to what cannot be a minimum."""
 
-    def __init__(self, program: Program, roles: Roles | None = None) -> None:
+    def __init__(self, program: Program, stages: Stages | None = None, roles: Roles | None = None) -> None:
         self._program, (x, p, g) = program, (program.x, program.p, program.g)
         self._n, multipliers, weight = x.numel(), ca.SX.sym("multipliers", g.numel()), ca.SX.sym("weight")
         gradient = ca.gradient(weight * program.f + ca.dot(multipliers, g), x)
-        hessian, slopes = ca.triu(ca.jacobian(gradient, x, {"symmetric": True})), jacobian(g, x)
+        hessian, constraint_jacobian = ca.triu(ca.jacobian(gradient, x, {"symmetric": True})), jacobian(g, x)
         # Ipopt would otherwise work these out again, which is most of the time that it takes to build.
         self.derivatives = {
             "hess_lag": ca.Function("hessian", [x, p, weight, multipliers], [hessian]),
-            "jac_g": ca.Function("slopes", [x, p], [g, slopes]),
+            "jac_g": ca.Function("slopes", [x, p], [g, constraint_jacobian]),
         }
         both = ca.vertcat(x, multipliers)
         self._residual = Kernel([both, p, weight], [ca.vertcat(gradient, g)])
-        entries = ca.vertcat(nonzeros(hessian), nonzeros(slopes))
+        entries = ca.vertcat(nonzeros(hessian), nonzeros(constraint_jacobian))
         self._entries = Kernel([both, p, weight], [entries])
         h_rows, h_columns, g_rows, g_columns = (
             np.array(part, dtype=int)
-            for matrix in (hessian, slopes)
+            for matrix in (hessian, constraint_jacobian)
             for part in matrix.sparsity().get_triplet()
         )
         rows, columns = np.append(h_rows, self._n + g_rows), np.append(h_columns, g_columns)
@@ -71,10 +64,10 @@ class Newton:
         self._rows, self._columns = rows[self._off_diagonal], columns[self._off_diagonal]
         self._size = both.numel()
         whole = Symmetric(self._rows, self._columns, self._size)
-        self._factorise: Symmetric | Staged = whole
-        if (inside := interiors(program)) is not None:
-            staged = Staged(self._rows, self._columns, self._size, inside, whole)
-            self._factorise = staged if staged.fits else whole
+        self._factorise: Symmetric | SchurByStage = whole
+        if stages is not None and (inside := interiors(stages)) is not None:
+            by_stage = SchurByStage(self._rows, self._columns, self._size, inside, whole)
+            self._factorise = by_stage if by_stage.fits else whole
         self._shift = _REGULARISATION * np.where(np.arange(self._size) < self._n, 1.0, -1.0)
         # A multiplier is a variable too: that of an inequality has the lower bound zero.
         self._least_multipliers = np.where(program.equalities, -np.inf, 0.0)

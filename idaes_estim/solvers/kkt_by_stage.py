@@ -10,28 +10,28 @@ import numpy as np
 
 from idaes_estim.arrays import Indices, Vector
 from idaes_estim.solvers.kkt_banded import Factors, Symmetric
-from idaes_estim.solvers.nlp import Program
+from idaes_estim.solvers.stages import Stages
 
-_INSIDE = ("path", "path_unknown", "path_balance", "path_algebra")
 _LARGEST_INTERVAL, _FEWEST_INTERVALS = 300, 2
 # Past this many neighbours of an interval, what is left is no longer narrow.
 _WIDEST_BORDER = 50
 
 
-def interiors(program: Program) -> Indices | None:
-    """For each interval, its own variables and then its equations, as places in the matrix."""
-    found: dict[int, list[int]] = {}
-    for place, element in enumerate(program.variables + program.rows):
-        if element.parent_component().local_name in _INSIDE:
-            found.setdefault(element.index()[0], []).append(place)
-    sizes = {len(places) for places in found.values()}
+def interiors(stages: Stages) -> Indices | None:
+    """For each stage, its own variables and then its equations, as places in the matrix.
+
+    None unless the stages are small and square, and all of one size.
+    """
+    owners = np.append(stages.of_variables, stages.of_rows)
+    found = [np.flatnonzero(owners == stage) for stage in np.unique(owners[owners >= 0])]
+    sizes = {len(places) for places in found}
     if len(found) < _FEWEST_INTERVALS or len(sizes) > 1 or max(sizes) > 2 * _LARGEST_INTERVAL:
         return None
-    blocks = np.array(list(found.values()))
-    return blocks if 2 * (blocks < len(program.variables)).sum() == blocks.size else None
+    blocks = np.array(found)
+    return blocks if 2 * (blocks < len(stages.of_variables)).sum() == blocks.size else None
 
 
-class Staged:
+class SchurByStage:
     """Called like `Symmetric`, and falls back on the `whole` one where an interval is singular."""
 
     banded = True
