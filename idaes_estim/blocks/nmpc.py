@@ -141,7 +141,7 @@ class NMPCData(CheckedBlockData):
             last = self._last
             clock = last[2] if last else Clock()
             time = last[0] + dt if last else float(self.config.plant.time_set().first())
-            controller = self.controller(clock=clock)
+            controller = self.controller(self._parameters_edited(), clock)
         others = [
             tag for j, tag in enumerate(controller.goals.inputs) if j not in controller.goals.manipulated
         ]
@@ -243,6 +243,14 @@ class NMPCData(CheckedBlockData):
             items["clock"] = clock
         items["revision"] = plant.revision()
         return items["controller"]
+
+    def _parameters_edited(self) -> bool:
+        """Whether the values of `parameters`, which a known state is completed with, may have changed."""
+        plant = self.config.plant
+        if not plant.config.parameters:
+            return False
+        plant.compilation()
+        return bool(plant.revision() != self._cache.items.get("revision"))
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

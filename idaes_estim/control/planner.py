@@ -13,7 +13,7 @@ from idaes_estim.arrays import Indices, Mask, Matrix
 from idaes_estim.control.limits import NOTICED, Limits
 from idaes_estim.control.problem import ControlProblem, Goals, Request, Scales, TerminalCost
 from idaes_estim.control.setting import ControlSetting
-from idaes_estim.control.shooting import MOST_ITERATIONS, Rollout, Shooting, advance
+from idaes_estim.control.shooting import MOST_ITERATIONS, Rollout, Shooting, advance, prepare_shooting
 from idaes_estim.control.steady_target import SteadyTarget
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.horizon.interval import Discretisation, choose_interval
@@ -74,6 +74,8 @@ class Planner:
         self._waiting = np.ones(len(limits.scale), dtype=bool)
         if setting.solver.time_limit and 0 < len(limits.scale) * setting.horizon <= _MOST_JOINED_AT_ONCE:
             self._join(self._waiting.copy())
+        if setting.solver.time_limit:
+            prepare_shooting(model, chart.anchor, [goals.quantities, limits.quantities])
         self._input_effects = _input_effects(chart, goals, scales)
         self._bounds_set: dict[int, Matrix] = {}
         self.forget()

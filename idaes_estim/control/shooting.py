@@ -6,6 +6,7 @@ so the search can also stop at a deadline. The method is Gauss-Newton with Leven
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -18,6 +19,7 @@ from idaes_estim.control.problem import PENALTY, Goals, Request, Scales, Termina
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.readout import Readout
 
 MOST_ITERATIONS = 60
 _TOLERANCE, _SENSITIVITY_TOLERANCE, _NUDGE = 1e-7, 1e-4, 1e-4
@@ -66,6 +68,17 @@ def step_jacobians(
         F = model.in_chart(end, point.chart)[1] @ F
     x = advance(model, point, u).x if reached is None else reached
     return F, np.array([advance(model, point, u + _NUDGE * d).x - x for d in directions]).T / _NUDGE
+
+
+def prepare_shooting(model: CompiledModel, point: Point, readouts: Iterable[Readout]) -> None:
+    """Build what is otherwise built on first use, so that the first search can keep its deadline too."""
+    ca.has_conic("daqp")
+    with suppress(EvaluationError):
+        step_jacobians(model, point, point.u, np.zeros((1, len(point.u))))
+        for readout in readouts:
+            readout.values(point)
+            readout.linearize(point)
+            readout.input_slopes(point)
 
 
 class Shooting:

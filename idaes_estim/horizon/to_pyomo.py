@@ -106,9 +106,7 @@ class Replay:
 
         A polynomial that follows an emptying tank dips below zero, where the root has no value.
         """
-        guarded = {sources[1] for operation, _, sources in self._steps if operation == ca.OP_IF_ELSE_ZERO}
-        roots = [k for k in guarded if self._steps[k][0] in (ca.OP_SQRT, ca.OP_CONSTPOW)]
-        if not roots:
+        if not (roots := self._guarded_roots()):
             return
         here, away = self._numbers(usual), self._numbers([usual[0] + 1, *usual[1:]])
         for k in roots:
@@ -116,6 +114,28 @@ class Replay:
             size = abs(here[base]) or abs(away[base])
             if 0 < size < np.inf and (not exponent or 0 < here[exponent[0]] < 1):
                 self._steps[k] = operation, partial(_rounded_root, _ROUNDED * size), [base, *exponent]
+
+    def _guarded_roots(self) -> set[int]:
+        """The compiler puts such a root under the test `not |base + rounding| <= rounding`."""
+        steps, roots = self._steps, set[int]()
+        for operation, _, sources in steps:
+            if operation != ca.OP_IF_ELSE_ZERO:
+                continue
+            test = sources[0]
+            for expected in (ca.OP_NOT, ca.OP_LE, ca.OP_FABS):
+                if steps[test][0] != expected:
+                    break
+                test = steps[test][2][0]
+            else:
+                # CasADi moves factors inside the test.
+                factors = [sources[1]]
+                while factors:
+                    kind, _, operands = steps[k := factors.pop()]
+                    if kind in (ca.OP_SQRT, ca.OP_CONSTPOW):
+                        roots.add(k)
+                    elif kind in (ca.OP_MUL, ca.OP_DIV, ca.OP_NEG, ca.OP_TWICE):
+                        factors += operands[:1] if kind == ca.OP_DIV else operands
+        return roots
 
     def _numbers(self, arguments: Sequence[Vector]) -> list[float]:
         """Every step's value, and NaN for one that has none."""

@@ -61,7 +61,8 @@ def test_a_large_set_point_change_on_the_column():
     plant = COLUMN.starting_at(**state)
     m = plant.equations(bounds=dict.fromkeys(state, (0, 1)))
     m.D = pyo.Expression(m.t, rule=lambda m, t: m.V[t] - m.L[t])
-    plant.attach(m, inferred=["D"]).nmpc = ie.NMPC(
+    plant.attach(m, inferred=["D"])
+    m.nmpc = ie.NMPC(
         plant=m.plant,
         setpoints={"x1": 0.01, "x41": 0.99},
         weights={"x1": 1e4, "x41": 1e4},
@@ -91,7 +92,7 @@ def test_shooting_finds_the_plan_that_collocation_does(options, monkeypatch):
         return move.prediction["y"]
 
     expected = plan()
-    monkeypatch.setattr(planner.Planner, "_checked", lambda self, request, found: Outcome(found.iterate, "no"))
+    monkeypatch.setattr(planner.Planner, "_checked", lambda _, __, found: Outcome(found.iterate, "no"))
     np.testing.assert_allclose(plan(), expected, atol=2e-3)
 
 

@@ -64,7 +64,8 @@ def test_an_inequality_holds_for_the_readings_of_a_wrong_model():
 def test_a_scalar_inequality_counts_at_its_own_time():
     m = on_a_grid()
     m.dip = pyo.Constraint(expr=m.y[6] <= 1.0)
-    LAG.attach(m).nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.5}, horizon=8)
+    LAG.attach(m)
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.5}, horizon=8)
     y = Loop(LAG, m).run(10)["y"]
     assert y.iloc[5] == pytest.approx(1.0, abs=1e-4)
     assert y.iloc[[2, 9]].tolist() == pytest.approx([1.5, 1.5], abs=0.02)
@@ -78,7 +79,7 @@ def test_an_inequality_across_time_is_refused_by_name():
 
 
 def test_a_bound_or_a_fixed_value_changed_between_steps_counts():
-    m = filling_tank()
+    m = filling_tank(offset_free=False)
     assert m.nmpc.step({"level": 2}).u["inflow"] == pytest.approx(5)
     m.inflow.setub(1.5)
     assert m.nmpc.step({"level": 2}).u["inflow"] == pytest.approx(1.5)
@@ -92,7 +93,8 @@ def test_an_input_follows_bounds_that_differ_by_time_point(before, after):
     m = on_a_grid()
     for t in m.t:
         m.u[t].bounds = 0, before if t < 5 else after
-    LAG.attach(m).nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 9}, horizon=8)
+    LAG.attach(m)
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 9}, horizon=8)
     assert Loop(LAG, m).run(12)["u"].tolist() == pytest.approx([before] * 5 + [after] * 7)
 
 
@@ -100,7 +102,8 @@ def test_a_state_follows_bounds_that_differ_by_time_point():
     m = on_a_grid()
     for t in m.t:
         m.y[t].setub(1.6 if t < 5 else 1.9)
-    LAG.attach(m).nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 2}, horizon=4)
+    LAG.attach(m)
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 2}, horizon=4)
     assert Loop(LAG, m).run(8)["y"].tolist() == pytest.approx([1.6] * 4 + [1.9] * 4, abs=1e-4)
 
 
@@ -108,7 +111,8 @@ def test_an_integer_input_is_refused_by_name():
     heater = Plant(lambda v, f: {"y": (2 * v.switch - v.y) / 5}, {"y": 0.0}, {"switch": 0})
     m = heater.equations()
     m.switch.domain = pyo.Binary
-    heater.attach(m).nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.3})
+    heater.attach(m)
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.3})
     with pytest.raises(ie.EstimationError, match="switch is an integer"):
         m.nmpc.step({"y": 0})
 
@@ -139,3 +143,11 @@ def test_a_pair_is_a_zone(zone, start, low, high):
     assert low < Loop(plant, m).run(80)["y"].iloc[-1] < high
     with pytest.raises(ie.EstimationError, match="a pair is a zone"):
         m.nmpc.step({"y": start}, setpoints={"y": (2, 1)})
+
+
+def test_a_changed_parameter_counts_where_the_state_is_given():
+    m = LAG.flowsheet(parameters=["upset"])
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.5}, horizon=5, offset_free=False)
+    assert m.nmpc.step({"y": 1.5}).u["u"] == pytest.approx(1.5)
+    m.upset.fix(0.5)
+    assert m.nmpc.step({"y": 1.5, "u": 1.0}).u["u"] == pytest.approx(1.0, abs=1e-4)

@@ -97,7 +97,9 @@ def test_a_file_keeps_set_points_and_is_refused_by_another_plant(tmp_path):
 def test_one_jump_in_the_state_is_not_taken_for_a_lasting_load():
     peaks = []
     for offset_free in (False, True):
-        loop = Loop(LAG.starting_at(y=2.0, u=2.0), controlled(LAG.starting_at(y=2.0, u=2.0)), noise={"y": 0.0})
+        loop = Loop(
+            LAG.starting_at(y=2.0, u=2.0), controlled(LAG.starting_at(y=2.0, u=2.0)), noise={"y": 0.0}
+        )
         loop.m.nmpc.config.offset_free = offset_free
         loop.run(30)
         loop.x["y"] += 1.0
