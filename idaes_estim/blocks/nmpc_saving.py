@@ -1,6 +1,7 @@
 """A controller's running state, and the file that holds it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,7 @@ def load(path: PathLike, model: CompiledModel) -> RunningState:
         raise StorageError(f"{path} is damaged, or is not an idaes-estim {KIND}.") from None
 
 
-def _misfit(facts: dict, model: CompiledModel) -> str:
+def _misfit(facts: dict[str, Any], model: CompiledModel) -> str:
     tags = model.tags
     if facts["inputs"] != tags.inputs or facts["sensors"] != tags.measured:
         return f"its inputs and sensors are {listing([*facts['inputs'], *facts['sensors']])}"

@@ -157,8 +157,8 @@ class OffsetFree:
         """With the newest parameters, so that an error which they have taken up is not counted twice."""
         model, n = self._model, self._model.n_states
         start = last.point
-        if n < len(start.x):
-            start = start.moved_to(np.append(start.x[:n], now.point.x[n:]))
+        if n < (end := len(start.x) - model.variables.n_known):
+            start = start.moved_to(np.concatenate([start.x[:n], now.point.x[n:end], start.x[end:]]))
         return model.at_time(start, model.time_at(now.point) - (now.time - last.time))
 
     def _learn_from_all(self, last: Situation, now: Situation, samples: float, trust: Vector) -> None:

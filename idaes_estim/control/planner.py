@@ -369,4 +369,5 @@ def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> Kernel:
     counted = (goals.weights != 0) | (goals.gains != 0)
     y = chart.express(goals.quantities.quantities) * ca.DM(counted / scales.quantities)
     slopes = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
-    return Kernel([x, z, u], [pick(slopes, goals.manipulated)])
+    # An input that moves the states by its change has an effect that these slopes do not show.
+    return Kernel([x, z, u], [pick(slopes + ca.DM(1.0 * chart.jumps), goals.manipulated)])
