@@ -188,7 +188,7 @@ class Controller:
         for name, value in self.setting.fallback.items():
             fallback[:, self.goals.inputs.index(name)] = following[:, self.goals.inputs.index(name)] = value
         following[: len(rest), chosen] = rest[:, chosen]
-        return [following, held, fallback] if self.setting.fallback else [following, held]
+        return list({plan.tobytes(): plan for plan in (following, held, fallback)}.values())
 
     def _request(self, time: float, point: Point, cov: Matrix | None, u: Vector) -> Request:
         goals, times, bounded = self.goals, time + self._ahead, self._bounded

@@ -69,7 +69,7 @@ class OffsetFree:
         # By sensor, the estimate's error for a unit of its share. None while all are read at every sample.
         self._responses: np.ndarray | None = None
         self._ages = np.zeros(m)  # In samples, since each sensor's last reading.
-        self._last_surprises, self._last_residuals = np.zeros((m, n)), np.zeros(m)
+        self._last_surprises, self._last_residuals = np.zeros((max(m, 1), n)), np.zeros(m)
         self._fitted: deque[tuple[float, Vector]] = deque(maxlen=_HISTORY)
 
     def update(self, now: Situation) -> Point:
@@ -174,12 +174,10 @@ class OffsetFree:
             surprise = correction / samples - self.drift[:n]
         else:
             surprise = self._per_sample(start, now.point.u, samples) @ correction - self.drift[:n]
-        if now.cov is not None and len(self.offset):
-            surprise, self._last_surprises[:] = (
-                _believed(surprise, self._last_surprises[0], self._least_variance),
-                surprise,
-            )
-        self.drift[:n] += self._gain * min(samples, 1.0) * trust * surprise
+        variance = np.zeros(n) if now.cov is None else self._least_variance
+        believed = _believed(surprise, self._last_surprises[0], variance)
+        self._last_surprises[:] = surprise
+        self.drift[:n] += self._gain * min(samples, 1.0) * trust * believed
 
     def _learn_by_sensor(
         self, last: Situation, now: Situation, samples: float, read: Mask, gains: Matrix

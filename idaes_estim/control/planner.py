@@ -326,7 +326,7 @@ class Planner:
             point = path[k] if path else point
             try:
                 if perf_counter() < deadline and not stuck:
-                    values, end = self._interval.solve(point, inputs[k], 1.0)
+                    values, end = self._interval.solve(point, inputs[k], 1.0, quick=deadline < np.inf)
                     point = self._goals.quantities.values(Point(point.chart, end, point.z, inputs[k]))[0]
             except EvaluationError:
                 stuck = not path  # Left alone the plant may run away, where the controller could hold it.

@@ -58,12 +58,17 @@ class Interval:
             source.append(entries[rest[-1]] if rest[-1] < len(entries) else -1)
         self._source = np.array(source)
 
-    def solve(self, start: Point, u: Vector, span: float) -> tuple[Vector, Vector]:
-        """Every variable of the interval, and the state at its end. `span` is in samples."""
+    def solve(self, start: Point, u: Vector, span: float, quick: bool = False) -> tuple[Vector, Vector]:
+        """Every variable of the interval, and the state at its end. `span` is in samples.
+
+        A `quick` solve gives up where plain Newton steps do not converge.
+        """
         problem, blank = self._problem, self._blank
         problem.set(input=np.array([start.u, u]), start=start.x, span=span)
         x = np.where(self._source < 0, blank.x, np.concatenate([start.x, start.z])[self._source])
         if (found := self._root(x)) is None:
+            if quick:
+                raise EvaluationError("the discretised model was not solved")
             outcome = problem.solve(Iterate(x, blank.on_rows, blank.on_bounds), warm=True)
             if outcome.failure:
                 raise EvaluationError(f"the discretised model has no solution ({outcome.failure})")

@@ -31,6 +31,7 @@ def test_a_hot_reactor_gets_full_cooling():
     m = REACTOR.flowsheet(measured=["T"], bounds=REACTOR_BOUNDS)
     limits = {"T": (None, 345), "Tc": (280, 320)}
     m.nmpc = ie.NMPC(plant=m.plant, setpoints={"T": 330}, move_weights={"Tc": 0.1}, bounds=limits)
+    m.nmpc.config.offset_free = False  # These states do not follow from one another.
     m.nmpc.step({"T": 330, "C": 0.82})
     for state in ({"T": 360, "C": 0.78}, {"T": 370, "C": 0.7}):
         move = m.nmpc.step(state)
