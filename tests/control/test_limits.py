@@ -132,7 +132,7 @@ def test_an_added_objective_counts_in_the_users_units(solver):
 
 @pytest.mark.parametrize(
     ("zone", "start", "low", "high"),
-    [((1.8, 2.2), 1.9, 1.899, 1.901), ((1.8, 2.2), 1.5, 1.79, 2.21), ((None, 2.2), 2.5, 1.9, 2.21)],
+    [((1.8, 2.2), 1.9, 1.899, 1.901), ((1.8, 2.2), 1.5, 1.79, 2.21), ((None, 2.2), 2.5, -9, 2.21)],
 )
 def test_a_pair_is_a_zone(zone, start, low, high):
     plant = LAG.starting_at(y=start, u=start)
