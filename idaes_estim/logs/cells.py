@@ -20,6 +20,8 @@ class Kind(IntEnum):
     DOUBTFUL_COMMA = 7
 
 
+# Full-width characters, as Chinese and Japanese keyboards type them, and the minus sign.
+NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {ord("−"): ord("-")}
 DOUBTFUL = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _BLANK = re.compile(r"|[+-]?nan|na|n/a|n\.a\.|null|none|nil|nat|<na>|\\n|[-–—?*.]+")
 _STATUS = re.compile(
@@ -39,7 +41,7 @@ _MARKS = {".": Kind.POINT, ",": Kind.COMMA}
 
 def read_cell(text: str, missing: Sequence[str] = ()) -> tuple[float, Kind]:
     """Read a cell. A doubtful mark is taken as decimal here; `Readings.settle` has the last word."""
-    text = " ".join(text.casefold().split()).replace("−", "-")
+    text = " ".join(text.casefold().split()).translate(NARROW)
     if text in missing:
         return math.nan, Kind.STATUS
     # Spreadsheets wrap a number as ="1.5" or '1.5 to keep it as text.

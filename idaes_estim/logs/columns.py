@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from idaes_estim.errors import LogError, listing
+from idaes_estim.logs.cells import NARROW
 from idaes_estim.logs.spellings import ANY_CASE, BARE, SECONDS
 
 _BRACKETS = re.compile(r"(.*?\S)[\s_]*(?:\(((?:[^()]|\([^()]*\))+)\)|\[([^\[\]]+)\]|\{([^{}]+)\})")
@@ -21,13 +22,13 @@ _COMPOUND = re.compile(
 def split_unit(name: str) -> tuple[str, str | None]:
     """Split ``"T [degC]"`` or ``"flow_m3h"`` into name and unit. The brackets of ``x[1]`` hold an index."""
     name = " ".join(name.split())
-    if match := _BRACKETS.fullmatch(name):
+    if match := _BRACKETS.fullmatch(name.translate(NARROW)):
         unit = (match[2] or match[3] or match[4]).strip()
         if re.fullmatch(r"[\d,.:* ]*", unit):
             return name, None
         # The brackets of "P bar(g)" belong to the unit.
         stem, pressure = split_unit(match[1]) if unit.lower() in ("g", "a") else ("", None)
-        return (stem, f"{pressure}({unit})") if pressure else (match[1], unit)
+        return (stem, f"{pressure}({unit})") if pressure else (name[: match.end(1)], unit)
     for gap in _BEFORE_UNIT.finditer(name, 1):
         unit = name[gap.end() :]
         announced = gap[0] in (" in ", " / ", ", ") and unit.lower() in ANY_CASE

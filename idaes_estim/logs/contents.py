@@ -67,9 +67,10 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
         contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
     else:
         readings = Readings(table.source, layout.time_name)
-        clock = Signal(
-            "time", readings, *readings.add_column(table.columns.pop(layout.time[0]), table.rows, ())
-        )
+        cells = table.columns.pop(layout.time[0])
+        if layout.time_ending:
+            cells = pc.replace_substring_regex(cells, rf"(\d) ?{layout.time_ending}$", r"\1")
+        clock = Signal("time", readings, *readings.add_column(cells, table.rows, ()))
         refuse_no_time(table.source, layout.time_name, table.rows, ~np.isfinite(clock.values), readings)
         contents.times, contents.time_unit = clock.values, layout.units.get(layout.time[0])
         if layout.serial_dates:

@@ -47,6 +47,12 @@ def _is_stamp(text: str) -> bool:
     return (not is_number(text) or len(text) == 14) and any(stamp_parts(text))
 
 
+def _typed_unit(text: str) -> str | None:
+    """That of a time such as "5 min"."""
+    typed = re.fullmatch(r"[\d.,]+ ?([^\W\d]+)", text)
+    return typed[1] if typed and typed[1].lower() in SECONDS else None
+
+
 def _is_data(cells: Sequence[str]) -> bool:
     if cells and cells[0].startswith("#") and not is_flag(cells[0]):
         return False
@@ -54,7 +60,8 @@ def _is_data(cells: Sequence[str]) -> bool:
     # In a row of units, 1 is that of a ratio.
     if set(numbers) == {"1"} and cell_at(cells, 0).strip("[]()").lower() in SECONDS:
         return False
-    return bool(numbers) or any(map(_is_stamp, cells))
+    is_timed = len(header_names(cells)) > 1 and _typed_unit(cell_at(cells, 0))
+    return bool(numbers or is_timed) or any(map(_is_stamp, cells))
 
 
 def find_layout(source: str, head: Sequence[Row], options: Options, live: bool = False) -> Layout | None:
@@ -99,7 +106,10 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
 
 
 def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> None:
-    cells = (cell_at(cells, layout.time[0]) for cells in body)
+    cells = [cell_at(cells, layout.time[0]) for cells in body]
+    if (unit := _typed_unit(cells[0])) and not options.time_format:
+        layout.time_ending = layout.units[layout.time[0]] = unit
+        return
     first = next((cell for cell in cells if is_number(cell) or _is_stamp(cell)), "")
     named_date = re.search(r"\b(date|datum)", names.plain(layout.time_name)) is not None
     compact = named_date and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first)
@@ -192,6 +202,8 @@ def _units(header: list[str], between: list[list[str]]) -> dict[int, str]:
         unit = split_unit(f"x {cell}")[1] if cell.strip()[:1] in ("(", "[") else cell.strip()
         if unit and not names.UNIT[0].fullmatch(unit.casefold()) and not is_flag(unit):
             # The brackets of "T (outlet)" hold no unit. Two true units that differ are refused when used.
+            if k in units and not unit.strip("-–"):
+                continue
             if k not in units or (is_unit(unit) and not is_unit(units[k])):
                 units[k] = unit
             elif is_unit(unit) and differ(units[k], unit):

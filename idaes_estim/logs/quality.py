@@ -5,12 +5,13 @@ An OPC DA code has 16 bits: eight of the vendor's, then QQSSSSLL for quality, su
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind, quoted, read_cell
-from idaes_estim.logs.names import IS_BAD, IS_GOOD, OPC_DA, QUALITY, STATUS
+from idaes_estim.logs.names import IS_BAD, IS_GOOD, OPC_DA, QUALITY, STATUS, plain
 from idaes_estim.logs.options import option
 
 _PREFIX = re.compile(r"^(status ?code\W*|opc_quality_|ihopc|\d+\W+(?=good|bad|uncertain))")
@@ -42,7 +43,7 @@ _UA_NOT_GOOD, _UA_NO_DATA, _UA_DATA_VALUE = 2**30, 0x00A5, 0x0400
 
 
 def _word(text: str) -> str:
-    return _PREFIX.sub("", text.strip().casefold())
+    return _PREFIX.sub("", unicodedata.normalize("NFKC", text).strip().casefold())
 
 
 def is_flag(text: str) -> bool:
@@ -106,8 +107,8 @@ class Flags:
     def _holds_flags(self, column: FlagColumn, cells: list[str]) -> bool:
         """A "quality" may be a product's and a "status" a pump's, so the cells must bear the name out."""
         words = [_word(cell) for cell in cells]
-        if not words or any(_OPC_WORD.match(word) for word in words):
-            return bool(words)
+        if not words:
+            return False
         codes = [code for code in map(_code, words) if code is not None]
         numbers = sum(
             read_cell(word)[1] >= Kind.PLAIN and word not in _TRUTH for word in words if _code(word) is None
@@ -120,9 +121,11 @@ class Flags:
             return True
         is_named = column.kind != STATUS and not column.alone
         if not codes:
-            return is_named or (
-                all(map(is_flag, words)) and (not column.alone or any(map(_GOOD.fullmatch, words)))
-            )
+            # A dead sensor's own column says Bad too, so a vague name needs a word of approval.
+            is_vague = (column.alone and column.kind == STATUS) or plain(column.name).endswith(" q")
+            if is_vague and not (any(map(_GOOD.fullmatch, words)) or self._has_fellow(column)):
+                return False
+            return is_named or any(map(_OPC_WORD.match, words)) or all(map(is_flag, words))
         if any(code >= _UA_NOT_GOOD or _is_da_good(code) for code in codes):
             valid = (0, *_DA_GOOD, *_DA_NOT_GOOD)
             if all(code & 0xFF in valid or _is_ua(code) for code in codes):
@@ -131,7 +134,10 @@ class Flags:
             return is_named and (len(set(codes)) <= _MOST_CODES or max(codes) >= _UA_NOT_GOOD)
         if not all(code <= 1 or code & 0xFF in _DA_NOT_GOOD or _is_ua(code) for code in codes):
             return False
-        return is_named or (not column.alone and 1 not in codes and bool(self._others(column.kind)))
+        return is_named or (1 not in codes and self._has_fellow(column))
+
+    def _has_fellow(self, column: FlagColumn) -> bool:
+        return not column.alone and any(self._columns[k].kind == column.kind for k in self.codes)
 
     def _others(self, kind: str) -> set[int]:
         return {code for k, codes in self.codes.items() if self._columns[k].kind == kind for code in codes}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from idaes_estim.logs import names
 from idaes_estim.logs.cells import Kind, is_number, read_cell
 from idaes_estim.logs.quality import FlagColumn, is_flag
+from idaes_estim.logs.units import is_unit
 
 # TI-101, Reactor.Level or ns=2;s=Flow, as opposed to a word such as Auto.
 _LIKE_A_TAG = re.compile(r"[^\W\d]\S*[\d._/:\\]\S*|\d+[-_]?[A-Z]{2,}\S*\d\S*")
@@ -23,6 +24,8 @@ class Layout:
     time: list[int]
     dated: bool = False
     serial_dates: bool = False
+    # The unit that follows each time, as in "5 min".
+    time_ending: str = ""
     # In a long log, the first of these that a row fills. In a wide one, they include the `flags`.
     values: list[int] = field(default_factory=list)
     # The columns that may hold quality flags, and which of them belong to each column of values.
@@ -31,7 +34,8 @@ class Layout:
     tag: int | None = None
     # Further columns that say which sensor a row is of, such as the device.
     qualifiers: list[int] = field(default_factory=list)
-    unit: int | None = None
+    # For a column of values, the one that gives their unit in each row.
+    unit_columns: dict[int, int] = field(default_factory=dict)
 
     @property
     def time_name(self) -> str:
@@ -78,6 +82,7 @@ def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collecti
     else:
         layout.values = others
         _assign_wide_flags(layout, free)
+        _assign_wide_units(layout, body, free)
 
 
 def _assign_long(layout: Layout, body: Sequence[Sequence[str]], others: list[int]) -> bool:
@@ -89,7 +94,7 @@ def _assign_long(layout: Layout, body: Sequence[Sequence[str]], others: list[int
     def holds_names(k: int) -> bool:
         some = cells(k)
         if not some or not is_number(some[0]):
-            return bool(some)
+            return True
         is_repeated = all(cell.isdigit() for cell in some) and len(set(some)) <= len(some) / 2
         return names.is_identifier(header[k]) or (is_repeated and len(others) <= 4)
 
@@ -106,15 +111,35 @@ def _assign_long(layout: Layout, body: Sequence[Sequence[str]], others: list[int
     if not tags:
         return False
     # InfluxDB calls a measurement's only field "value".
-    tags.sort(key=lambda k: set(cells(k)) == {"value"})
+    tags.sort(key=lambda k: set(cells(k)) <= {"value"})
     layout.tag, *layout.qualifiers = tags
     layout.values = list(dict.fromkeys([values[0], *names.named(names.TYPED_VALUE, header, others)]))
-    layout.unit = next(iter(names.named(names.UNIT, header, others)), None)
+    if units := names.named(names.UNIT, header, others):
+        layout.unit_columns[layout.values[0]] = units[0]
     return True
 
 
 def _is_like_a_tag(cell: str) -> bool:
     return bool(_LIKE_A_TAG.fullmatch(cell)) and read_cell(cell)[1] == Kind.TEXT
+
+
+def _assign_wide_units(layout: Layout, body: Sequence[Sequence[str]], free: list[int]) -> None:
+    """A column "T unit" holds that of T, and a column "Unit" that of the numbers before it."""
+    stems = {names.plain(name): k for k, name in enumerate(layout.header) if k in layout.values}
+    for k in free:
+        owner, _, last = names.plain(layout.header[k]).rpartition(" ")
+        if not names.UNIT[0].fullmatch(last):
+            continue
+        cells = {cell_at(row, k) for row in body} - {""}
+        numeric = [
+            j
+            for j in layout.values
+            if j < k and j not in layout.flags and any(is_number(cell_at(row, j)) for row in body)
+        ]
+        column = stems.get(owner, numeric[-1] if numeric else None)
+        if column is not None and cells and all(not is_number(cell) and is_unit(cell) for cell in cells):
+            layout.unit_columns[column] = k
+    layout.values = [k for k in layout.values if k not in layout.unit_columns.values()]
 
 
 def flag_name(name: str) -> tuple[str, str] | None:
@@ -136,7 +161,8 @@ def flag_name(name: str) -> tuple[str, str] | None:
 
 def _assign_wide_flags(layout: Layout, free: list[int]) -> None:
     header = layout.header
-    found = {k: named for k in free if (named := flag_name(header[k]))}
+    # A lone Q is a flow or a heat duty.
+    found = {k: named for k in free if (named := flag_name(header[k])) and names.plain(header[k]) != "q"}
     if not found:
         return
     columns: dict[str, list[int]] = {}

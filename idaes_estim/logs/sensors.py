@@ -12,8 +12,9 @@ from idaes_estim.logs import names
 from idaes_estim.logs.cells import Kind
 from idaes_estim.logs.columns import split_unit
 from idaes_estim.logs.readings import distinct, read_cells
+from idaes_estim.logs.roles import flag_name
 from idaes_estim.logs.table import Table
-from idaes_estim.logs.units import is_unit
+from idaes_estim.logs.units import differ
 
 _LOOKED_AT = 200
 Labels = tuple[list[str], np.ndarray]
@@ -36,12 +37,13 @@ def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: s
     layout, header = table.layout, table.layout.header
     if layout.tag is not None:
         value = _joined_values(table)
-        others = [k for k in table.columns if k not in (value, layout.tag, *layout.flags, *ignored)]
+        taken = (value, layout.tag, *layout.flags, *layout.unit_columns.values(), *ignored)
+        others = [k for k in table.columns if k not in taken]
         parts = _split(_tags(table), np.arange(len(times)))
         for k in _label_columns(table, others):
             labels = distinct(table.columns[k])
-            parts = [new for part in parts for new in _subdivided(table, part, k, labels, times)]
-        return [Sensor(name, value, at, _unit(table, name, at)) for name, at in parts]
+            parts = [new for part in parts for new in _subdivided(table, part, k, labels, times, [value])]
+        return [_sensor(table, name, value, at) for name, at in parts]
 
     candidates = _label_columns(table, [k for k in columns if k not in ignored])
     numbers = (
@@ -50,17 +52,16 @@ def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: s
     parts, keys = [("", np.arange(len(times)))], []
     for k in candidates if numbers else ():
         labels = distinct(table.columns[k])
-        finer = [new for part in parts for new in _subdivided(table, part, k, labels, times, numbers[0])]
+        finer = [new for part in parts for new in _subdivided(table, part, k, labels, times, numbers)]
         keys += [k] * (len(finer) > len(parts))
         parts = finer
     if not keys:
-        return [Sensor(header[k], k, None, layout.units.get(k)) for k in columns]
+        return [_sensor(table, header[k], k, None) for k in columns]
     for k in numbers:
         table.columns[k] = pa.chunked_array([table.columns[k].combine_chunks()])
     if len(numbers) > 1:
-        return [Sensor(f"{n}.{header[k]}", k, at, layout.units.get(k)) for n, at in parts for k in numbers]
-    layout.values, layout.unit = numbers, next(iter(names.named(names.UNIT, header, columns)), None)
-    return [Sensor(name, numbers[0], at, _unit(table, name, at)) for name, at in parts]
+        return [_sensor(table, f"{n}.{header[k]}", k, at) for n, at in parts for k in numbers]
+    return [_sensor(table, name, numbers[0], at) for name, at in parts]
 
 
 def _joined_values(table: Table) -> int:
@@ -99,19 +100,9 @@ def _is_text(cells: pa.ChunkedArray) -> bool:
 
 def _label_columns(table: Table, columns: list[int]) -> list[int]:
     header = table.layout.header
-    units = [
-        k
-        for k in names.named(names.UNIT, header, columns)
-        if k == table.layout.unit or _are_units(table.columns[k])
-    ]
     numbered = [k for k in names.named(names.TAG, header, columns) if names.is_identifier(header[k])]
-    described = [k for k in columns if k in units or names.REMARK.search(names.plain(header[k]))]
+    described = [k for k in columns if flag_name(header[k]) or names.REMARK.search(names.plain(header[k]))]
     return [k for k in columns if k in numbered or (k not in described and _is_text(table.columns[k]))]
-
-
-def _are_units(cells: pa.ChunkedArray) -> bool:
-    """A column named "unit" may also say which reactor."""
-    return any(map(is_unit, distinct(cells[:_LOOKED_AT])[0]))
 
 
 def _subdivided(
@@ -120,15 +111,16 @@ def _subdivided(
     k: int,
     labels: Labels,
     times: np.ndarray,
-    value: int | None = None,
+    numbers: list[int],
 ) -> Iterator[tuple[str, np.ndarray]]:
     """One sensor's rows, or else those of each sensor that column `k` shows among them."""
     (name, at), layout = part, table.layout
     which = labels[1][at]
     count = len(np.unique(which))
     if count > 1 and (k in layout.qualifiers or count <= len(at) / 2):
-        values = read_cells(table.columns[layout.values[0] if value is None else value].take(at))[0]
         is_named = bool(names.named(names.TAG, layout.header, [k]))
+        # Beside several columns of numbers, labels that take turns may be a valve's positions.
+        values = read_cells(table.columns[numbers[0]].take(at))[0] if is_named or len(numbers) == 1 else None
         if k in layout.qualifiers or _are_several(which, times[at], values, is_named):
             for label, rows in _split(labels, at):
                 yield ".".join(filter(None, (label, name))), rows
@@ -136,7 +128,7 @@ def _subdivided(
     yield part
 
 
-def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray, is_named: bool) -> bool:
+def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray | None, is_named: bool) -> bool:
     """Whether the labels are of sensors that ran side by side, and not of periods in one sensor's life."""
     changes = np.diff(which) != 0
     order = np.argsort(which, kind="stable")
@@ -144,7 +136,7 @@ def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray, is_na
     direction = np.sign(np.median(np.diff(times[order])[same]))
     if np.mean(direction * np.diff(times)[changes] <= 0) >= 0.4:
         return True
-    if changes.mean() < 0.05:
+    if values is None or changes.mean() < 0.05 or np.unique(which, return_counts=True)[1].min() < 2:
         return False
     across, within = np.abs(np.diff(values))[changes], np.abs(np.diff(values[order]))[same]
     across, within = across[np.isfinite(across)], within[np.isfinite(within)]
@@ -153,18 +145,21 @@ def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray, is_na
     return is_named or bool(changes.mean() > 1 / 3 and np.median(across) > 3 * np.median(within))
 
 
-def _unit(table: Table, name: str, at: np.ndarray) -> str | None:
+def _sensor(table: Table, name: str, column: int, at: np.ndarray | None) -> Sensor:
     layout = table.layout
-    if layout.unit is not None:
-        if layout.unit not in table.labels:
-            table.labels[layout.unit] = distinct(table.columns[layout.unit])
-        words, which = table.labels[layout.unit]
-        units = [k for k in np.unique(which[at]) if words[k]]
-        if len(units) > 1:
+    if (k := layout.unit_columns.get(column)) is not None:
+        if k not in table.labels:
+            table.labels[k] = distinct(table.columns[k])
+        (words, which), rows = table.labels[k], table.rows
+        if at is not None:
+            which, rows = which[at], rows[at]
+        units = [words[j] for j in np.unique(which) if words[j]]
+        if other := next((unit for unit in units if differ(unit, units[0])), None):
             raise LogError(
-                f"{table.source}, row {table.rows[at[np.argmax(which[at] == units[1])]]}: "
-                f"{name!r} is logged in {words[units[0]]!r} and in {words[units[1]]!r}. Use one unit."
+                f"{table.source}, row {rows[np.argmax(which == words.index(other))]}: "
+                f"{name!r} is logged in {units[0]!r} and in {other!r}. Use one unit."
             )
         if units:
-            return words[units[0]]
-    return split_unit(name)[1] or layout.units.get(layout.values[0])
+            return Sensor(name, column, at, units[0])
+    in_label = None if name.endswith(layout.header[column]) else split_unit(name)[1]
+    return Sensor(name, column, at, in_label or layout.units.get(column))

@@ -17,7 +17,7 @@ from idaes_estim.logs.date_order import ambiguous_date, sole_reading
 from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_dates
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
 from idaes_estim.logs.layout import HEAD_ROWS
-from idaes_estim.logs.names import IS_BAD, IS_GOOD
+from idaes_estim.logs.names import IS_BAD, IS_GOOD, REMARK, plain
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import Flags
 from idaes_estim.logs.readings import Readings
@@ -72,6 +72,7 @@ class _Values:
         self.seen: dict[str | None, Readings] = {None: Readings(source, layout.time_name)}
         self.flags = Flags(source, layout.flags, options.good_quality)
         self.trusted_zeros: set[int] = set()
+        self.last_row: list[str] = []
         self.qualified: dict[str, list[str]] = {}
         self.renamed: dict[str, str | None] = {}
         if layout.tag is None:
@@ -97,7 +98,9 @@ class _Values:
         layout = self.layout
         parsed: dict[str | None, tuple[float, Kind]] = {}
         if layout.time and not layout.dated:
-            parsed[None] = self.seen[None].add_cell(cells[layout.time[0]], row, ())
+            parsed[None] = self.seen[None].add_cell(
+                cells[layout.time[0]].removesuffix(layout.time_ending), row, ()
+            )
             wrong = np.array([not math.isfinite(parsed[None][0])])
             refuse_no_time(self.source, layout.time_name, np.array([row]), wrong, self.seen[None])
         self.flags.show({k: [cells[k]] for k in layout.flags})
@@ -105,6 +108,8 @@ class _Values:
         if layout.tag is not None:
             self._refuse_second_sensor(row, cells, cells[layout.tag])
             columns = [next((k for k in columns if read_cell(cells[k])[1] != Kind.BLANK), columns[0])]
+        else:
+            self._refuse_turns(row, cells)
         for column in columns:
             name = layout.header[column] if layout.tag is None else cells[layout.tag]
             if not name:
@@ -131,7 +136,9 @@ class _Values:
             name, unit = layout.header[column], layout.units.get(column)
             if layout.tag is not None:
                 name = cells[layout.tag].strip()
-                unit = (layout.unit is not None and cells[layout.unit].strip()) or split_unit(name)[1] or unit
+                unit = split_unit(name)[1] or unit
+            if column in layout.unit_columns:
+                unit = cells[layout.unit_columns[column]].strip() or unit
             if cells[column].strip().endswith("%") and "%" not in (unit or ""):
                 unit = "%"
             if tag := self.renamed.get(name, name):
@@ -146,6 +153,20 @@ class _Values:
                 f"{self.source}, row {row}: {name!r} comes from {'.'.join(self.qualified[name])!r} and from "
                 f"{'.'.join(labels)!r}. Send one of them, or give each its own tag."
             )
+
+    def _refuse_turns(self, row: int, cells: list[str]) -> None:
+        """A second label at one time shows that a log which looked wide holds several sensors in a column."""
+        layout, last, self.last_row = self.layout, self.last_row, cells
+        if not (last and layout.time) or any(cells[k] != last[k] for k in layout.time):
+            return
+        for k in layout.values:
+            name, kinds = layout.header[k], {read_cell(cells[k])[1], read_cell(last[k])[1]}
+            is_label = kinds == {Kind.TEXT} and not REMARK.search(plain(name)) and name not in self.renamed
+            if is_label and cells[k] != last[k] and k not in layout.flags:
+                raise LogError(
+                    f"{self.source}, row {row}, column {name!r}: {last[k]!r} and {cells[k]!r} seem to be "
+                    f"different sensors. Name the columns, as in {option('header', 'time,tag,value')}."
+                )
 
     def _is_good(self, row: int, cells: list[str], column: int) -> bool:
         layout, flags = self.layout, self.flags

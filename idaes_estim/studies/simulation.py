@@ -118,7 +118,7 @@ def simulate(
     log = pd.DataFrame(np.hstack([applied, samples]), index, tags.inputs + tags.measured)
     for tag, age in ages.items():
         log[tag + AGE] = age / plant.schema().age_factor(clock, tag + AGE, None)
-    if isinstance(inputs, pd.DataFrame) and (unit := inputs.attrs.get("units", {}).get("time")):
+    if isinstance(inputs, pd.DataFrame) and (unit := BoundLog(plant.schema(), inputs).units.get("time")):
         log.attrs["units"] = {"time": unit}
     if estimator is not None and controller is None:
         estimates = estimator.run(log)

@@ -176,3 +176,32 @@ def test_a_labview_file(read):
 
 def test_single_quotes(read):
     assert read("'time','a, b'\n'0','1.5'\n").to_dict("list") == {"a, b": [1.5]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time (min),T (K)\n-,-\n0,3.5\n1,4\n",
+        "time,T\n0 min,3.5 K\n1 min,4 K\n",
+        "time（min）,T（K）\n0,３．５\n1,4\n",
+        "time_min,T,Unit\n0,3.5,K\n1,4,K\n",
+        "time_min,T unit,T\n0,K,3.5\n1,K,4\n",
+    ],
+)
+def test_every_place_for_a_unit(read, text):
+    log = read(text, columns={"T": "T"})
+    assert (log.to_dict(), log.attrs["units"]) == ({"T": {0: 3.5, 1: 4}}, {"time": "min", "T": "K"})
+
+
+def test_a_dead_flow_meter_named_q_is_no_quality_column(read):
+    for name in ("Q", "Feed Q"):
+        for cells in (("Bad", "Bad"), ("Bad", 1800), ("Bad", 2.5)):
+            assert read("time,Feed,{}\n0,1,{}\n1,2,{}\n".format(name, *cells))["Feed"].tolist() == [1, 2]
+
+
+def test_a_feed_does_not_merge_sensors_under_unknown_names():
+    text = "time,Was,Wieviel\n0,Temp,80\n0,Level,2\n"
+    with pytest.raises(LogError, match="'Temp' and 'Level'"):
+        list(follow_log(io.StringIO(text)))
+    rows = follow_log(io.StringIO(text), header="time,tag,value")
+    assert [values for _, values in rows] == [{"Temp": 80}, {"Level": 2}]

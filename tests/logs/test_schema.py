@@ -215,3 +215,17 @@ def test_the_units_option_never_only_relabels(tag, wanted):
     m.shifted = pyo.Expression(m.t, rule=lambda m, t: m.temp[t] + 0.5)
     with pytest.raises(ie.FlowsheetError, match=f"{tag}.*{wanted}"):
         attach(m, {tag: wanted}, inferred={"shifted": m.shifted}).refresh()
+
+
+def test_a_simulation_keeps_the_time_unit_of_its_inputs(estimator):
+    run = ie.simulate(estimator.config.plant, inputs=pd.read_csv(io.StringIO(in_minutes())))
+    assert estimator.run(run.log.assign(volume=np.nan)).mean["volume"].iloc[-1] == pytest.approx(0.12)
+
+
+def test_an_identified_model_converts_a_later_log():
+    u = np.random.default_rng(0).normal(size=200)
+    log = pd.DataFrame({"y (degC)": 20 + np.roll(u, 1) + 0.01 * np.sin(np.arange(200) ** 2), "u": u})
+    log = log.set_axis(60.0 * log.index).rename_axis("time (s)")
+    model = ie.identify_switched(log, output="y", inputs=["u"], modes=1, na=1, nb=1)
+    other = pd.DataFrame({"y (K)": log["y (degC)"].to_numpy() + 273.15, "u": u}).rename_axis("time (min)")
+    np.testing.assert_allclose(model.predict(other).mean, model.predict(log).mean)
