@@ -14,7 +14,8 @@ from idaes_estim.compiler.structure import match
 from idaes_estim.compiler.system import System
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.readout import STOPPED, Readout
+from idaes_estim.model.newton import STOPPED
+from idaes_estim.model.readout import Readout
 
 _SHORT_STEP, _LONG_STEP = 1e-3, 30.0  # In samples.
 

@@ -13,6 +13,7 @@ from pyomo.core.expr.numvalue import NonNumericValue
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import FlowsheetError
+from idaes_estim.model.machine.equations import call_directly
 
 # CasADi does not keep a callback alive, and crashes if one is collected while a function still calls it.
 _CALLBACKS: dict["ExternalCall", "_Partial"] = {}
@@ -156,12 +157,16 @@ class _Partial(ca.Callback):
         self.source, self.along = call, along
         self.next_order: list[_Partial] = []
         self.construct(f"external_{next(_SERIAL_NUMBERS)}", {})
+        call_directly(self)
 
     def get_sparsity_in(self, _: int) -> ca.Sparsity:
         return ca.Sparsity.dense(len(self.source.numeric))
 
     def eval(self, arguments: list[ca.DM]) -> list[float]:
-        return [self.source.partial(arguments[0].full().ravel(), self.along)]
+        return self.on_numbers(arguments[0].full().ravel())
+
+    def on_numbers(self, values: Vector) -> list[float]:
+        return [self.source.partial(values, self.along)]
 
     def has_jacobian(self) -> bool:
         return True

@@ -57,7 +57,10 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
             return None
         process = self.process_noise.at(chart.anchor)
         sensors, curved = (self.sensor_mean, self.sensor_cov), self.move.is_curved(chart)
-        design = Design(chart, self.watched, self._outputs, process, *sensors, curved, self._extension())
+        rate = self.model.system(chart).fastest_rate
+        design = Design(
+            chart, self.watched, self._outputs, process, *sensors, curved, self._extension(), rate
+        )
         return FusedStep(design, self.model.sample_time) if can_fuse(design) else None
 
     def _extension(self) -> Extension | None:

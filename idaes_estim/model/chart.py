@@ -1,8 +1,8 @@
 """The model written in one choice of states, and a point in those coordinates."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import casadi as ca
 import numpy as np
@@ -12,8 +12,11 @@ from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.model.dae import Dae, Unknowns
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.linear import to_scipy
+from idaes_estim.model.machine.equations import BUILDING, built_once
 from idaes_estim.model.ramps import Ramp
 from idaes_estim.records import stored_as
+
+Built = TypeVar("Built")
 
 
 def reachable(graph: sparse.sparray, seeds: Mask) -> Mask:
@@ -52,17 +55,25 @@ class Chart:
     dependent: Indices  # Differentiated variables that follow from the states.
     jumps: Mask  # The inputs whose change moves the states at once.
     ramps: tuple[Ramp, ...] = ()
-    cache: dict[Any, Any] = field(default_factory=dict)  # Kernels, which cannot be copied.
+    cache: dict[Any, Any] = field(default_factory=dict)  # Machine code, which cannot be copied.
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)} | {"cache": {}}
 
-    @cached_property
+    def built(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        """The entry of the cache, which is built once whatever the threads."""
+        if key not in self.cache:
+            with BUILDING:
+                if key not in self.cache:
+                    self.cache[key] = build()
+        return self.cache[key]
+
+    @built_once
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         x, z, u = (ca.SX.sym(name, self.equations.size1_in(i)) for i, name in enumerate("xzu"))
         return x, z, u
 
-    @cached_property
+    @built_once
     def _held(self) -> tuple[ca.SX, ca.SX]:
         """f and g while the inputs are held."""
         return self.equations(*self.symbols, ca.SX.zeros(len(self.jumps)))
@@ -86,13 +97,17 @@ class Chart:
         (x, z, u), (f, g) = self.symbols, self._held
         f = f if dynamics else ca.SX(0, 1)
         kept = self._needed(f if also is None else ca.vertcat(f, also), g)
-        return Dae(x, pick(z, kept), u, f, pick(g, kept), self._some_unknowns(kept)), kept
+        # Readouts that need the same unknowns share a system, and so its machine code.
+        return self.built(
+            ("subsystem", dynamics, kept.tobytes()),
+            lambda: (Dae(x, pick(z, kept), u, f, pick(g, kept), self._some_unknowns(kept)), kept),
+        )
 
-    @cached_property
+    @built_once
     def dynamics(self) -> tuple[Dae, Indices]:
         return self.subsystem()
 
-    @cached_property
+    @built_once
     def jump(self) -> tuple[Dae, Indices]:
         """The path of the states while the inputs change in no time, and the places in z that it uses.
 

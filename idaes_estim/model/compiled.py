@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol
 
 import casadi as ca
@@ -12,9 +11,12 @@ from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.failure import LEFT_REGION, why_stuck
-from idaes_estim.model.integrators.choice import integrator, jump
 from idaes_estim.model.integrators.dormand_prince import Probe
-from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.integrators.jump import jump
+from idaes_estim.model.integrators.stepping import integrate_point
+from idaes_estim.model.integrators.system import ARRIVED, INCONSISTENT, STRAINED, System, Watch
+from idaes_estim.model.kernel import jacobian, pick
+from idaes_estim.model.machine.equations import BUILDING, built_once
 from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.readout import Readout
 
@@ -23,6 +25,7 @@ SIMULATION_TOLERANCE = 1e-8
 # Choose other states once the dependent holdups are this much more sensitive to them than at first.
 _STRAIN_LIMIT = 3.0
 _MOST_CHARTS_A_STEP = 1000
+_NO_PROBE, _NO_JACOBIAN = (np.empty(0), np.empty(0)), np.empty((0, 0))
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Grid(Protocol):
 class CompiledModel:
     """Steps, outputs and exact Jacobians on arrays. It holds no Pyomo object, and it pickles.
 
-    Its kernels share buffers, so give each thread its own `copy.deepcopy`.
+    Its machine code is made when first needed, and keeps nothing between calls, so threads may share it.
     """
 
     variables: Variables
@@ -95,7 +98,7 @@ class CompiledModel:
         """The number of independent states, without the parameters."""
         return len(self.start.x) - len(self.variables.parameters)
 
-    @cached_property
+    @built_once
     def everything(self) -> Readout:
         return self.readout_of(np.arange(len(self.variables.names)))
 
@@ -138,7 +141,7 @@ class CompiledModel:
         inputs[:, ramped] = np.linspace(before[ramped], u[ramped], count + 1)[1:]
         return inputs
 
-    @cached_property
+    @built_once
     def ramped(self) -> Indices:
         """The places of the inputs that move in a straight line to the value that they are given."""
         return np.array([ramp.input for ramp in self.charts[0].ramps], dtype=int)
@@ -172,30 +175,23 @@ class CompiledModel:
             before, after = jump_vectors(chart.ramps, point.x, point.u, u, remaining)
             if (after != before)[chart.jumps].any():
                 point, total = jump(replace(point, u=before), after, tolerance, with_sensitivity)
+        u, tolerance = np.ascontiguousarray(u, float), np.ascontiguousarray(tolerance, float)
+        direction, allowance = _NO_PROBE if probe is None else [np.ascontiguousarray(v, float) for v in probe]
         for _ in range(_MOST_CHARTS_A_STEP):
-            chart, places = point.chart, point.chart.dynamics[1]
-            stop = self._watcher(point, u)
-            try:
-                path = integrator(chart, with_sensitivity)(
-                    point.x, point.z[places], u, remaining, point.step, tolerance, stop, probe
-                )
-            except EvaluationError as error:
-                if stop is None:
-                    raise
-                raise EvaluationError(
-                    f"{LEFT_REGION}, as a drum does that loses a phase: {error}{self.advice}"
-                ) from None
-            point = Point(chart, path.x, point.z, u, path.step)
-            if len(places):
-                point = point.with_unknowns(places, path.z)
-            if path.sensitivity is not None:
-                total = path.sensitivity if total is None else path.sensitivity.dot(total)
-            remaining = path.remaining
-            if stop is not None and stop(path.x, path.z):
+            system, x, z = self.system(point.chart), np.array(point.x, float), np.array(point.z, float)
+            matrix = np.empty((len(x), len(x))) if with_sensitivity else _NO_JACOBIAN
+            status, remaining, step = integrate_point(
+                system, x, z, u, remaining, float(point.step), tolerance, direction, allowance, matrix
+            )
+            point = Point(point.chart, x, z, u, step)
+            if status not in (ARRIVED, STRAINED):
+                self._raise_if_unsolved(point, status)
+                break
+            if with_sensitivity:
+                total = matrix if total is None else matrix.dot(total)
+            if status == STRAINED:
                 point, change = self.choose_again(point)
                 total = None if total is None else change.dot(total)
-            elif remaining > 0:
-                break
             if remaining <= 0:
                 return point, total
         raise EvaluationError(why_stuck(self, point))
@@ -210,6 +206,33 @@ class CompiledModel:
             total = None if total is None else change.dot(total)
         return point, total
 
+    def _raise_if_unsolved(self, point: Point, status: int) -> None:
+        """Say why the equations have no value where an integration has ended, if that is what ended it."""
+        dae, places = point.chart.dynamics
+        if self.strain_limit(point.chart) == np.inf:
+            if status == INCONSISTENT:
+                raise dae.no_solution(point.x, point.z[places], point.u)
+            return
+        try:
+            self._strain(point)
+        except EvaluationError as error:
+            raise EvaluationError(
+                f"{LEFT_REGION}, as a drum does that loses a phase: {error}{self.advice}"
+            ) from None
+
+    def system(self, chart: Chart) -> System:
+        """What compiled loops pass to `integrate`. A jump, and a change of chart, are left to the caller."""
+        try:
+            return chart.cache[System]
+        except KeyError:
+            return chart.built(System, lambda: self._new_system(chart))
+
+    def _new_system(self, chart: Chart) -> System:
+        limit, watch = self.strain_limit(chart), None
+        if limit < np.inf:
+            watch = Watch(reading=self._dependent(chart).reading(chart), n_columns=self.n_states, limit=limit)
+        return System.of(*chart.dynamics, chart.symbols[1].numel(), watch)
+
     def in_chart(self, point: Point, chart: Chart) -> tuple[Point, Matrix]:
         """The same point in another chart, and the Jacobian of the new x in the old."""
         point, values, slopes = self.everything.linearize(point)
@@ -220,41 +243,39 @@ class CompiledModel:
             raise EvaluationError(f"{listing(self.state_names(chart))} do not describe the plant here")
         return moved, slopes[chart.states] / chart.scale[:, None]
 
+    def _dependent(self, chart: Chart) -> Readout:
+        """The holdups that follow from the states, scaled."""
+
+        def build() -> Readout:
+            w, places = ca.SX.sym("w", len(self.variables.names)), chart.dependent
+            scaled = ca.Function("dependent", [w], [pick(w, places) / self.variables.scale[places]])
+            return Readout([self.variables.names[i] for i in places], scaled)
+
+        return chart.built("dependent", build)
+
     def _strain(self, point: Point) -> float:
         """How strongly the dependent holdups respond to the states; infinite where a chart folds."""
-        chart = point.chart
-        if "dependent" not in chart.cache:
-            chart.cache["dependent"] = self.readout_of(chart.dependent)
-        slopes = chart.cache["dependent"].linearize(point)[2]
-        return float(np.abs(slopes[:, : self.n_states] / self.variables.scale[chart.dependent, None]).max())
+        return float(np.abs(self._dependent(point.chart).linearize(point)[2][:, : self.n_states]).max())
 
     def strain_limit(self, chart: Chart) -> float:
         """The strain at which other states are chosen; infinite if these always serve."""
         if not len(chart.dependent):
             return np.inf
         if chart not in self._strain_limits:
-            x, z, _ = chart.symbols
-            dependent = chart.express(self.readout_of(chart.dependent).quantities)
-            states = x[: self.n_states]
-            folds = ca.depends_on(dependent, z) or ca.depends_on(jacobian(dependent, states), states)
-            limit = _STRAIN_LIMIT * max(1.0, self._strain(chart.anchor)) if folds else np.inf
-            self._strain_limits[chart] = limit
+            with BUILDING:
+                x, z, _ = chart.symbols
+                dependent, states = chart.express(self._dependent(chart).quantities), x[: self.n_states]
+                folds = ca.depends_on(dependent, z) or ca.depends_on(jacobian(dependent, states), states)
+                limit = _STRAIN_LIMIT * max(1.0, self._strain(chart.anchor)) if folds else np.inf
+                self._strain_limits.setdefault(chart, limit)
         return self._strain_limits[chart]
-
-    def _watcher(self, point: Point, u: Vector) -> Callable[[Vector, Vector], bool] | None:
-        """A test of whether the states have become poor coordinates; None if they never can."""
-        chart = point.chart
-        if self.strain_limit(chart) == np.inf:
-            return None
-
-        def strained(x: Vector, z: Vector) -> bool:
-            here = Point(chart, x, point.z, u).with_unknowns(chart.dynamics[1], z)
-            return self._strain(here) > self._strain_limits[chart]
-
-        return strained
 
     def choose_again(self, point: Point) -> tuple[Point, Matrix]:
         """As `in_chart`, in states that are better coordinates here, if there are any."""
+        with BUILDING:
+            return self._choose_again(point)
+
+    def _choose_again(self, point: Point) -> tuple[Point, Matrix]:
         strain = self._strain(point)
         for chart in self.charts:
             try:
@@ -274,6 +295,7 @@ class CompiledModel:
             raise EvaluationError(why_stuck(self, point))
         if set(chart.states) == set(point.chart.states):
             self._strain_limits[point.chart] = _STRAIN_LIMIT * strain
+            self.system(point.chart).watch.limit = _STRAIN_LIMIT * strain
             return point, np.eye(len(point.x))
         self.charts.append(chart)
         return self.in_chart(point, chart)
@@ -292,7 +314,7 @@ class CompiledModel:
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
         return on_x, on_u
 
-    @cached_property
+    @built_once
     def nearby(self) -> list[Point]:
         """The start, and a point near it at which slopes do not vanish by accident."""
         start, random = self.start, np.random.default_rng(0)

@@ -1,21 +1,17 @@
-"""A semi-explicit system of index one, and the solution of its algebraic part."""
+"""A semi-explicit system of index one, and its machine code."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, fields
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
-from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
-from idaes_estim.model.linear import Factoriser, Solve
-
-# A division that the compiler has guarded against 0/0 gives about 1e100 where it would have been infinite.
-HUGE = 1e50
-
-_CONVERGED = 1e-9
-_BOUND_SLACK = 1e-6
+from idaes_estim.model.kernel import jacobian
+from idaes_estim.model.machine.equations import MachineFunction, built_once
+from idaes_estim.model.newton import HUGE, Algebra
+from idaes_estim.model.sparse_lu import Pattern
 
 
 def magnitude(*parts: ca.SX) -> ca.SX:
@@ -50,83 +46,41 @@ class Dae:
     g: ca.SX
     unknowns: Unknowns
 
-    @cached_property
-    def algebra(self) -> "Algebra":
-        return Algebra(self)
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
     def function(self) -> ca.Function:
         """(x, z, u) -> (f, g)."""
         return ca.Function("dae", [self.x, self.z, self.u], [self.f, self.g], {"cse": True})
 
+    def compile(self, *outputs: ca.SX) -> MachineFunction:
+        """(w, u) -> the nonzeros of the outputs, where w is x followed by z."""
+        return MachineFunction.of(ca.vertcat(self.x, self.z), self.u, *outputs)
 
-class Algebra:
-    """Newton's method on g(x, z, u) = 0, which stays on the root that the flowsheet starts on."""
+    @built_once
+    def rates(self) -> MachineFunction:
+        """(w, u) -> f and g."""
+        return self.compile(ca.densify(self.f), ca.densify(self.g))
 
-    def __init__(self, dae: Dae) -> None:
-        g_z = jacobian(dae.g, dae.z)
-        self._linearised = Kernel([dae.x, dae.z, dae.u], [dae.g, nonzeros(g_z)])
-        self._factorise = Factoriser(g_z.sparsity())
-        self._unknowns = dae.unknowns
-        self._lower, self._upper = dae.unknowns.lower - _BOUND_SLACK, dae.unknowns.upper + _BOUND_SLACK
+    @built_once
+    def algebra(self) -> Algebra | None:
+        """None if there are no unknowns."""
+        if not self.z.numel():
+            return None
+        g_z = jacobian(self.g, self.z)
+        return Algebra(
+            n_states=self.x.numel(),
+            n_unknowns=self.z.numel(),
+            n_inputs=self.u.numel(),
+            linearised=self.compile(ca.densify(self.g), g_z),
+            pattern=Pattern.to_factorise(g_z.sparsity()),
+            lower=self.unknowns.lower,
+            upper=self.unknowns.upper,
+            anchor=np.concatenate(self.unknowns.anchor),
+        )
 
-    def solve(self, x: Vector, z: Vector, u: Vector) -> tuple[Vector, Solve]:
-        """Return z, from the guess given, and a solver for the Jacobian of g in z there."""
-        found = self._newton(x, z, u)
-        if found is not None and self.within_bounds(found[0]):
-            return found
-        # A root outside the bounds is believed only if the path from the start leads to it too.
-        found = self._follow_from_anchor(x, u) or found
-        if found is None:
-            raise EvaluationError(f"the equations for {listing(self._at_fault(x, z, u), 3)} have no solution")
-        return found
-
-    def within_bounds(self, z: Vector) -> bool:
-        return not ((z < self._lower) | (z > self._upper)).any()
-
-    @np.errstate(over="ignore", invalid="ignore")  # A step that diverges is caught by its size.
-    def _newton(self, x: Vector, z: Vector, u: Vector) -> tuple[Vector, Solve] | None:
-        g, g_z = self._linearised(x, z, u)
-        trial = self._linearised.inputs[1]
-        for _ in range(60):
-            solve = self._factorise(g_z)
-            if solve is None:
-                return None
-            step = solve(g)
-            size = step.dot(step)
-            if size < _CONVERGED**2 * (1 + z.dot(z)):
-                return z - step, solve
-            if not size < HUGE:
-                return None
-            damping = 1.0
-            while True:
-                trial[:] = z - damping * step
-                self._linearised.run()
-                # Progress is judged by the next Newton step, which does not depend on how g is scaled.
-                following = solve(g)
-                if following.dot(following) < (1 - damping / 4) * size:
-                    break
-                damping /= 3
-                if damping < 1e-3:
-                    return None
-            z = trial.copy()
-        return None
-
-    def _follow_from_anchor(self, x: Vector, u: Vector) -> tuple[Vector, Solve] | None:
-        x0, z, u0 = self._unknowns.anchor
-        done, stride = 0.0, 1.0
-        for _ in range(40):
-            share = min(1.0, done + stride)
-            found = self._newton(x0 + share * (x - x0), z, u0 + share * (u - u0))
-            if found is None or (stride > 0.2 and not self.within_bounds(found[0])):
-                stride /= 3
-                if stride < 1e-3:
-                    break
-            elif share == 1.0:
-                return found
-            else:
-                z, done, stride = found[0], share, min(2 * stride, 0.19)
-        return None
-
-    def _at_fault(self, x: Vector, z: Vector, u: Vector) -> list[str]:
-        misfit = np.nan_to_num(np.abs(self._linearised(x, z, u)[0]), nan=np.inf)
-        return [self._unknowns.names[i] for i in np.argsort(-misfit) if misfit[i] >= 0.1 * misfit.max()]
+    def no_solution(self, x: Vector, z: Vector, u: Vector) -> EvaluationError:
+        """The error for a failure of Newton's method from this guess. It names the equations furthest off."""
+        misfit = np.nan_to_num(np.abs(self.rates(np.append(x, z), u)[self.f.numel() :]), nan=np.inf)
+        at_fault = [self.unknowns.names[i] for i in np.argsort(-misfit) if misfit[i] >= 0.1 * misfit.max()]
+        return EvaluationError(f"the equations for {listing(at_fault, 3)} have no solution")

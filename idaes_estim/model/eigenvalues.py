@@ -4,7 +4,7 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix
 from idaes_estim.model.chart import Point
-from idaes_estim.model.kernel import Kernel, jacobian
+from idaes_estim.model.reading import NO_SOLUTION, Reading, read_point
 
 # A rate below this, per sample or beside the fastest, is rounding.
 _STILL, _STILL_BESIDE_FASTEST = 1e-9, 1e-13
@@ -12,16 +12,14 @@ _STILL, _STILL_BESIDE_FASTEST = 1e-9, 1e-13
 
 def rate_slopes(point: Point) -> Matrix:
     """The Jacobian of dx/dt in x, with the algebraic unknowns eliminated."""
-    chart = point.chart
+    chart, n = point.chart, len(point.x)
     dae, places = chart.dynamics
-    if "rate slopes" not in chart.cache:
-        parts = [jacobian(dae.f, dae.x), jacobian(dae.f, dae.z), jacobian(dae.g, dae.x)]
-        chart.cache["rate slopes"] = Kernel([dae.x, dae.z, dae.u], [], parts if len(places) else parts[:1])
-    if not len(places):
-        return chart.cache["rate slopes"](point.x, 0.0, point.u)[0].copy()
-    z, solve = dae.algebra.solve(point.x, point.z[places], point.u)
-    f_x, f_z, g_x = chart.cache["rate slopes"](point.x, z, point.u)
-    return f_x - f_z @ solve(g_x)
+    reading = chart.built("rates", lambda: Reading.of(chart, dae.f, "x"))
+    x, z, u = (np.array(part, float) for part in (point.x, point.z, point.u))
+    derivatives = np.zeros((n, n))
+    if read_point(reading, x, z, u, np.empty(n), derivatives) == NO_SOLUTION:
+        raise dae.no_solution(x, z[places], u)
+    return derivatives
 
 
 def eigenvalues(point: Point, n_states: int) -> np.ndarray:

@@ -8,11 +8,9 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.dae import HUGE, Algebra, magnitude
-from idaes_estim.model.kernel import Kernel, jacobian, pick
-from idaes_estim.model.linear import Solve
-
-STOPPED = 1e-4  # A flow below this may be all that is left of none.
+from idaes_estim.model.kernel import jacobian, pick
+from idaes_estim.model.newton import HUGE
+from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point
 
 
 class Readout:
@@ -42,65 +40,41 @@ class Readout:
 
     def linearize(self, point: Point) -> tuple[Point, Vector, Matrix]:
         """The point with its unknowns solved, the values there, and their Jacobian in x."""
-        return self._evaluator(point.chart, "x")(point)
+        return self._evaluate(point, "x")
 
     def values(self, point: Point) -> tuple[Point, Vector]:
-        return self._evaluator(point.chart, "")(point)[:2]
+        return self._evaluate(point, "")[:2]
 
     def input_slopes(self, point: Point) -> Matrix:
         """The Jacobian in the inputs, with the states held."""
-        return self._evaluator(point.chart, "u")(point)[2]
+        return self._evaluate(point, "u")[2]
 
     def is_linear(self, chart: Chart) -> bool:
         """Whether the Jacobian in x is the same everywhere."""
         (x, z, u), y = chart.symbols, chart.express(self.quantities)
         return not (ca.depends_on(y, z) or ca.depends_on(jacobian(y, x), ca.vertcat(x, u)))
 
-    def _evaluator(self, chart: Chart, along: str) -> "_Evaluator":
+    def reading(self, chart: Chart, along: str = "x") -> Reading:
+        """What compiled loops pass to `read`. The Jacobian is `along` "x" or "u", or there is none for ""."""
         try:
             return chart.cache[self, along]
         except KeyError:
-            return chart.cache.setdefault((self, along), _Evaluator(self, chart, along))
+            return chart.built(
+                (self, along), lambda: Reading.of(chart, chart.express(self.quantities), along)
+            )
 
-
-class _Evaluator:
-    def __init__(self, readout: Readout, chart: Chart, along: str) -> None:
-        y = chart.express(readout.quantities)
-        dae, self._places = chart.subsystem(y)
-        self._names, self._algebra = readout.names, dae.algebra if len(self._places) else None
-        varied = {"x": dae.x, "u": dae.u, "": ca.SX(0, 1)}[along]
-        matrices = [jacobian(y, varied)]
-        self._implicit = bool(along) and self._algebra is not None
-        if self._implicit:
-            matrices += [jacobian(y, dae.z), jacobian(dae.g, varied)]
-        # The rates count too: from a point where they have no value, no later step could succeed.
-        size = magnitude(y, dae.f, *matrices)
-        self._kernel = Kernel([dae.x, dae.z, dae.u], [size, y], matrices)
-
-    def _solve(self, algebra: Algebra, point: Point) -> tuple[Vector, Solve]:
-        guess = point.z[self._places]
-        try:
-            return algebra.solve(point.x, guess, point.u)
-        except EvaluationError:
-            # Newton's method cannot leave a flow of zero, and a plant that starts shut has no better guess.
-            stopped = (point.chart.unknowns.lower[self._places] == 0) & (guess < STOPPED)
-            if not stopped.any():
-                raise
-            return algebra.solve(point.x, np.where(stopped, 1.0, guess), point.u)
-
-    def __call__(self, point: Point) -> tuple[Point, Vector, Matrix]:
-        kernel = self._kernel
-        x, z, u = kernel.inputs
-        x[:], u[:] = point.x, point.u
-        if self._algebra is not None:
-            z[:], solve = self._solve(self._algebra, point)
-            point = point.with_unknowns(self._places, z)
-        kernel.run()
-        size, y, slopes, *implicit = kernel.outputs
-        if not size[0] < HUGE:
-            bad = ~(np.abs(y) + np.abs(slopes).sum(axis=1) < HUGE)
-            names = dict.fromkeys(name for name, at_fault in zip(self._names, bad, strict=True) if at_fault)
-            raise EvaluationError(f"{listing(names, 3) or 'the rates of change'} cannot be evaluated")
-        if self._implicit:
-            return point, y.copy(), slopes - implicit[0].dot(solve(implicit[1]))
-        return point, y.copy(), slopes.copy()
+    def _evaluate(self, point: Point, along: str) -> tuple[Point, Vector, Matrix]:
+        reading = self.reading(point.chart, along)
+        x, u = np.ascontiguousarray(point.x, float), np.ascontiguousarray(point.u, float)
+        z = np.array(point.z, float)
+        values, derivatives = np.empty(reading.n_values), np.zeros((reading.n_values, reading.n_varied))
+        status = read_point(reading, x, z, u, values, derivatives)
+        if status == READ:
+            solved = Point(point.chart, point.x, z, point.u, point.step) if reading.n_unknowns else point
+            return solved, values, derivatives
+        if status == NO_SOLUTION:
+            dae, places = point.chart.subsystem(point.chart.express(self.quantities))
+            raise dae.no_solution(x, z[places], u)
+        bad = ~(np.abs(values) + np.abs(derivatives).sum(axis=1) < HUGE)
+        names = dict.fromkeys(name for name, at_fault in zip(self.names, bad, strict=True) if at_fault)
+        raise EvaluationError(f"{listing(names, 3) or 'the rates of change'} cannot be evaluated")

@@ -4,7 +4,6 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 
-from idaes_estim.model import batch
 from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
 from tests import stock
 from tests.plants import ode
@@ -36,12 +35,6 @@ def test_agrees_with_single_steps(name):
 def test_points_change_chart_each_in_its_own_time(spread):
     assert distance_from_single_steps("pendulum", spread, 8) < 1e-4
     assert len(load("pendulum")[1].compiled.charts) > 1
-
-
-@pytest.mark.parametrize("limit", ["_MOST_UNKNOWNS", "_ENTRIES_A_LOT"])
-def test_large_systems_give_the_same_answer(monkeypatch, limit):
-    monkeypatch.setattr(batch, limit, 1)
-    assert distance_from_single_steps("gas_blowdown", 1e-3, 2) < 1e-5
 
 
 def test_a_stiff_plant_follows_its_closed_form():

@@ -13,11 +13,11 @@ import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.estimators.fused import algebra
+from idaes_estim.estimators.fused.dormand_prince import DormandPrince
 from idaes_estim.estimators.mixtures import Weigher
 from idaes_estim.estimators.tolerances import sensitivity_tolerance, state_tolerance
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import HUGE, magnitude
-from idaes_estim.model.integrators.dormand_prince import DormandPrince
 from idaes_estim.model.kernel import by_entry, jacobian, only_if, parts
 from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.correction import are_long
@@ -47,7 +47,8 @@ class Design:
     sensor_mean: Vector
     sensor_cov: Matrix
     curved: bool  # Whether a long move is not a straight one.
-    extension: Extension | None = None
+    extension: Extension | None
+    fastest_rate: float
 
 
 class Equations:

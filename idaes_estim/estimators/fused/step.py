@@ -10,8 +10,8 @@ from idaes_estim.estimators.fused.equations import Design, Equations
 from idaes_estim.estimators.fused.native import Loop, compile_loop
 from idaes_estim.estimators.kalman import Extra, Linearised
 from idaes_estim.model.chart import Point
-from idaes_estim.model.integrators.choice import integrator
-from idaes_estim.model.integrators.dormand_prince import LARGEST_CARRIED
+from idaes_estim.model.integrators.dormand_prince import STABLE_SPAN
+from idaes_estim.model.integrators.stepping import FEW_TANGENTS, MOST_EXPLICIT_TRIES
 from idaes_estim.model.kernel import Kernel
 
 _MOST_TRIES = 200
@@ -21,9 +21,13 @@ _MOST_WATCHED, _MOST_SENSORS, _MOST_JOINT_NOISE = 200, 12, 5
 _ROWS_WORTH_COMPILING = 20_000
 
 
+def _longest_explicit(design: Design) -> float:
+    return MOST_EXPLICIT_TRIES * STABLE_SPAN / design.fastest_rate
+
+
 def can_fuse(design: Design) -> bool:
     chart, extension = design.chart, design.extension
-    small = len(chart.states) <= LARGEST_CARRIED and len(design.watched) <= _MOST_WATCHED
+    small = len(chart.states) <= FEW_TANGENTS and len(design.watched) <= _MOST_WATCHED
     if not (small and 0 < len(design.sensor_mean) <= _MOST_SENSORS) or chart.jumps.any():
         return False
     if extension is not None:
@@ -31,7 +35,7 @@ def can_fuse(design: Design) -> bool:
         if not extension.weigher.in_fixed_order or max(sizes, default=0) > _MOST_JOINT_NOISE:
             return False
     unknowns = chart.subsystem(chart.express(design.watched.quantities))[1]
-    return not len(unknowns) and integrator(chart, True).longest_explicit > 3
+    return not len(unknowns) and _longest_explicit(design) > 3
 
 
 class FusedStep:
@@ -59,9 +63,7 @@ class FusedStep:
         )
 
         self._rows_expected = 0
-        self._longest = sample_time * min(
-            _LONGEST_STEP, integrator(design.chart, True).longest_explicit * 0.4
-        )
+        self._longest = sample_time * min(_LONGEST_STEP, _longest_explicit(design) * 0.4)
         # From a frame: the tags' means and stds, and the sensors' misses, spreads and expected readings.
         self.report = itemgetter(
             *(self.places[name] for name in ("mean", "std", "misses", "spread", "expected"))

@@ -5,154 +5,232 @@ Sensitivities are those of the discrete step, by the implicit function theorem.
 """
 
 import math
-from collections.abc import Callable
 
-import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.model.dae import Dae
-from idaes_estim.model.integrators.dormand_prince import SENSITIVITY_TOLERANCE, Progress, probe_direction
-from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
-from idaes_estim.model.linear import Factoriser, Solve
+from idaes_estim.model.integrators.dormand_prince import SENSITIVITY_TOLERANCE
+from idaes_estim.model.integrators.system import (
+    GOING,
+    STALLED,
+    Path,
+    at_least,
+    log_step,
+    next_length,
+    status_after,
+    step_factor,
+)
+from idaes_estim.model.machine.loops import compiled
+from idaes_estim.model.machine.memory import Floats, Structure, clear, copy, evaluate, floats, new
+from idaes_estim.model.sparse_lu import Factors, add_scaled, factorise, new_factors, solve, solve_block
 
 _ROOT6 = math.sqrt(6)
 NODES = np.array([(4 - _ROOT6) / 10, (4 + _ROOT6) / 10, 1.0])
 _POWERS = np.arange(1, 4)
-# From the changes at the nodes to the collocation polynomial's coefficients, and to its slopes at the nodes.
+# From the changes at the nodes to the collocation polynomial's coefficients, and to its rates at the nodes.
 _COEFFICIENTS = np.linalg.inv(NODES[:, None] ** _POWERS)
-_SLOPES = (_POWERS * NODES[:, None] ** (_POWERS - 1)) @ _COEFFICIENTS
+_DERIVATIVES = (_POWERS * NODES[:, None] ** (_POWERS - 1)) @ _COEFFICIENTS
+_FORCING = _DERIVATIVES.sum(axis=1)
+_QUADRATURE = np.linalg.inv(_DERIVATIVES)[2].copy()
 _GAMMA = 3 + 3 ** (2 / 3) - 3 ** (1 / 3)
 _ERROR_WEIGHTS = np.array([-13 - 7 * _ROOT6, -13 + 7 * _ROOT6, -1]) / 3
 
 # Rounding in a poorly conditioned loop keeps its unknowns from converging as far as the states can.
 _LOOSEST_UNKNOWN = 1e-5
 _MOST_TRIES = 3000
-_SMALLEST_STEP = 1e-11
 
 
-def _loosened(tolerance: Vector) -> Vector:
-    """The estimate is of third order and the step of fifth, so the estimate may be this much larger."""
-    return 0.3 * tolerance ** (2 / 3)
+class _Step(Structure):
+    """The work of a try at a step of length `h`. What belongs to the three nodes is stored node by node."""
+
+    path: Path
+    h: float
+    weights: Floats
+    changes: Floats  # Of w.
+    linearised: Floats  # The rates and the entries of their Jacobian.
+    tangents: Floats
+    stage_factors: Factors
+    damping_factors: Factors
+    matrix: Floats
+    vector: Floats
 
 
-class Radau:
-    """Carries a `Progress` on to its end, or as far as it can go."""
+@compiled
+def _linearise_nodes(step: _Step) -> None:
+    """The residual of the collocation equations into `vector`, and their Jacobian into `matrix`."""
+    path, system, matrix = step.path, step.path.system, step.matrix
+    n, size, starts = system.n_states, system.size, system.jacobian.starts
+    for node in range(3):
+        rates, residual = (
+            step.linearised + node * (size + system.jacobian.n_entries),
+            step.vector + node * size,
+        )
+        copy(size, path.w, residual)
+        add_scaled(size, 1.0, step.changes + node * size, residual)
+        evaluate(system.linearised, residual, path.u, rates)
+        for i in range(size):
+            residual[i] = -rates[i]
+            shift = system.stages.starts[node * size + i] - starts[i]
+            for p in range(starts[i], starts[i + 1]):
+                matrix[p + shift] = -rates[size + p]
+            if i < n:
+                matrix[system.diagonal[i] + shift] += _DERIVATIVES[node, node] / step.h
+                matrix[starts[i + 1] + shift] = _DERIVATIVES[(node + 1) % 3, node] / step.h
+                matrix[starts[i + 1] + shift + 1] = _DERIVATIVES[(node + 2) % 3, node] / step.h
+        for other in range(3):
+            add_scaled(n, _DERIVATIVES[node, other] / step.h, step.changes + other * size, residual)
 
-    def __init__(self, dae: Dae) -> None:
-        self._n = n = dae.x.numel()
-        self._size = size = n + dae.z.numel()
-        w, h = ca.vertcat(dae.x, dae.z), ca.SX.sym("h")
-        right = ca.vertcat(dae.f, dae.g)
-        slope = jacobian(right, w)
-        rates = ca.Function("rates", [w, dae.u], [right, slope], {"cse": True})
-        mass = ca.diagcat(ca.DM.eye(n), ca.DM(size - n, size - n))
-        changes = ca.SX.sym("changes", size, 3)
-        at_nodes = [rates(w + changes[:, i], dae.u) for i in range(3)]
-        residual = mass @ changes @ _SLOPES.T / h - ca.hcat([value for value, _ in at_nodes])
-        matrix = ca.kron(ca.DM(_SLOPES), mass) / h - ca.diagcat(*[value for _, value in at_nodes])
-        self._stages = Kernel([w, dae.u, h, ca.vec(changes)], [ca.vec(residual), nonzeros(matrix)])
-        self._factorise_stages = Factoriser(matrix.sparsity())
-        damping = _GAMMA / h * mass - slope
-        raw_error = right + mass @ changes @ _ERROR_WEIGHTS / h
-        self._error = Kernel([w, dae.u, h, ca.vec(changes)], [raw_error, nonzeros(damping)])
-        self._factorise_damping = Factoriser(damping.sparsity())
-        self._probe = probe_direction(n)
 
-    @np.errstate(over="ignore", invalid="ignore")  # A step that diverges is caught by its size.
-    def __call__(
-        self,
-        progress: Progress,
-        u: Vector,
-        tolerance: Vector,
-        stop: Callable[[Vector, Vector], bool] | None = None,
-    ) -> Progress:
-        """Integrate on. `stop(x, z)` is asked after each step whether to return early."""
-        n, remaining, sensitivity = self._n, progress.remaining, progress.sensitivity
-        w, proposed = np.concatenate([progress.x, progress.z]), max(progress.step, 1e-6)
-        allowed = _loosened(tolerance)
-        last: tuple[Matrix, float] | None = None
-        for _ in range(_MOST_TRIES):
-            if remaining <= 0 or proposed < _SMALLEST_STEP:
-                break
-            h = remaining / math.ceil(0.9 * remaining / proposed)
-            weights = 1 / np.maximum(1, np.abs(w))
-            weights[:n] /= allowed
-            weights[n:] /= max(allowed.max(), _LOOSEST_UNKNOWN)
-            solved = self._collocate(w, u, h, last, weights)
-            if solved is None:
-                proposed, last = h / 4, None
-                continue
-            changes, solve = solved
-            size, carried = self._judge(w, u, h, changes, solve, sensitivity, weights)
-            proposed = h * (min(6.0, max(0.2, 0.85 * (size + 1e-10) ** -0.25)) if size < math.inf else 0.2)
-            if size <= 1:
-                w, sensitivity, remaining, last = w + changes[2], carried, remaining - h, (changes, h)
-                if stop is not None and stop(w[:n], w[n:]):
-                    break
-        return Progress(w[:n], w[n:], sensitivity, remaining, proposed)
+@compiled
+def _collocate(step: _Step) -> bool:
+    """Newton's method on the changes at the nodes."""
+    size, previous = step.path.system.size, math.inf
+    for _ in range(12):
+        _linearise_nodes(step)
+        if not factorise(step.stage_factors, step.matrix):
+            return False
+        solve(step.stage_factors, step.vector)
+        add_scaled(3 * size, -1.0, step.vector, step.changes)
+        squares = 0.0
+        for node in range(3):
+            for i in range(size):
+                weighted = step.vector[node * size + i] * step.weights[i]
+                squares += weighted * weighted
+        if squares < 1e-2:
+            return True
+        if not squares < previous:
+            return False
+        previous = squares
+    return False
 
-    def _collocate(
-        self, w: Vector, u: Vector, h: float, last: tuple[Matrix, float] | None, weights: Vector
-    ) -> tuple[Matrix, Solve] | None:
-        """The changes at the three nodes, and a solver for their Jacobian; None if Newton's method fails."""
-        guess = np.zeros((3, self._size))
-        if last is not None:
-            guess = ((1 + NODES[:, None] * h / last[1]) ** _POWERS) @ _COEFFICIENTS @ last[0] - last[0][2]
-        residual, matrix = self._stages(w, u, h, guess.ravel())
-        changes = self._stages.inputs[3].reshape(3, -1)
-        previous = math.inf
-        for _ in range(12):
-            solve = self._factorise_stages(matrix)
-            if solve is None:
-                return None
-            step = solve(residual).reshape(3, -1)
-            changes -= step
-            step *= weights
-            size = float(np.vdot(step, step))
-            if size < 1e-2:
-                return changes.copy(), solve
-            if not size < previous:
-                return None
-            previous = size
-            self._stages.run()
-        return None
 
-    def _judge(
-        self,
-        w: Vector,
-        u: Vector,
-        h: float,
-        changes: Matrix,
-        solve: Solve,
-        sensitivity: Matrix | None,
-        weights: Vector,
-    ) -> tuple[float, Matrix | None]:
-        """The step's error over what is allowed, and the sensitivity at its end."""
-        n = self._n
-        raw_error, damping = self._error(w, u, h, changes.ravel())
-        damp = self._factorise_damping(damping)
-        if damp is None:
-            return math.inf, None
+@compiled
+def _extrapolate(step: _Step, last_changes: Floats, last_h: float) -> None:
+    """Guess the changes from the last step's polynomial; or zero, if `last_h` is."""
+    size = step.path.system.size
+    clear(3 * size, step.changes)
+    for node in range(3 if last_h else 0):
+        time = 1 + NODES[node] * step.h / last_h
+        for j in range(3):
+            weight = time * (_COEFFICIENTS[0, j] + time * (_COEFFICIENTS[1, j] + time * _COEFFICIENTS[2, j]))
+            add_scaled(size, weight - (j == 2), last_changes + j * size, step.changes + node * size)
 
-        def measure(error: Vector, weight: Vector | float) -> float:
-            size = float(np.abs(error[:n] * weight).max())
-            if size <= 1:
-                return size
-            # Modes much faster than the step die out in it, but the first estimate does not see that.
-            error[n:] = 0
-            return float(np.abs(damp(error * (_GAMMA / h))[:n] * weight).max())
 
-        size = measure(damp(raw_error), weights[:n])
-        if sensitivity is None or not size <= 1:
-            return size, None
-        forcing = np.zeros((3, self._size, n))
-        forcing[:, :n] = np.multiply.outer(_SLOPES.sum(axis=1) / h, sensitivity)
-        at_nodes = solve(forcing.reshape(-1, n)).reshape(3, self._size, n)[:, :n]
-        before = sensitivity.dot(self._probe)
-        drift = np.zeros(self._size)
-        drift[:n] = (_GAMMA * before + _ERROR_WEIGHTS.dot(at_nodes.dot(self._probe) - before)) / h
-        drift = damp(drift)
-        drift[:n] -= before
-        weight = 1 / (10 * SENSITIVITY_TOLERANCE * np.maximum(1, np.abs(before)))
-        return float(np.maximum(size, measure(drift, weight))), at_nodes[2].copy()
+@compiled
+def _largest(count: int, values: Floats, weights: Floats) -> float:
+    """Infinite if any is a NaN."""
+    largest = 0.0
+    for i in range(count):
+        size = abs(values[i] * weights[i])
+        if not size <= largest:
+            largest = size if size == size else math.inf
+    return largest
+
+
+@compiled
+def _measure(step: _Step, error: Floats) -> float:
+    n = step.path.system.n_states
+    largest = _largest(n, error, step.weights)
+    if largest <= 1:
+        return largest
+    # Modes much faster than the step die out in it, but the first estimate does not see that.
+    for i in range(step.path.system.size):
+        error[i] = error[i] * (_GAMMA / step.h) if i < n else 0.0
+    solve(step.damping_factors, error)
+    return _largest(n, error, step.weights)
+
+
+@compiled
+def _state_error(step: _Step) -> float:
+    """The step's error over what is allowed."""
+    path, system, error = step.path, step.path.system, step.matrix
+    n, size = system.n_states, system.size
+    evaluate(system.linearised, path.w, path.u, error)
+    damping = error + size
+    for p in range(system.jacobian.n_entries):
+        damping[p] = -damping[p]
+    for i in range(n):
+        damping[system.diagonal[i]] += _GAMMA / step.h
+    if not factorise(step.damping_factors, damping):
+        return math.inf
+    for node in range(3):
+        add_scaled(n, _ERROR_WEIGHTS[node] / step.h, step.changes + node * size, error)
+    solve(step.damping_factors, error)
+    return _measure(step, error)
+
+
+@compiled
+def _carry_tangents(step: _Step) -> float:
+    """Find the tangents at the nodes, and return the probe's error over what is allowed."""
+    path, width, drift = step.path, step.path.width, step.vector
+    n, size, at_nodes = path.system.n_states, path.system.size, step.tangents
+    clear(3 * size * width, at_nodes)
+    for node in range(3):
+        add_scaled(n * width, _FORCING[node] / step.h, path.tangents, at_nodes + node * size * width)
+    solve_block(step.stage_factors, width, at_nodes, at_nodes + 3 * size * width)
+    clear(size, drift)
+    for i in range(n):
+        before = path.tangents[i * width]
+        drift[i] = _GAMMA * before / step.h
+        for node in range(3):
+            drift[i] += _ERROR_WEIGHTS[node] * (at_nodes[(node * size + i) * width] - before) / step.h
+        step.weights[i] = 0.1 / at_least(SENSITIVITY_TOLERANCE * abs(before), path.allowance[i])
+    solve(step.damping_factors, drift)
+    for i in range(n):
+        drift[i] -= path.tangents[i * width]
+    return _measure(step, drift)
+
+
+@compiled
+def _accept(step: _Step) -> None:
+    path, size, n_entries = step.path, step.path.system.size, step.path.system.jacobian.n_entries
+    add_scaled(size, 1.0, step.changes + 2 * size, path.w)
+    copy(path.system.n_states * path.width, step.tangents + 2 * size * path.width, path.tangents)
+    path.remaining -= step.h
+    if path.logging:
+        mean = log_step(path, step.h)
+        for node in range(3):
+            add_scaled(
+                n_entries, _QUADRATURE[node], step.linearised + (node * (size + n_entries) + size), mean
+            )
+
+
+@compiled
+def radau(path: Path) -> int:
+    """Carry the path on to its end, or as far as it can go. Its unknowns must be consistent."""
+    system, arena = path.system, path.arena
+    n, size, step = system.n_states, system.size, new(arena, _Step)
+    step.path, step.weights, step.changes = path, floats(arena, size), floats(arena, 3 * size)
+    step.linearised = floats(arena, 3 * (size + system.jacobian.n_entries))
+    step.tangents, step.vector = floats(arena, 6 * size * path.width), floats(arena, 3 * size)
+    step.matrix = floats(arena, size + system.stages.n_entries)
+    step.stage_factors, step.damping_factors = (
+        new_factors(arena, system.stages),
+        new_factors(arena, system.jacobian),
+    )
+    allowed, loosest = floats(arena, n), _LOOSEST_UNKNOWN
+    for i in range(n):
+        # The estimate is of third order and the step of fifth, so the estimate may be this much larger.
+        allowed[i] = 0.3 * path.tolerance[i] ** (2 / 3)
+        loosest = at_least(allowed[i], loosest)
+    last_changes, last_h = floats(arena, 3 * size), 0.0
+    path.step = at_least(path.step, 1e-6)
+    for _ in range(_MOST_TRIES):
+        step.h, error = next_length(path), math.inf
+        for i in range(size):
+            step.weights[i] = 1 / at_least(abs(path.w[i]), 1.0) / (allowed[i] if i < n else loosest)
+        _extrapolate(step, last_changes, last_h)
+        if _collocate(step):
+            error = _state_error(step)
+            if path.width and error <= 1:
+                error = at_least(_carry_tangents(step), error)
+            path.step = step.h * step_factor(error, 0.25, 6.0)
+        else:
+            path.step, last_h = step.h / 4, 0.0
+        if error <= 1:
+            _accept(step)
+            copy(3 * size, step.changes, last_changes)
+            last_h = step.h
+        status = status_after(path, error <= 1)
+        if status != GOING:
+            return status
+    return STALLED

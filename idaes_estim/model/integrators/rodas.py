@@ -1,33 +1,41 @@
-"""Integrating many points at once, each with a step size of its own.
+"""Adaptive steps of Hairer and Wanner's Rodas, for the many points of a batch.
 
-A point is a row of work: [time remaining, step size, x, z]. Dormand-Prince steps are taken while they are
-cheap. The rest are steps of Hairer and Wanner's Rodas, which needs no iteration, so all rows keep in step.
+It is linearly implicit: a step takes one factorisation, of a third of the size of Radau's, and no iteration.
 """
 
-from collections.abc import Callable
-from functools import cached_property
+import math
 
-import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.model.batch_algebra import RowAlgebra, RowKernel, inverses, times
-from idaes_estim.model.dae import Dae
-from idaes_estim.model.integrators.dormand_prince import DormandPrince
-from idaes_estim.model.kernel import jacobian
+from idaes_estim.arrays import Matrix
+from idaes_estim.model.integrators.system import (
+    GOING,
+    STALLED,
+    Path,
+    at_least,
+    next_length,
+    status_after,
+    step_factor,
+)
+from idaes_estim.model.machine.loops import compiled
+from idaes_estim.model.machine.memory import Floats, copy, evaluate, floats
+from idaes_estim.model.sparse_lu import Factors, add_scaled, factorise, new_factors, solve
 
-Stop = Callable[[Matrix], Mask]
+
+def _triangle(*rows: tuple[float, ...]) -> Matrix:
+    return np.array([row + (0.0,) * (len(rows) - len(row)) for row in rows])
+
 
 _GAMMA = 0.25
 _LAST_STAGES = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.687886036105895)
-_A = (
+_A = _triangle(
     (1.544,),
     (0.9466785280815826, 0.2557011698983284),
     (3.314825187068521, 2.896124015972201, 0.9986419139977817),
     _LAST_STAGES,
     (*_LAST_STAGES, 1.0),
 )
-_C = (
+_C = _triangle(
     (-5.6688,),
     (-2.430093356833875, -0.2063599157091915),
     (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
@@ -35,71 +43,61 @@ _C = (
     (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
 )
 _LOOSEST_UNKNOWN = 1e-3
-_MOST_EXPLICIT_TRIES, _MOST_IMPLICIT_TRIES = 500, 1000
-_SMALLEST_STEP = 1e-10
+_MOST_TRIES = 3000
 
 
-class RowIntegrator:
-    """`longest_explicit` is the longest span for which explicit steps are worth trying."""
+@compiled
+def _try_step(
+    path: Path, h: float, factors: Factors, linearised: Floats, stages: Floats, end: Floats
+) -> float:
+    """Write the w that the step leads to, and return its error over what is allowed."""
+    system, n, size = path.system, path.system.n_states, path.system.size
+    evaluate(system.linearised, path.w, path.u, linearised)
+    matrix = linearised + size
+    for p in range(system.jacobian.n_entries):
+        matrix[p] = -matrix[p]
+    for i in range(n):
+        matrix[system.diagonal[i]] += 1 / (_GAMMA * h)
+    if not factorise(factors, matrix):
+        return math.inf
+    copy(size, linearised, stages)
+    solve(factors, stages)
+    for i in range(5):
+        stage = stages + (i + 1) * size
+        copy(size, path.w, end)
+        for j in range(i + 1):
+            add_scaled(size, _A[i, j], stages + j * size, end)
+        evaluate(system.rates, end, path.u, stage)
+        for j in range(i + 1):
+            add_scaled(n, _C[i, j] / h, stages + j * size, stage)
+        solve(factors, stage)
+    last, largest = stages + 5 * size, 0.0
+    add_scaled(size, 1.0, last, end)
+    for i in range(size):
+        allowed = path.tolerance[i] if i < n else _LOOSEST_UNKNOWN
+        error = abs(last[i]) / (allowed * at_least(abs(path.w[i]), 1.0))
+        if not error <= largest:
+            largest = error if error == error else math.inf
+    return largest
 
-    def __init__(self, dae: Dae, longest_explicit: float) -> None:
-        self._dae, self._longest_explicit, self._n = dae, longest_explicit, dae.x.numel()
-        self._algebra = RowAlgebra(dae) if dae.z.numel() else None
 
-    def __call__(self, work: Matrix, u: Vector, tolerance: Vector, stop: Stop | None = None) -> Matrix:
-        """Each row at its end, or where `stop` held for it, or as far as it could go."""
-        work, first_unknown = work.copy(), 2 + self._n
-        work[:, 1] = np.maximum(work[:, 1], 1e-6)
-        if self._algebra is not None:
-            work[:, first_unknown:] = self._algebra.solve(
-                work[:, 2:first_unknown], work[:, first_unknown:], u
-            )
-        rows = np.flatnonzero((work[:, 0] > 0) & np.isfinite(work).all(axis=1))
-        methods = [(self._implicit_try, _MOST_IMPLICIT_TRIES)]
-        if self._algebra is None and work[:, 0].max() <= self._longest_explicit:
-            methods.insert(0, (self._explicit_try, _MOST_EXPLICIT_TRIES))
-        for method, tries in methods:
-            for _ in range(tries):
-                if not len(rows):
-                    return work
-                work[rows] = tried = method(work[rows], u, tolerance)
-                going = (tried[:, 0] > 0) & (tried[:, 1] > _SMALLEST_STEP)
-                rows = rows[going if stop is None else going & ~stop(tried)]
-        return work
-
-    @cached_property
-    def _explicit(self) -> RowKernel:
-        method, n = DormandPrince(self._dae, 0), self._n
-        row, tolerance, (work, results) = ca.SX.sym("row", 2 + n), ca.SX.sym("tolerance", n), method.attempt()
-        tried = ca.Function("attempt", [work], results)(
-            method.begin(row[0], row[1], row[2:], self._dae.u, tolerance)
-        )
-        return RowKernel([row, self._dae.u, tolerance], [tried[: 2 + n]])
-
-    @cached_property
-    def _rates(self) -> tuple[RowKernel, RowKernel]:
-        dae = self._dae
-        w, right = ca.vertcat(dae.x, dae.z), ca.vertcat(dae.f, dae.g)
-        return RowKernel([w, dae.u], [right]), RowKernel([w, dae.u], [right], [-jacobian(right, w)])
-
-    def _explicit_try(self, work: Matrix, u: Vector, tolerance: Vector) -> Matrix:
-        return self._explicit(work, u, tolerance)[0]
-
-    def _implicit_try(self, work: Matrix, u: Vector, tolerance: Vector) -> Matrix:
-        (rates, linearised), n = self._rates, self._n
-        remaining, w, states = work[:, :1], work[:, 2:], np.arange(self._n)
-        h = remaining / np.ceil(0.9 * remaining / work[:, 1:2])
-        right, matrix = linearised(w, u)
-        matrix[:, states, states] += 1 / (_GAMMA * h)
-        inverse, stages = inverses(matrix), np.empty((len(_A) + 1, *w.shape))
-        stages[0], flat = times(inverse, right), stages.reshape(len(stages), -1)
-        for i, (a, c) in enumerate(zip(_A, _C, strict=True), 1):
-            end = w + np.dot(a, flat[:i]).reshape(w.shape)
-            right = rates(end, u)[0]
-            right[:, :n] += np.dot(c, flat[:i]).reshape(w.shape)[:, :n] / h
-            stages[i] = times(inverse, right)
-        allowed = np.append(tolerance, np.full(w.shape[1] - n, _LOOSEST_UNKNOWN))
-        size = (np.abs(stages[-1]) / (allowed * np.maximum(1, np.abs(w)))).max(axis=1, keepdims=True)
-        # A size of NaN is rejected, and fmax gives it the smallest factor.
-        accepted, factor = size <= 1, np.fmin(5, np.fmax(0.2, 0.85 * (size + 1e-10) ** -0.25))
-        return np.hstack([remaining - h * accepted, h * factor, np.where(accepted, end + stages[-1], w)])
+@compiled
+def rodas(path: Path) -> int:
+    """Carry a path with no tangents on to its end, or as far as it can go."""
+    system, size = path.system, path.system.size
+    factors, end = (
+        new_factors(path.arena, system.jacobian),
+        floats(path.arena, 8 * size + system.jacobian.n_entries),
+    )
+    path.step = at_least(path.step, 1e-6)
+    for _ in range(_MOST_TRIES):
+        h = next_length(path)
+        error = _try_step(path, h, factors, end + 7 * size, end + size, end)
+        path.step = h * step_factor(error, 0.25, 5.0)
+        if error <= 1:
+            path.remaining -= h
+            copy(size, end, path.w)
+        status = status_after(path, error <= 1)
+        if status != GOING:
+            return status
+    return STALLED

@@ -1,1 +1,1 @@
-"""Machine code with no C compiler: `equations` compiles CasADi functions, and `loops` the loops around them."""
+"""Machine code with no C compiler: `equations` for CasADi functions, `loops` for the loops around them."""

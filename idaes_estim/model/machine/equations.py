@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import casadi as ca
 import llvmlite.binding as llvm
@@ -22,6 +22,24 @@ _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void
 _CALLEES_KEPT = 256
 _callees: "OrderedDict[int, MachineFunction]" = OrderedDict()
 _callbacks: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
+
+
+Built = TypeVar("Built")
+
+
+class built_once(Generic[Built]):
+    """As `functools.cached_property`, under `BUILDING`, so that all threads get the same object."""
+
+    def __init__(self, build: Callable[[Any], Built]) -> None:
+        self._build, self.__doc__ = build, build.__doc__
+
+    def __get__(self, owner: object, cls: type | None = None) -> Built:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        with BUILDING:
+            if self._build.__name__ not in vars(owner):
+                vars(owner)[self._build.__name__] = self._build(owner)
+        return vars(owner)[self._build.__name__]
 
 
 class MachineFunction:

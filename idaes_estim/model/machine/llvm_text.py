@@ -225,7 +225,7 @@ def _module(parts: list[list[str]], work_size: int) -> str:
 def of_callback(function: object, n_outputs: int) -> str:
     """A module whose `ENTRY` calls a Python function with the addresses of the inputs and the outputs.
 
-    ctypes would print an exception and drop it. Here it stays pending, and no more is called until it is raised.
+    ctypes would print an exception and drop it. Here it stays pending, and stops any further calls.
     """
     return f"""
 @two_addresses = private constant [3 x i8] c"KK\\00"

@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from idaes_estim.model.integrators.matrix_form import fold
+from idaes_estim.estimators.fused.matrix_form import fold
 
 X, U = ca.SX.sym("x", 3), ca.SX.sym("u", 2)
 UNARY = [operator.neg, ca.sin, lambda a: 2 * a, lambda a: a * a, lambda a: 1 / (2 + ca.cos(a))]
