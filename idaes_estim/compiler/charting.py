@@ -7,6 +7,7 @@ import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.elimination import eliminate
+from idaes_estim.compiler.impulses import with_impulses
 from idaes_estim.compiler.reduction import reduce_index
 from idaes_estim.compiler.roots import misfit, project, solve_square
 from idaes_estim.compiler.scaling import REMNANT, natural_scale, response_scale
@@ -47,18 +48,21 @@ class ChartMaker:
             system = replace(system, values=values)
         try:
             reduced = self._reduced(system, specified, unsettled, self.system.values)
-            chart = eliminate(reduced, len(system.names), self.sample_time)
+            chart = self._chart(reduced)
             self._everything().linearize(chart.anchor)
         except (FlowsheetError, EvaluationError) as error:
             # Where nothing flows, the equations leave streams open. They are then reduced where it does.
             try:
                 flowing = self._flowing(system)
                 reduced = self._reduced(flowing, [], flowing.states, flowing.values)
-                chart = self._started(eliminate(reduced, len(system.names), self.sample_time), system.values)
+                chart = self._started(self._chart(reduced), system.values)
             except (FlowsheetError, EvaluationError):
                 raise (error if isinstance(error, FlowsheetError) else not_evaluated(error)) from None
         self._check_jumps(reduced)
         return chart
+
+    def _chart(self, reduced: System) -> Chart:
+        return eliminate(with_impulses(reduced, self.sample_time), len(self.system.names), self.sample_time)
 
     def _flowing(self, system: System) -> System:
         """One sample later, with the inputs that were zero opened."""
@@ -111,7 +115,7 @@ class ChartMaker:
     def __call__(self, values: Vector) -> Chart:
         """The best chart around other values of the variables."""
         reduced = reduce_index(replace(self.system, values=values), self.sample_time)
-        return eliminate(self._consistent(reduced, self.system.states, []), len(values), self.sample_time)
+        return self._chart(self._consistent(reduced, self.system.states, []))
 
     def _after(self, system: System, samples: float) -> Vector:
         """The values after one implicit Euler step, which obeys hidden constraints; unchanged if it fails."""
@@ -135,6 +139,8 @@ class ChartMaker:
         mobility[system.unknowns] = 1.0
         unbounded = replace(system, lower=system.lower - np.inf, upper=system.upper + np.inf)
         for tag, source, rate in zip(system.input_tags, system.inputs, system.input_rates, strict=True):
+            if system.inputs.index(source) in system.higher_rates:
+                continue
             slopes = []
             for speed in (1e-3, 2.0, -2.0) if system.pattern[:, [rate]].nnz else ():
                 values = system.values.copy()

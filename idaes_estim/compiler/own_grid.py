@@ -21,7 +21,7 @@ from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 
 # In scales. An estimate can be a little past a bound, but a root further out is another solution.
-_BOUND_SLACK = 1e-2
+_BOUND_SLACK, _MOST_SHORTFALL = 1e-2, 0.1
 
 
 def has_implicit_scheme(time: Any) -> bool:
@@ -106,6 +106,13 @@ class OwnGrid:
         own = np.union1d(self.system.unknowns, self.system.states)
         return (own + len(self.system.names) * np.arange(self.points)[:, None]).ravel()
 
+    @cached_property
+    def _floors(self) -> Vector:
+        """The least that each differentiated variable can be. IDAES gives its holdups no bound."""
+        system = self.system
+        holdups = ["material_holdup[" in system.names[i] for i in system.states]
+        return np.fmax(system.lower[system.states], np.where(holdups, 0.0, -np.inf))
+
     def _element(
         self, values: Vector, jacobian: Matrix | None, drift: Vector, span: float
     ) -> tuple[Vector, Matrix | None]:
@@ -133,6 +140,14 @@ class OwnGrid:
         mobility[self._free] = 1.0
         for system in (exact, relaxed):
             if (solved := project(system, guess, mobility)) is not None:
+                return solved
+        # A filter can leave a species that is used up slightly negative, and its rate law then has no root.
+        before = slice(len(guess) - 1 - len(self._floors), -1)
+        shortfall = self._floors - guess[before]
+        if (low := (shortfall > 0) & (shortfall < _MOST_SHORTFALL * exact.scale[before])).any():
+            raised = guess.copy()
+            raised[before][low] = self._floors[low]
+            if (solved := project(relaxed, raised, mobility)) is not None:
                 return solved
         found = solve_square(replace(exact, values=guess), rows, self._free)
         if (solved := project(relaxed, found, mobility)) is not None:

@@ -22,7 +22,7 @@ from idaes_estim.model.kernel import column, pick
 # Smoothed phase equilibrium leaves singular values near 1e-9 that stand for zero; true ones are larger.
 _SINGULAR = 1e-7
 _GAP = 10
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 8
 # In scales. Further from the start than this, a flow may have stopped and changed the rank.
 _NEAR = 0.5
 
@@ -49,8 +49,8 @@ def reduce_index(system: System, sample_time: float) -> System:
         reach = np.linalg.pinv(on_states)
         jumping |= set(np.flatnonzero(np.abs(reach @ on_inputs).max(axis=0) > 1e-6))
         twice = np.flatnonzero(np.abs(reach @ on_rates).max(axis=0) > 1e-6)
-        if len(twice):
-            raise _too_rough(system, twice)
+        _refuse_steps(system, twice.tolist())
+        system = _with_higher_rates(system, {*twice.tolist(), *system.higher_rates}, sample_time)
         involved = np.flatnonzero(np.linalg.norm(null, axis=1) > 1e-9)
         moving = _independent_columns(in_unknowns[involved], len(involved) - null.shape[1])
         system = _differentiate(system, involved, system.unknowns[moving], demoted, sample_time)
@@ -59,19 +59,32 @@ def reduce_index(system: System, sample_time: float) -> System:
     raise FlowsheetError(f"the equations were still of high index after {_MOST_ROUNDS} differentiations.")
 
 
-def _too_rough(system: System, inputs: Indices) -> FlowsheetError:
-    ramped = [i for i in inputs if system.inputs[i] in system.ramps]
-    names = listing(system.names[system.input_values[i]] for i in ramped or inputs)
-    if ramped:
-        return FlowsheetError(
-            f"the equations need the third derivative of the input {names}, which a ramp does not have. "
-            "Pass it through a lag, or choose another input."
+def _refuse_steps(system: System, rough: list[int]) -> None:
+    if stepping := [i for i in rough if system.inputs[i] not in system.ramps]:
+        raise FlowsheetError(
+            "the equations need the second derivative of the input "
+            f"{listing(system.names[system.inputs[i]] for i in stepping)}, so it cannot step. Give the "
+            f"PlantModel ramped={[system.input_tags[i] for i in stepping]}, to move it in a straight line "
+            "between samples, or pass it through a lag."
         )
-    return FlowsheetError(
-        f"the equations need the second derivative of the input {names}, so it cannot step. Give the "
-        f"PlantModel ramped={[system.input_tags[i] for i in inputs]}, to move it in a straight line between "
-        "samples, or pass it through a lag."
-    )
+
+
+def _with_higher_rates(system: System, inputs: set[int], sample_time: float) -> System:
+    """With one more derivative of each of these ramps, for the next differentiation to use."""
+    for j in sorted(inputs):
+        places, size = system.higher_rates.get(j, []), len(system.names)
+        v = ca.SX.sym("v", size + 1)
+        system = replace(
+            system,
+            residual=ca.Function("reduced", [v], [system.residual(v[:size])]),
+            names=[*system.names, f"a higher derivative of {system.input_tags[j]}"],
+            values=np.append(system.values, 0.0),
+            scale=np.append(system.scale, system.scale[system.inputs[j]] / sample_time ** (len(places) + 2)),
+            lower=np.append(system.lower, -np.inf),
+            upper=np.append(system.upper, np.inf),
+            higher_rates=system.higher_rates | {j: [*places, size]},
+        )
+    return system
 
 
 def left_null_space(matrix: sparse.sparray) -> Matrix:
@@ -185,6 +198,8 @@ def _differentiate(
         rates[system.clock] = 1
     for slope, value in system.ramps.items():
         rates[value] = v[slope] / sample_time
+    for j, places in system.higher_rates.items():
+        rates[[system.input_rates[j], *places[:-1]]] = pick(v, places)
     if len(moving):
         rates[moving.tolist()] = added
     residual = ca.vertcat(residual, ca.jtimes(pick(residual, rows), v, rates))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from idaes_estim.arrays import Vector
+from idaes_estim.arrays import Mask, Vector
 from idaes_estim.compiler.system import System
 
 REMNANT = 1e-11  # What a solver leaves of a value that should be zero is below this.
@@ -33,6 +33,14 @@ def equilibrate(matrix: sparse.sparray) -> tuple[Vector, Vector]:
     return rows, columns
 
 
+def _constants(system: System) -> Mask:
+    """Variables that follow, one by one, from equations with nothing else in them."""
+    constant = np.zeros(len(system.names), dtype=bool)
+    while (fresh := (system.pattern.T @ (system.pattern @ ~constant == 1) > 0) & ~constant).any():
+        constant |= fresh
+    return constant
+
+
 def natural_scale(
     system: System, values: Vector, given: Vector | None = None, sample_time: float = 0.0
 ) -> Vector:
@@ -48,6 +56,8 @@ def natural_scale(
     for slope, value in system.ramps.items():
         scale[slope] = max(scale[slope], _USUAL_SLOPE * scale[value])
     states, rates = list(system.rate_of), list(system.rate_of.values())
+    # A constant, such as a pipe's area in square kilometres, is small in its own right.
+    settled = _constants(system) & (np.abs(values) >= REMNANT) if sample_time else np.zeros(len(scale), bool)
     first_totals = None
     for _ in range(12):
         if sample_time:
@@ -64,7 +74,7 @@ def natural_scale(
         implied = np.full(len(scale), np.inf)
         np.minimum.at(implied, columns[lost], totals[lost] / entries[lost])
         # A vanishing coefficient would imply any size at all.
-        raised = implied < 1e12
+        raised = (implied < 1e12) & ~settled
         if not raised.any():
             break
         scale[raised] = np.fmin(implied, np.fmax(scale, system.upper - system.lower))[raised]

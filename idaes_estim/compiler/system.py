@@ -33,6 +33,8 @@ class System:
     # What steps in a ramped input is its slope, so that is among the inputs. This leads from it to the value.
     # Both count as parameters too, since they are carried in x.
     ramps: dict[int, int] = field(default_factory=dict)
+    # By a ramped input's number: the second and later derivatives of its slope, where the equations need any.
+    higher_rates: dict[int, list[int]] = field(default_factory=dict)
     parameters: list[int] = field(default_factory=list)
     clock: list[int] = field(default_factory=list)  # Time, if it is used. It counts as the last parameter.
     states: list[int] = field(default_factory=list)
@@ -40,8 +42,12 @@ class System:
 
     @property
     def unknowns(self) -> Indices:
-        known = self.inputs + self.input_rates + self.parameters + self.states
-        return np.setdiff1d(np.arange(len(self.names)), known)
+        return np.setdiff1d(np.arange(len(self.names)), self._outside + self.states)
+
+    @property
+    def _outside(self) -> list[int]:
+        higher = [place for places in self.higher_rates.values() for place in places]
+        return self.inputs + self.input_rates + higher + self.parameters
 
     @property
     def input_values(self) -> list[int]:
@@ -51,7 +57,7 @@ class System:
     def mobility(self) -> Vector:
         """One for each state and unknown, and zero for what is given from outside."""
         mobility = np.ones(len(self.names))
-        mobility[self.inputs + self.input_rates + self.parameters] = 0.0
+        mobility[self._outside] = 0.0
         return mobility
 
     def rescaled(self, scale: Vector) -> "System":

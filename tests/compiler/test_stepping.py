@@ -145,3 +145,20 @@ def test_the_flowsheets_elements_must_be_implicit():
         lag(None, integration="flowsheet").plant.refresh()
     with pytest.raises(ie.FlowsheetError, match="has the scheme FORWARD"):
         lag(arguments={"scheme": "FORWARD"}, integration="flowsheet").plant.refresh()
+
+
+def test_the_corners_of_a_ramp_whose_fourth_derivative_is_needed():
+    """With dx/dt = d⁴u/dt⁴ - 2x, the part w = x - 4 du/dt does not jump, and dw/dt = -2w - 8 du/dt."""
+    m = pyo.ConcreteModel()
+    m.t = ContinuousSet(bounds=(0, 10))
+    m.x, m.u, m.v = pyo.Var(m.t, initialize=0.5), pyo.Var(m.t, initialize=0), pyo.Var(m.t, range(4), initialize=0)
+    m.dx, m.dv = DerivativeVar(m.x, initialize=0), DerivativeVar(m.v, initialize=0)
+    m.chain = pyo.Constraint(m.t, range(4), rule=lambda m, t, k: m.v[t, k] == (m.dv[t, k - 1] if k else m.u[t]))
+    m.balance = pyo.Constraint(m.t, rule=lambda m, t: m.dx[t] == m.dv[t, 3] - 2 * m.x[t])
+    m.x[0].fix()
+    m.plant = ie.PlantModel(inputs={"u": m.u}, measured={"x": m.x}, sample_time=2, ramped=["u"])
+    w, expected, spans = 0.5, [0.5], np.diff(LOG.index)
+    for slope, span in zip(np.diff(LOG["u"]) / spans, spans, strict=True):
+        w = (w + 4 * slope) * np.exp(-2 * span) - 4 * slope
+        expected.append(w + 4 * slope)
+    assert ie.simulate(m.plant, inputs=LOG).truth["x"].tolist() == pytest.approx(expected, abs=1e-6)
