@@ -19,6 +19,11 @@ def name_of(address: Address) -> str:
     )
 
 
+def at_time(address: Address, t: float) -> Address:
+    """The address of the one element at time `t`, which then counts as having no time."""
+    return tuple((name, tuple(t if i is ... else i for i in index)) for name, index in address)
+
+
 def locate(model: Any, address: Address, t: float) -> ComponentData:
     """The element at time `t`. Raises KeyError if there is none."""
     found = model

@@ -1,11 +1,14 @@
 """The passes that need no Pyomo, and so can run again while an estimator is running."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
+from idaes_estim.compiler.diagnosis import why_unsolved
 from idaes_estim.compiler.elimination import eliminate
 from idaes_estim.compiler.impulses import with_impulses
 from idaes_estim.compiler.reduction import reduce_index
@@ -33,10 +36,10 @@ class ChartMaker:
     given_scale: Vector
     sample_time: float
 
-    def first(self, placeholders: list[int]) -> Chart:
+    def first(self, placeholders: list[int], announce: Callable[[str], None]) -> Chart:
         """The chart at the start. It sets scales.
 
-        The initial conditions left the values at `placeholders` open.
+        The initial conditions left the values at `placeholders` open. Each pass is named to `announce`.
         """
         unsettled = sorted(set(placeholders) & set(self.system.states))
         specified = sorted(set(self.system.states) - set(placeholders))
@@ -47,7 +50,9 @@ class ChartMaker:
             values[unknown] = self._after(system, _SHORT_STEP)[unknown]
             system = replace(system, values=values)
         try:
+            announce("finding the states")
             reduced = self._reduced(system, specified, unsettled, self.system.values)
+            announce("solving for formulas")
             chart = self._chart(reduced)
             self._everything().linearize(chart.anchor)
         except (FlowsheetError, EvaluationError) as error:
@@ -141,13 +146,14 @@ class ChartMaker:
         for tag, source, rate in zip(system.input_tags, system.inputs, system.input_rates, strict=True):
             if system.inputs.index(source) in system.higher_rates:
                 continue
-            slopes = []
-            for speed in (1e-3, 2.0, -2.0) if system.pattern[:, [rate]].nnz else ():
+            reached = {}
+            for speed in (-2.0, -1e-3, 1e-3, 2.0) if system.pattern[:, [rate]].nnz else ():
                 values = system.values.copy()
                 values[rate] = speed * system.scale[source] / self.sample_time
                 if (moving := project(unbounded, values, mobility)) is not None:
-                    slopes.append((moving - system.values)[rates] / system.scale[system.states] / speed)
-            if slopes and np.ptp(slopes, axis=0).max() > 0.2 * np.abs(slopes).max() + 1e-6 / self.sample_time:
+                    reached[speed] = moving[rates] / system.scale[system.states]
+            gains = [(reached[b] - reached[a]) / (b - a) for a, b in pairwise(reached)]
+            if gains and np.ptp(gains, axis=0).max() > 0.2 * np.abs(gains).max() + 1e-6 / self.sample_time:
                 offer = "" if source in system.ramps else f", or give the PlantModel ramped={[tag]}"
                 raise FlowsheetError(
                     f"the derivative of the input {system.names[source]} passes through a limit or another "
@@ -176,9 +182,7 @@ class ChartMaker:
                 column_of = match(system.pattern[:, system.unknowns])
                 rows = np.flatnonzero(column_of >= 0)
                 values = solve_square(system, rows, system.unknowns[column_of[rows]])
-        worst = [system.equations[i] for i in np.argsort(-misfit(scaled, values))[:3]]
-        raise FlowsheetError(
-            "the equations could not be solved at the initial state; "
-            f"furthest off: {listing(dict.fromkeys(worst))}. "
-            "Check the fixed values and bounds in them, or initialise the flowsheet for better guesses."
+        cause = why_unsolved(
+            system, values, np.arange(len(system.equations)), np.flatnonzero(system.mobility())
         )
+        raise FlowsheetError(f"the equations could not be solved at the initial state; {cause}")

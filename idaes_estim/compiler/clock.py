@@ -1,6 +1,6 @@
 """Time as a variable: profiles given on the time points, and rules that use their time index as a number."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ from pyomo.core import Constraint, Expr_if
 from pyomo.core.expr import EqualityExpression, InequalityExpression, NumericValue
 
 from idaes_estim.compiler.addresses import Address
+from idaes_estim.compiler.piecewise import by_halves
 
 CLOCK: Address = (("(time)", ()),)
 
@@ -125,13 +126,11 @@ class Clock:
         forward = "FORWARD" in self._time.get_discretization_info().get("scheme", "")
         return start if start in self._time.get_finite_elements() and not forward else end
 
+    def steps(self, values: Mapping[float, float]) -> Any:
+        """Each value from its time on, and the first also before."""
+        times = sorted(values)
+        self.switches.update(map(float, times[1:]))
+        return self._piecewise(times[1:], [values[t] for t in times])
+
     def _piecewise(self, ends: list[float], pieces: list[Any]) -> Any:
-        """By halves, so that a long table is not a deep expression."""
-        if not ends:
-            return pieces[0]
-        k = len(ends) // 2
-        return Expr_if(
-            InequalityExpression((self.now, ends[k] + self.lag), False),
-            self._piecewise(ends[:k], pieces[: k + 1]),
-            self._piecewise(ends[k + 1 :], pieces[k + 1 :]),
-        )
+        return by_halves(self.now, [end + self.lag for end in ends], pieces)

@@ -9,6 +9,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 from pyomo.core.base.external import AMPLExternalFunction, PythonCallbackFunction, _PythonCallbackFunctionID
+from pyomo.core.base.param import ParamData
 from pyomo.core.expr.numvalue import NonNumericValue
 
 from idaes_estim.arrays import Vector
@@ -34,7 +35,9 @@ class ExternalCall:
         self.name: str = function.name
         self.failure = ""
         self.numeric = [i for i, argument in enumerate(expression.args) if _is_number(argument)]
-        self._arguments = [a.value if isinstance(a, NonNumericValue) else a for a in expression.args]
+        self._arguments = [
+            a.value if isinstance(a, NonNumericValue) or _is_text(a) else a for a in expression.args
+        ]
         for i in self.numeric:
             self._arguments[i] = 0.0
         self._highest_order = 2
@@ -132,9 +135,16 @@ class ExternalCall:
         return next((side for side in sides if math.isfinite(side)), math.nan)
 
 
+def _is_text(argument: Any) -> bool:
+    """Whether it is a mutable Param that holds text."""
+    return isinstance(argument, ParamData) and isinstance(argument(exception=False), str)
+
+
 def _is_number(argument: Any) -> bool:
     return not (
-        argument is None or isinstance(argument, str | bytes | NonNumericValue | _PythonCallbackFunctionID)
+        argument is None
+        or _is_text(argument)
+        or isinstance(argument, str | bytes | NonNumericValue | _PythonCallbackFunctionID)
     )
 
 

@@ -29,7 +29,9 @@ def with_impulses(system: System, sample_time: float) -> System:
         in_states = ca.SX.zeros(len(states))
         for order, place in reversed(list(enumerate(places, start=2))):
             added.append(in_unknowns := ca.SX.sym("impulse", len(unknowns)))
-            equations.append(in_all[:, unknowns + states] @ ca.vertcat(in_unknowns, in_states) + in_all[:, place])
+            equations.append(
+                in_all[:, unknowns + states] @ ca.vertcat(in_unknowns, in_states) + in_all[:, place]
+            )
             scales.append(system.scale[unknowns] * sample_time**order / system.scale[system.inputs[j]])
             in_states = pick(in_unknowns, rates)
         residual = residual + in_all[:, states] @ in_states * v[system.input_rates[j]]

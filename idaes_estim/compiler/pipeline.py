@@ -1,6 +1,6 @@
 """The compiler's passes in order: read, slice, check, start, reduce, scale, eliminate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,17 +14,20 @@ from idaes_estim.compiler.balance import check_balance
 from idaes_estim.compiler.charting import ChartMaker, not_evaluated
 from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
 from idaes_estim.compiler.elements import bounds_of, is_free, stored_value
+from idaes_estim.compiler.external import take_failures
 from idaes_estim.compiler.own_grid import OwnGrid, has_implicit_scheme
 from idaes_estim.compiler.physical import physical_variables
 from idaes_estim.compiler.reading import Reading
 from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.start import InitialProblem, Start
-from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.errors import EstimationError, EvaluationError, FlowsheetError, listing
 from idaes_estim.logs.units import Conversion
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
 from idaes_estim.model.kernel import column
 from idaes_estim.model.readout import Readout
+from idaes_estim.progress import Bar
 
+_PASSES, _QUIET_SECONDS = 7, 2.0
 _OFFER_OWN_GRID = (
     ". If the flowsheet solves only as it is discretised, give the PlantModel integration='flowsheet'"
 )
@@ -39,8 +42,28 @@ class Compilation:
     def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
         self.derived: dict[Any, Any] = {}  # What others have worked out from it, and would not do twice.
         self.in_use = True  # Until a newer one takes its place.
-        self.reading = Reading(flowsheet, time, set(declared.inputs.values()), declared.sample_time)
+        bar = Bar(_PASSES, shown=None, delay=_QUIET_SECONDS)
+        take_failures()
+        try:
+            self._compile(flowsheet, time, declared, lambda step: bar.advance(f"compiling: {step}"))
+            bar.advance("compiled")
+        except FlowsheetError as error:
+            raised = take_failures()
+            raise FlowsheetError(f"{error} Note that {raised[0]}." if raised else str(error)) from None
+        except (EstimationError, MemoryError):
+            raise
+        except Exception as error:  # From a rule or a component of the user's, or from a library.
+            raise FlowsheetError(f"the flowsheet could not be compiled, because of {error!r}.") from error
+        finally:
+            bar.close()
+
+    def _compile(
+        self, flowsheet: Any, time: Any, declared: Declaration, announce: Callable[[str], None]
+    ) -> None:
+        self.reading = Reading(flowsheet, time, declared)
+        announce("taking one time point")
         self.slice = sliced = Slice(self.reading, declared)
+        announce("checking the degrees of freedom")
         physical = physical_variables(sliced)
         problem = InitialProblem(sliced, [address for tier in physical for address in tier])
         timeless, set_at_start = problem.timeless()
@@ -51,6 +74,7 @@ class Compilation:
         bias_places = unstarted.parameters[len(declared.parameters) :][: len(declared.biases)]
         self._biases = dict(zip((tag + BIAS for tag in declared.biases), bias_places, strict=True))
 
+        announce("solving the start")
         start = problem.solve()
         self._stand_ins = {*sliced.known, *start.assumed}
         self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
@@ -58,7 +82,7 @@ class Compilation:
         system = replace(unstarted, values=self._started(unstarted.values, start)).pinned(pinned)
         placeholders = [place for address, place in self._copies() if address in start.open]
         maker = ChartMaker(system, sliced.given_scales(self._size), declared.sample_time)
-        chart = maker.first(placeholders)
+        chart = maker.first(placeholders, announce)
         if unvalued := set(problem.unvalued_states()) & {system.names[i] for i in chart.states}:
             raise FlowsheetError(
                 f"there is no initial condition for {listing(sorted(unvalued))}. "
@@ -71,6 +95,7 @@ class Compilation:
             self.model.grid = OwnGrid.of(time, self.system, declared.sample_time)
         elif has_implicit_scheme(time):
             self.model.advice = _OFFER_OWN_GRID
+        announce("evaluating the tags")
         try:
             tags.readout.linearize(self.model.start)
         except EvaluationError as error:
@@ -87,6 +112,9 @@ class Compilation:
         for address, place in self._copies():
             if address in start.values:
                 values[place] = self.slice.in_own_unit(address, start.values[address])
+        for derivative in self.slice.derivatives:
+            if derivative.rate in start.values:
+                values[self.slice.own_rates[derivative.rate]] /= derivative.factor
         return values
 
     def _variables(self, physical: list[list[Address]]) -> Variables:

@@ -1,31 +1,28 @@
 """Reading a Pyomo model's equations, and writing those after the first time point as one set."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import casadi as ca
-from pyomo.core import Block, Constraint, LogicalConstraint, Param, Reals, SOSConstraint, Var
+from pyomo.core import Block, Constraint, LogicalConstraint, Param, Reals, SOSConstraint
+from pyomo.core.expr import RangedExpression
+from pyomo.core.expr.numvalue import is_potentially_variable, value
 from pyomo.core.expr.visitor import identify_variables
-from pyomo.dae import DerivativeVar
-from pyomo.gdp import Disjunction
+from pyomo.gdp import Disjunct, Disjunction
 from pyomo.network import Arc
 
-from idaes_estim.compiler.addresses import Address, Addresses, name_of
+from idaes_estim.compiler.addresses import Address, Addresses, at_time, name_of
 from idaes_estim.compiler.clock import CLOCK, Clock, Now
-from idaes_estim.compiler.restating import Restater
+from idaes_estim.compiler.declaration import Declaration
+from idaes_estim.compiler.derivatives import Derivative, TimeDerivatives
+from idaes_estim.compiler.restating import Restater, is_stock
 from idaes_estim.compiler.translation import Graph, binary
 from idaes_estim.errors import FlowsheetError, listing
 
 # The nodes of an equation's two sides.
 Sides = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Derivative:
-    state: Address
-    rate: Address
+_HIDE_EQUATIONS = ("Complementarity", "ExternalGreyBoxBlock")
 
 
 class Reading:
@@ -34,22 +31,24 @@ class Reading:
     Those of the second stand for all later ones, with the leaf `CLOCK` where they change with time.
     """
 
-    def __init__(self, flowsheet: Any, time: Any, inputs: Collection[Address], sample_time: float) -> None:
-        self._inputs = inputs
+    def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
+        self._inputs, self._parameters = set(declared.inputs.values()), set(declared.parameters.values())
         self.model, self.time = flowsheet.model(), time
         self.first, self.second = time.first(), time.at(2)
         self.addresses = Addresses(time)
         # Each variable and mutable parameter met, by address and time.
         self.elements: dict[Address, dict[float | None, Any]] = defaultdict(dict)
         self.graph = Graph(self.identify)
-        self.clock = Clock(time, sample_time)
+        self.clock = Clock(time, declared.sample_time)
         self.restater = Restater(time, self.clock, self.graph, self.addresses)
         self.elements[CLOCK][None] = Param(initialize=self.first, mutable=True, within=Reals)
         self.elements[CLOCK][None].construct()
         self.equations: dict[float | None, dict[Sides, Any]] = defaultdict(dict)
         _refuse_other_components(flowsheet)
-        self._by_time, discretisations = _time_derivatives(self.model, time)
-        for constraint in _equalities(flowsheet, discretisations):
+        # For each value at the first time point that is used later on, the variable that has it.
+        self.initial_values: dict[Address, Address] = {}
+        self._in_time, self._derivatives = TimeDerivatives(time), dict[Address, Derivative | None]()
+        for constraint in _equalities(flowsheet, self._in_time.equations):
             self._read(constraint)
         self._restate(self._changing())
 
@@ -76,33 +75,40 @@ class Reading:
 
     def derivative(self, address: Address) -> Derivative | None:
         """If the variable is a derivative in time, what it is the derivative of."""
-        element = self.element(address)
-        component = element.parent_component()
-        if not isinstance(component, DerivativeVar):
-            return None
-        domains = component.get_continuousset_list()
-        for domain in domains:
-            if domain is not self.time and "scheme" not in domain.get_discretization_info():
-                raise FlowsheetError(
-                    f"{name_of(address)} is a derivative in {domain.name}, which is not discretised. "
-                    f"Apply 'dae.finite_difference' or 'dae.collocation' with wrt={domain.name} first."
-                )
-        if id(component) not in self._by_time:
-            return None
-        if len(domains) > 1:
-            raise FlowsheetError(
-                f"{name_of(address)} is a derivative of higher order. "
-                "Write it as the first derivative of a variable of its own."
-            )
-        return Derivative(self.identify(component.get_state_var()[element.index()])[0], address)
+        if address not in self._derivatives:
+            found = self._in_time.differentiated(self.element(address), address)
+            self._derivatives[address] = found and Derivative(self.identify(found[0])[0], address, found[1])
+        return self._derivatives[address]
+
+    def add(self, expression: Any, t: float | None) -> tuple[int, set[float]]:
+        """The node of an expression that belongs to time `t`, and the times that it refers to.
+
+        At a later time than the first, what it takes from the first are constants, as in T[t] == T[0].
+        """
+        node, times = self.graph.add(expression)
+        if self.first in times and t not in (None, self.first):
+            return self.graph.add(expression, self._identify_later)
+        return node, times
+
+    def _identify_later(self, element: Any) -> tuple[Address, float | None]:
+        address, t = self.identify(element)
+        if t != self.first or address in self._parameters:
+            return address, None if address in self._parameters else t
+        constant = at_time(address, t)
+        self.initial_values[constant] = address
+        self.elements[constant][None] = element
+        return constant, None
 
     def _read(self, constraint: Any) -> None:
         _, body, bound = constraint.to_bounded_expression()
         try:
             (left, times), (right, more_times) = self.graph.add(body), self.graph.add(bound)
+            times |= more_times
+            if self._refers_to_the_start(constraint, times, [left, right]):
+                times.remove(self.first)
+                left, right = (self.add(side, *times)[0] for side in (body, bound))
         except FlowsheetError as error:
             raise FlowsheetError(f"In {constraint.name}, {error}") from None
-        times |= more_times
         if len(times) > 1:
             # Such as those that hold an input over an element, which the samples now do.
             if all(leaf in self._inputs for leaf in self.graph.leaves([left, right])):
@@ -111,8 +117,16 @@ class Reading:
                 f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an "
                 "integral or a periodic condition does. Deactivate it, or write it as a differential "
                 "equation (a delay as a chain of lags)."
+                + (" If it refers to the start, discretise time." if len(self.time) == 2 else "")
             )
         self.equations[times.pop() if times else None].setdefault((left, right), constraint)
+
+    def _refers_to_the_start(self, constraint: Any, times: set[float], nodes: list[int]) -> bool:
+        """With only two time points, the first may as well be meant as the one before."""
+        if len(times) != 2 or self.first not in times or self.addresses.split(constraint)[1] != max(times):
+            return False
+        held = all(leaf in self._inputs for leaf in self.graph.leaves(nodes))
+        return not held and (len(self.time) > 2 or is_stock(constraint))
 
     def _by_address(self, t: float) -> dict[Address, Sides]:
         return {self.addresses.split(constraint)[0]: sides for sides, constraint in self.equations[t].items()}
@@ -158,7 +172,8 @@ class Reading:
         if changing:
             equations, sides_of = self.equations[self.second], self._by_address(self.second)
             for address in changing:
-                residual = self.graph.add(self.restater.formula(address))[0]
+                refers_back = not self.initial_values.keys().isdisjoint(self.graph.leaves(sides_of[address]))
+                residual = self.add(self.restater.formula(address), self.second if refers_back else None)[0]
                 equations[residual, self.graph.add(0)[0]] = equations.pop(sides_of[address])
 
 
@@ -169,27 +184,32 @@ def _refuse_other_components(flowsheet: Any) -> None:
             f"the Arcs {listing(arcs)} are not expanded. "
             "Call TransformationFactory('network.expand_arcs').apply_to(m) first."
         )
-    kinds = SOSConstraint, LogicalConstraint, Disjunction
+    kinds = SOSConstraint, LogicalConstraint, Disjunction, Disjunct
     discrete = [item.name for item in flowsheet.component_objects(kinds, active=True)]
     if discrete:
-        raise FlowsheetError(f"discrete choices cannot be compiled: {listing(discrete)}. Deactivate them.")
+        raise FlowsheetError(
+            f"discrete choices cannot be compiled: {listing(discrete)}. Deactivate them, or make each choice "
+            "and apply 'gdp.fix_disjuncts'. For a table, use pyomo.contrib.piecewise.PiecewiseLinearFunction."
+        )
+    for kind in flowsheet.collect_ctypes(active=True) - {Block}:
+        for block in flowsheet.component_data_objects(kind, active=True) if issubclass(kind, Block) else ():
+            if kind.__name__ in _HIDE_EQUATIONS or any(
+                True for _ in block.component_objects(Constraint, True)
+            ):
+                raise FlowsheetError(
+                    f"{block.name} is of the kind {kind.__name__}, whose equations cannot be compiled. Write "
+                    "them as Constraints on an ordinary Block, or deactivate it."
+                )
 
 
-def _time_derivatives(model: Any, time: Any) -> tuple[set[int], set[int]]:
-    """The ids of the derivatives in time, and of the equations that pyomo.dae has added for them."""
-    derivatives, equations = set(), set()
-    # Discretisation turns a DerivativeVar's ctype into Var.
-    for component in model.component_objects((Var, DerivativeVar), descend_into=Block):
-        if isinstance(component, DerivativeVar) and any(
-            s is time for s in component.get_continuousset_list()
-        ):
-            state = component.get_state_var()
-            added = component.parent_block().component(f"{component.local_name}_disc_eq")
-            continuity = state.parent_block().component(f"{state.local_name}_{time.local_name}_cont_eq")
-            equations |= {id(added), id(continuity)}
-            if added is None or added.active:
-                derivatives.add(id(component))
-    return derivatives, equations
+def _is_equality(constraint: Any) -> bool:
+    if constraint.equality:
+        return True
+    ends = constraint.expr.args[::2] if isinstance(constraint.expr, RangedExpression) else [None]
+    if any(end is None or is_potentially_variable(end) for end in ends):
+        return False
+    lower, upper = (value(end, exception=False) for end in ends)
+    return lower is not None and lower == upper
 
 
 def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
@@ -202,7 +222,7 @@ def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
             # A Constraint deactivated before discretisation gains members that call themselves active.
             if constraint.parent_component().active
             and id(constraint.parent_component()) not in skipped
-            and (constraint.equality or (constraint.lb is not None and constraint.lb == constraint.ub))
+            and _is_equality(constraint)
         }
 
     def unfixed(constraint: Any) -> set[int]:

@@ -41,7 +41,7 @@ class Restater:
             return False
         address, t = self._addresses.split(element)
         with suppress(FlowsheetError):
-            if not _is_stock(element) and t is not None:
+            if not is_stock(element) and t is not None:
                 return CLOCK in self._graph.leaves([self._graph.add(self._formula_at(address, t))[0]])
         return False
 
@@ -54,6 +54,8 @@ class Restater:
         # The first point may have an equation of its own.
         leaves = [set(self._graph.leaves([node])) for node in nodes[:2]]
         skip = int(times[0] == self._time.first() and (len(set(nodes[1:])) == 1 or leaves[0] != leaves[-1]))
+        if times[0] == self._time.first() and times[0] in self._graph.add(formulas[-1])[1]:
+            skip = 1  # The later ones refer to the start, and the first could not be told from that.
         return self._clock.profile(times[skip:], formulas[skip:], nodes[skip:])
 
     def _members(self, address: Address) -> dict[float, Any]:
@@ -84,10 +86,10 @@ class Restater:
 
 def _rule_of(element: Any) -> Any:
     component = element.parent_component()
-    return component.rule if component.ctype is Constraint else component._rule
+    return getattr(component, "rule" if component.ctype is Constraint else "_rule", None)
 
 
-def _is_stock(element: Any) -> bool:
+def is_stock(element: Any) -> bool:
     module = getattr(getattr(_rule_of(element), "_fcn", None), "__module__", None) or ""
     return module.startswith(("idaes.", "pyomo."))
 
@@ -106,9 +108,11 @@ def _rule_in_time(element: Any, address: Address) -> Callable[[Any], Any] | None
 
 def _named_in(expression: Any) -> Iterator[Any]:
     """The outermost named Expressions."""
-    if hasattr(expression, "is_expression_type") and expression.is_expression_type():
-        if expression.is_named_expression_type():
-            yield expression
-        else:
-            for argument in expression.args:
-                yield from _named_in(argument)
+    stack = [expression]
+    while stack:
+        item = stack.pop()
+        if hasattr(item, "is_expression_type") and item.is_expression_type():
+            if item.is_named_expression_type():
+                yield item
+            else:
+                stack += item.args

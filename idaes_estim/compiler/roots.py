@@ -1,11 +1,13 @@
 """Finding a point that satisfies a system's equations."""
 
+from collections.abc import Mapping
+
 import casadi as ca
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.compiler.scaling import REMNANT, natural_scale, row_weights
 from idaes_estim.compiler.structure import triangular_blocks
 from idaes_estim.compiler.system import System
@@ -25,6 +27,8 @@ QUIET_IPOPT = {
     "ipopt.sb": "yes",
     "ipopt.honor_original_bounds": "yes",
 }
+_NEAR_GUESS = {"ipopt.max_iter": 300, "ipopt.bound_push": 1e-6, "ipopt.bound_relax_factor": 0.0}
+_PATIENT = {"ipopt.max_iter": 1000, "ipopt.bound_relax_factor": 0.0}
 
 
 def damped_inverse(matrix: sparse.sparray, damping: float) -> Solve:
@@ -106,6 +110,26 @@ def solve_square(system: System, rows: Indices, free: Indices) -> Vector:
     return best
 
 
+def solve_patiently(system: System, rows: Indices, free: Indices, best: Vector, unvalued: Mask) -> Vector:
+    """After `solve_square` has got only to `best`: Ipopt with its own defaults, and from other guesses."""
+    guesses = [system.values]
+    if unvalued[free].any():
+        guesses.append(system.values.copy())
+        guesses[1][free] *= ~unvalued[free]
+    # A guess of zero, or of equal pressures, can be a point where the Jacobian is singular.
+    for size in (0.1, -0.1):
+        moved = system.values.copy()
+        moved[free] += (
+            size * np.fmax(np.abs(moved[free]), 1) * np.random.default_rng(0).uniform(0.1, 1, len(free))
+        )
+        guesses.append(np.clip(moved, system.lower, system.upper))
+    for guess in guesses:
+        found = _ipopt(system, guess, rows, free, _PATIENT)
+        if (solved := _newton(system, found, rows, free)) is not None:
+            return solved
+    return best
+
+
 def solve_open(system: System, rows: Indices, passive: Indices) -> Vector | None:
     """A solution near the system's values, of `rows` that may leave some variables open.
 
@@ -152,12 +176,13 @@ def _with_exact_zeros(system: System, values: Vector, rows: Indices, free: Indic
     return zeroed if errors(zeroed).max() < before.max() else values
 
 
-def _ipopt(system: System, values: Vector, rows: Indices, free: Indices) -> Vector:
+def _ipopt(
+    system: System, values: Vector, rows: Indices, free: Indices, options: Mapping[str, float] = _NEAR_GUESS
+) -> Vector:
     v, held = ca.SX.sym("v", len(free)), ca.SX(values)
     held[free.tolist()] = v
-    options = {"ipopt.max_iter": 300, "ipopt.bound_push": 1e-6, "ipopt.bound_relax_factor": 0.0}
     problem = {"x": v, "f": 0, "g": pick(system.residual(held), rows)}
-    solver = ca.nlpsol("start", "ipopt", problem, QUIET_IPOPT | options)
+    solver = ca.nlpsol("start", "ipopt", problem, QUIET_IPOPT | dict(options))
     found = values.copy()
     found[free] = solver(x0=values[free], lbx=system.lower[free], ubx=system.upper[free], lbg=0, ubg=0)[
         "x"

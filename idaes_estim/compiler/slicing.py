@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import casadi as ca
 import numpy as np
+from pyomo.core import Suffix
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, locate, name_of
 from idaes_estim.compiler.clock import CLOCK
 from idaes_estim.compiler.declaration import BIAS, Declaration
+from idaes_estim.compiler.derivatives import Derivative
 from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_variable, stored_value
 from idaes_estim.compiler.reading import Reading, Sides
 from idaes_estim.compiler.system import System
@@ -41,7 +44,9 @@ class Slice:
         self.known = self._known_addresses()
         self.equations = dict(reading.equations[reading.second])
         addresses = reading.leaves(self.equations)
-        self.derivatives = [found for address in addresses if (found := reading.derivative(address))]
+        reported = (declared.measured | declared.inferred).values()
+        in_tags = reading.graph.leaves([reading.add(self.at(a), reading.second)[0] for a in reported])
+        self.derivatives = self._derivatives_among(addresses + in_tags)
         if not self.derivatives:
             raise FlowsheetError(
                 "no active equation has a derivative in time, so the flowsheet has no states. Build it with "
@@ -53,14 +58,15 @@ class Slice:
                 f"point are past the limits of {MOST_EQUATIONS} and {MOST_STATES}. "
                 "Estimate a part of the plant."
             )
-        addresses += [derivative.state for derivative in self.derivatives]
+        addresses += [address for found in self.derivatives for address in (found.state, found.rate)]
+        addresses += [address for address in in_tags if address in reading.initial_values]
         addresses += reading.leaves(reading.equations[None])
         # The node of each given value that changes with time.
         self.profiles: dict[Address, int] = {}
         self.own_rates: dict[Address, int] = {}  # For each derivative, the place of the system's copy of it.
+        self._simulator_profiles = _simulator_profiles(reading)
         free = [address for address in addresses if address not in self.known and self._is_unknown(address)]
         self.places = {address: i for i, address in enumerate(dict.fromkeys([*self.known, *free]))}
-        reported = (declared.measured | declared.inferred).values()
         self.in_tags = set(reading.graph.leaves([self._node(address) for address in reported]))
         if self.profiles or CLOCK in addresses or CLOCK in self.in_tags:
             self.places[CLOCK] = len(self.places)
@@ -68,6 +74,14 @@ class Slice:
     def at(self, address: Address, t: float | None = None) -> Any:
         """The flowsheet's element at time `t`, by default that of the slice."""
         return locate(self.reading.model, address, self.reading.second if t is None else t)
+
+    def _derivatives_among(self, addresses: list[Address]) -> list[Derivative]:
+        """With those of which they are derivatives in turn."""
+        found: dict[Address, Derivative] = {}
+        for address in addresses:
+            while address not in found and (derivative := self.reading.derivative(address)):
+                found[address], address = derivative, derivative.state
+        return list(found.values())
 
     def _known_addresses(self) -> dict[Address, str]:
         known: dict[Address, str] = {}
@@ -113,7 +127,8 @@ class Slice:
     def _note_profile(self, address: Address, later: list[Any]) -> None:
         reading, elements = self.reading, self.reading.elements[address]
         if len(reading.time) == 2 and not is_variable(later[0]):
-            if len({stored_value(element) for element in elements.values()}) > 1:
+            differs = len({stored_value(element) for element in elements.values()}) > 1
+            if differs and address not in self._simulator_profiles:
                 raise FlowsheetError(
                     f"{name_of(address)} differs between the only two time points, and nothing says what it "
                     "is in between. Discretise time, or list it in `inputs`."
@@ -124,15 +139,20 @@ class Slice:
             if None in values:
                 raise FlowsheetError(f"{elements[times[values.index(None)]].name} has no value. Set one.")
             self.profiles[address] = reading.graph.add(reading.clock.profile(times, values, values))[0]
+        if address not in self.profiles and address in self._simulator_profiles:
+            self.profiles[address] = reading.graph.add(
+                reading.clock.steps(self._simulator_profiles[address])
+            )[0]
 
     def _node(self, address: Address) -> int:
         """A variable, parameter or Expression in the graph, with the profiles below it noted."""
         reading, element = self.reading, self.at(address)
-        node, times = reading.graph.add(element)
+        node, times = reading.add(element, reading.second)
         if times - {reading.second}:
             raise FlowsheetError(f"{name_of(address)} refers to other time points than its own.")
         if element.is_named_expression_type():
-            node = reading.graph.add(reading.restater.named(element))[0]
+            refers_back = reading.first in reading.graph.add(element)[1]
+            node = reading.add(reading.restater.named(element), reading.second if refers_back else None)[0]
         elif address not in self.places:
             for t in reading.time:
                 with suppress(KeyError):
@@ -216,7 +236,9 @@ class Slice:
                     labels.append(f"the value given to {name_of(state)}")
                 rate_of[state_of[state]] = add_variable(name_of(derivative.rate), 0.0)
             self.own_rates[derivative.rate] = rate = rate_of[state_of[state]]
-            residuals.append(binary(ca.OP_SUB, symbols[rate], leaf(derivative.rate)))
+            residuals.append(
+                binary(ca.OP_SUB, binary(ca.OP_MUL, derivative.factor, symbols[rate]), leaf(derivative.rate))
+            )
             labels.append(f"the definition of {name_of(derivative.rate)}")
         inputs = [self.places[address] for address in self.declared.inputs.values()]
         ramps = {}
@@ -272,6 +294,28 @@ class Slice:
                 element = self.reading.element(address, t)
                 for item in (element, element.parent_component()):
                     factors = item.parent_block().component("scaling_factor")
-                    if not scales[place] and factors is not None and address not in self._input_units:
+                    if not scales[place] and _is_in_force(factors) and address not in self._input_units:
                         scales[place] = 1 / abs(factors.get(item) or np.inf)
         return scales
+
+
+def _is_in_force(suffix: Any) -> bool:
+    return isinstance(suffix, Suffix) and suffix.active
+
+
+def _simulator_profiles(reading: Reading) -> dict[Address, Mapping[float, float]]:
+    """The `varying_inputs` of pyomo.dae's Simulator: a Suffix from a component to its values by time."""
+    profiles: dict[Address, Mapping[float, float]] = {}
+    for suffix in reading.model.component_objects(Suffix, active=True):
+        for key, values in suffix.items():
+            if not (isinstance(values, dict) and values and hasattr(key, "is_indexed")):
+                continue
+            if all(isinstance(number, Real) for pair in values.items() for number in pair):
+                for element in key.values() if key.is_indexed() else [key]:
+                    address, t = reading.addresses.split(element)
+                    if t is not None and profiles.setdefault(address, values) != values:
+                        raise FlowsheetError(
+                            f"{suffix.name} and another Suffix give different profiles for "
+                            f"{name_of(address)}. Deactivate one of them."
+                        )
+    return profiles

@@ -7,12 +7,13 @@ import casadi as ca
 import numpy as np
 from scipy import sparse
 
-from idaes_estim.arrays import Indices, Vector
+from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.compiler.addresses import Address, name_of
+from idaes_estim.compiler.diagnosis import why_unsolved
 from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, stored_value
 from idaes_estim.compiler.reading import Sides
 from idaes_estim.compiler.reduction import left_null_space
-from idaes_estim.compiler.roots import SOLVED, misfit, solve_open, solve_square
+from idaes_estim.compiler.roots import SOLVED, misfit, solve_open, solve_patiently, solve_square
 from idaes_estim.compiler.scaling import natural_scale, row_weights
 from idaes_estim.compiler.slicing import Slice
 from idaes_estim.compiler.structure import imbalance, left_over
@@ -63,7 +64,8 @@ class InitialProblem:
         states = [derivative.state for derivative in sliced.derivatives]
         for state in states:
             reading.identify(sliced.at(state, reading.first))
-        elements = {a: reading.element(a, reading.first) for a in [*leaves, *states, *sliced.known]}
+        wanted = [*leaves, *states, *sliced.known, *reading.initial_values.values()]
+        elements = {a: reading.element(a, reading.first) for a in wanted}
         # An input that has a value is given, whether or not it is fixed.
         self._free = [
             address
@@ -110,9 +112,8 @@ class InitialProblem:
             for sides, drop in zip(equations, dropped, strict=True)
             if not drop
         }
-        return kept, {
-            self._free[i] for i in np.array(columns, dtype=int)[parts.underdetermined_columns]
-        } - self._open
+        unsettled = {self._free[i] for i in np.array(columns, dtype=int)[parts.underdetermined_columns]}
+        return kept, (unsettled - self._open) | reading.initial_values.keys()
 
     def solve(self) -> Start:
         held, loose, guesses = self._held()
@@ -120,9 +121,16 @@ class InitialProblem:
         assumed = [self._free[i] for i in held if self._free[i] in self._telling]
         free = np.setdiff1d(np.arange(len(self._free)), held)
         values = solve_square(system, np.flatnonzero(~parts.spare_rows), free) if len(free) else system.values
-        self._check(values)
-        solved = dict(zip(self._free, values.tolist(), strict=True))
-        return Start(self._given | solved, {self._free[i] for i in loose}, assumed)
+        if len(free) and not self._is_solved(values):
+            values = solve_patiently(
+                system, np.flatnonzero(~parts.spare_rows), free, values, self._zero_guesses()
+            )
+        self._check(values, free)
+        known = self._given | dict(zip(self._free, values.tolist(), strict=True))
+        known |= {
+            constant: known[address] for constant, address in self._sliced.reading.initial_values.items()
+        }
+        return Start(known, {self._free[i] for i in loose}, assumed)
 
     def _held(self) -> tuple[Indices, Indices, Vector]:
         """The variables to hold, all those that are open, and values to hold and to start from.
@@ -155,24 +163,21 @@ class InitialProblem:
         trial[stored] = system.values[stored]
         return columns[chosen], columns[np.linalg.norm(freedom, axis=1) > _RESPONSIVE], trial
 
-    def _check(self, values: np.ndarray) -> None:
+    def _zero_guesses(self) -> Mask:
+        """The variables with no stored value, which an Ipopt executable would start from zero."""
+        return np.array([address in self._unvalued for address in self._free])
+
+    def _is_solved(self, values: Vector) -> bool:
+        errors = misfit(self._system.rescaled(natural_scale(self._system, values)), values)
+        return not (errors[~self._parts.spare_rows] > 100 * SOLVED).any()
+
+    def _check(self, values: Vector, free: Indices) -> None:
         system, parts, reading = self._system, self._parts, self._sliced.reading
         errors = misfit(system.rescaled(natural_scale(system, values)), values)
-        if (errors[~parts.spare_rows] > 100 * SOLVED).any():
-            worst = [system.equations[i] for i in np.argsort(-errors)[:3] if errors[i] > 100 * SOLVED]
-            pressed = [
-                f"{name} ({bound:g})"
-                for name, value, *bounds in zip(system.names, values, system.lower, system.upper, strict=True)
-                for bound in bounds
-                # Absent species rest on a bound at zero in any case.
-                if 1e-6 < abs(bound) < np.inf and abs(value - bound) < 1e-5 * abs(bound)
-            ]
-            raise FlowsheetError(
-                "the equations at the first time point could not be solved within the bounds; "
-                + (f"stopped by the bound on {listing(pressed, 3)}; " if pressed else "")
-                + f"furthest off: {listing(worst, 3)}. Check the initial conditions and fixed values, "
-                "or initialise the flowsheet for better guesses."
-            )
+        if not self._is_solved(values):
+            unvalued = [system.names[i] for i in free if self._free[i] in self._unvalued]
+            cause = why_unsolved(system, values, np.flatnonzero(~parts.spare_rows), free, unvalued)
+            raise FlowsheetError(f"the equations at the first time point could not be solved; {cause}")
         if (errors > 1e-5).any():
             surplus = [
                 sides for sides, over in zip(self._equations, parts.overdetermined_rows, strict=True) if over

@@ -15,6 +15,7 @@ from pyomo.core.base.units_container import _PyomoUnit
 
 from idaes_estim.compiler.clock import Now
 from idaes_estim.compiler.external import ExternalCall
+from idaes_estim.compiler.piecewise import written_out
 from idaes_estim.errors import FlowsheetError
 
 # CasADi's operators cost 70 microseconds each in Python, and these about three.
@@ -52,35 +53,74 @@ _OPERATIONS = (
     (ex.numeric_expr.MaxExpression, ca.OP_FMAX),
     (ex.numeric_expr.MinExpression, ca.OP_FMIN),
     (ex.EqualityExpression, ca.OP_EQ),
+    (ex.NotEqualExpression, ca.OP_NE),
+    (ex.AndExpression, ca.OP_AND),
+    (ex.OrExpression, ca.OP_OR),
+    (ex.XorExpression, ca.OP_NE),
+    (ex.EquivalenceExpression, ca.OP_EQ),
+    (ex.ImplicationExpression, ca.OP_LE),
+    (ex.NotExpression, "not"),
 )
 _ROUNDING = 1e-10
 
 
-def _root(base: ca.SX, exponent: float) -> ca.SX:
+Identify = Callable[[Any], tuple[Hashable, float | None]]
+
+
+def _root(base: ca.SX, exponent: ca.SX) -> ca.SX:
     """A power that is zero, and flat, for a base just below zero, so that a tank can run dry."""
     at_zero = binary(ca.OP_LE, unary(ca.OP_FABS, binary(ca.OP_ADD, base, _ROUNDING / 2)), _ROUNDING / 2)
-    power = unary(ca.OP_SQRT, base) if exponent == 0.5 else binary(ca.OP_CONSTPOW, base, exponent)
+    if not exponent.is_constant():
+        at_zero = binary(ca.OP_AND, at_zero, binary(ca.OP_LT, 0, exponent))
+        power = binary(ca.OP_POW, base, exponent)
+    else:
+        power = unary(ca.OP_SQRT, base) if float(exponent) == 0.5 else binary(ca.OP_CONSTPOW, base, exponent)
     return binary(ca.OP_IF_ELSE_ZERO, unary(ca.OP_NOT, at_zero), power)
 
 
 class Graph:
     """Collects expressions. `identify` gives the key and the time of a variable or mutable parameter."""
 
-    def __init__(
-        self, identify: Callable[[Any], tuple[Hashable, float | None]], guard_roots: bool = True
-    ) -> None:
-        self._identify, self._guard_roots = identify, guard_roots
+    def __init__(self, identify: Identify, guard_roots: bool = True) -> None:
+        self._usual = self._identify = identify
+        self._guard_roots = guard_roots
         self._nodes: list[tuple[Any, ...]] = []
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._visited: dict[int, tuple[int, frozenset[float], Any]] = {}
+        self._visited_with = {identify: self._visited}
+        self._written_out: dict[int, tuple[Any, Any]] = {}
         self._operations: dict[type, Any] = {}
         self._never_negative: set[int] = set()
         self._times: set[float] = set()
 
-    def add(self, expression: Any) -> tuple[int, set[float]]:
+    def add(self, expression: Any, identify: Identify | None = None) -> tuple[int, set[float]]:
         """The expression's node, and the time points that it refers to."""
-        self._times = set()
-        return self._visit(expression), self._times
+        self._identify = identify or self._usual
+        self._visited, self._times = self._visited_with.setdefault(self._identify, {}), set()
+        try:
+            return self._visit(expression), self._times
+        except RecursionError:
+            return self._visit_from_below(expression)
+
+    def _visit_from_below(self, expression: Any) -> tuple[int, set[float]]:
+        """Remembering every term is slower, but then no visit goes deep."""
+        stack = [(expression, False)]
+        while stack:
+            item, ready = stack.pop()
+            if ready:
+                self._times = set()
+                self._visited[id(item)] = self._visit(item), frozenset(self._times), item
+            elif id(item) not in self._visited and getattr(item, "is_expression_type", bool)():
+                stack += [(item, True), *((child, False) for child in self._children(item))]
+        number, times, _ = self._visited[id(expression)]
+        return number, set(times)
+
+    def _children(self, item: Any) -> Sequence[Any]:
+        if not hasattr(item, "pw_linear_function"):
+            return item.args
+        if id(item) not in self._written_out:
+            self._written_out[id(item)] = written_out(item), item
+        return self._written_out[id(item)][:1]
 
     def leaves(self, nodes: Sequence[int]) -> list[Any]:
         """The keys of the variables and parameters below `nodes`."""
@@ -97,17 +137,22 @@ class Graph:
             elif kind == "number":
                 built[i] = ca.SX(detail)
             elif kind == "power":
-                built[i] = self._power(arguments[0], arguments[1], children[0] in self._never_negative)
+                built[i] = self._power(arguments[0], arguments[1], self._is_positive(children[0], built))
             else:
                 built[i] = _apply(kind, detail, arguments)
         return [built[i] for i in nodes]
 
-    def _power(self, base: ca.SX, exponent: ca.SX, never_negative: bool) -> ca.SX:
-        if not exponent.is_constant():
-            return binary(ca.OP_POW, base, exponent)
-        if float(exponent) > 0 and float(exponent) % 1 and self._guard_roots and not never_negative:
-            return _root(base, float(exponent))
-        return unary(ca.OP_SQRT, base) if float(exponent) == 0.5 else binary(ca.OP_POW, base, exponent)
+    def _power(self, base: ca.SX, exponent: ca.SX, positive: bool) -> ca.SX:
+        number = float(exponent) if exponent.is_constant() else None
+        if self._guard_roots and not positive and (number is None or (number > 0 and number % 1)):
+            return _root(base, exponent)
+        return unary(ca.OP_SQRT, base) if number == 0.5 else binary(ca.OP_POW, base, exponent)
+
+    def _is_positive(self, node: int, built: dict[int, ca.SX]) -> bool:
+        """As a**2 + eps**2 is. A norm can be zero, and has no derivative there."""
+        is_sum = node in self._never_negative and self._nodes[node][0] == "binary"
+        terms = self._nodes[node][2:] if is_sum else (node,)
+        return any(built[term].is_constant() and float(built[term]) > 0 for term in terms)
 
     def _below(self, nodes: Sequence[int]) -> list[int]:
         seen, stack = set(nodes), list(nodes)
@@ -141,6 +186,8 @@ class Graph:
             self._times |= known[1]
             return known[0]
         if item.is_named_expression_type():
+            if item.expr is None:
+                raise FlowsheetError(f"the Expression {item.name} has no formula. Give it one.")
             outer, self._times = self._times, set()
             number, times = self._visit(item.expr), frozenset(self._times)
             self._times = outer
@@ -150,6 +197,8 @@ class Graph:
             number, times = self._node("number", 1.0), frozenset()
         elif not isinstance(item, Now) and (item.is_constant() or item.parent_component() is None):
             number, times = self._node("number", float(item())), frozenset()
+        elif item.is_logical_type() and not item.is_numeric_type():
+            raise FlowsheetError(f"{item.name} is a BooleanVar. Use a Var or a mutable Param that is 0 or 1.")
         else:
             key, t = self._identify(item)
             number, times = self._node("leaf", key), frozenset(() if t is None else (t,))
@@ -165,6 +214,8 @@ class Graph:
         if operation is None and isinstance(item, ex.ExternalFunctionExpression):
             call = ExternalCall(item)
             return self._node("external", call, *(self._visit(item.args[i]) for i in call.numeric))
+        if operation is None and hasattr(item, "pw_linear_function"):
+            return self._visit(self._children(item)[0])
         children = [self._visit(argument) for argument in item.args]
         if isinstance(operation, str):
             return self._node(operation, None, *children)
@@ -196,6 +247,8 @@ def _apply(kind: str, detail: Any, arguments: list[ca.SX]) -> ca.SX:
         return unary(detail, *arguments)
     if kind == "negative":
         return unary(ca.OP_NEG, *arguments)
+    if kind == "not":
+        return unary(ca.OP_NOT, *arguments)
     if kind == "if":
         return ca.if_else(*arguments)
     return detail(arguments)

@@ -20,7 +20,7 @@ def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
     registry = units.pint_registry
     try:
         own = registry.Unit("" if (stated := units.get_units(element)) is None else str(stated))
-    except UnitsError:
+    except (UnitsError, TypeError):  # Pyomo knows no unit for some expressions, such as a maximum.
         if wanted is None:
             return Conversion()
         raise FlowsheetError(

@@ -8,15 +8,16 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from pyomo.common.errors import ApplicationError
+from pyomo.common.errors import ApplicationError, PyomoException
 from pyomo.common.log import LoggingIntercept
 from pyomo.common.modeling import unique_component_name
 from pyomo.core import Constraint, Objective, Param, Var
-from pyomo.opt import SolverFactory, check_optimal_termination
+from pyomo.opt import SolverFactory
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.horizon.transcription import Transcription
 from idaes_estim.solvers.active_set import Newton
+from idaes_estim.solvers.interfaces import failure_of, solve_arguments
 from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
 from idaes_estim.solvers.stages import Roles, Stages
@@ -226,14 +227,14 @@ class Problem:
         options = {**(ipopt if choice.solver == "ipopt" else {}), **choice.options}
         if choice.solver == "ipopt" and left < np.inf:
             options["max_cpu_time"] = left
-        limit = {"timelimit": left} if left < np.inf else {}
+        limit = left if left < np.inf else None
         try:
             with LoggingIntercept(module="pyomo"), self._one_objective():
-                results = solver.solve(self.model, options=options, **limit)
-        except (ApplicationError, ValueError, RuntimeError, OSError) as error:
+                results = solver.solve(self.model, **solve_arguments(solver, options, limit))
+        except (ApplicationError, PyomoException, ValueError, RuntimeError, OSError) as error:
             return Outcome(guess, " ".join(str(error).split())[:200])
-        if not check_optimal_termination(results):
-            return Outcome(guess, str(results.solver.termination_condition))
+        if failure := failure_of(results):
+            return Outcome(guess, failure)
         return Outcome(program.stored())
 
     def added_objectives(self) -> list[Any]:

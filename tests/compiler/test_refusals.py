@@ -60,7 +60,7 @@ def missing_library(m):
         (lambda m: m.out[2].fix(), r"out\[\*\] is fixed at some time points"),
         (lambda m: m.k.set_value(None), "k has no value"),
         (lambda m: m.feed[0].set_value(None), r"feed \(feed\[\*\]\) has no value at the start"),
-        (lambda m: replace_valve(m, lambda m, t: m.out[t] == m.level[max(t - 1, 0)]), r"odd\[1.0\] couples"),
+        (lambda m: replace_valve(m, lambda m, t: m.out[t] == m.level[max(t - 1, 0)]), r"odd\[2.0\] couples"),
         (lambda m: m.add_component("end", pyo.Constraint(expr=m.level[3] == 2)), "end holds at only one"),
         (lambda m: replace_valve(m, lambda m, t: m.out[t] ** 2 == -m.level[t]), r"could not be solved.*odd"),
         (integer, r"pumps\[\*\] is an integer"),

@@ -151,9 +151,15 @@ def test_the_corners_of_a_ramp_whose_fourth_derivative_is_needed():
     """With dx/dt = d⁴u/dt⁴ - 2x, the part w = x - 4 du/dt does not jump, and dw/dt = -2w - 8 du/dt."""
     m = pyo.ConcreteModel()
     m.t = ContinuousSet(bounds=(0, 10))
-    m.x, m.u, m.v = pyo.Var(m.t, initialize=0.5), pyo.Var(m.t, initialize=0), pyo.Var(m.t, range(4), initialize=0)
+    m.x, m.u, m.v = (
+        pyo.Var(m.t, initialize=0.5),
+        pyo.Var(m.t, initialize=0),
+        pyo.Var(m.t, range(4), initialize=0),
+    )
     m.dx, m.dv = DerivativeVar(m.x, initialize=0), DerivativeVar(m.v, initialize=0)
-    m.chain = pyo.Constraint(m.t, range(4), rule=lambda m, t, k: m.v[t, k] == (m.dv[t, k - 1] if k else m.u[t]))
+    m.chain = pyo.Constraint(
+        m.t, range(4), rule=lambda m, t, k: m.v[t, k] == (m.dv[t, k - 1] if k else m.u[t])
+    )
     m.balance = pyo.Constraint(m.t, rule=lambda m, t: m.dx[t] == m.dv[t, 3] - 2 * m.x[t])
     m.x[0].fix()
     m.plant = ie.PlantModel(inputs={"u": m.u}, measured={"x": m.x}, sample_time=2, ramped=["u"])

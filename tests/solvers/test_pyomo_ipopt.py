@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pyomo.environ as pyo
 import pytest
+from pyomo.contrib.solver.common.factory import SolverFactory as NewSolverFactory
+from pyomo.dae import ContinuousSet, DerivativeVar
 
 import idaes_estim as ie
 from idaes_estim.solvers.pyomo_ipopt import BuiltinIpopt, BuiltinIpoptV2, is_installed
@@ -159,3 +161,24 @@ def test_an_equation_of_fixed_variables_is_checked_and_passed_over():
     assert m.x.value == pytest.approx(2)
     m.a.fix(2)
     assert BuiltinIpoptV2().solve(m).solver.termination_condition == pyo.TerminationCondition.infeasible
+
+
+@pytest.mark.parametrize("factory", [pyo.SolverFactory, NewSolverFactory], ids=["classic", "new"])
+def test_nmpc_and_mhe_take_a_solver_of_either_interface(factory):
+    if not is_installed("ipopt"):
+        pytest.skip("needs the Ipopt executable")
+    m = pyo.ConcreteModel()
+    m.t = ContinuousSet(bounds=(0, 1))
+    m.x, m.u = pyo.Var(m.t, initialize=1), pyo.Var(m.t, initialize=1)
+    m.dx = DerivativeVar(m.x)
+    m.balance = pyo.Constraint(m.t, rule=lambda m, t: m.dx[t] == m.u[t] - m.x[t])
+    m.plant = ie.PlantModel(inputs={"u": m.u}, measured={"x": m.x}, sample_time=1)
+    shared = {"plant": m.plant, "horizon": 3, "solver": factory("ipopt"), "time_limit": 60}
+    m.mhe = ie.MHE(measurement_noise={"x": 0.01}, **shared)
+    m.nmpc = ie.NMPC(setpoints={"x": 1.7}, bounds={"u": (0, 4)}, **shared)
+    run = ie.simulate(m.plant, steps=4, estimator=m.mhe, controller=m.nmpc)
+    assert run.control.ok.all()
+    assert run.estimates.ok.all()
+    assert run.truth["x"].iloc[-1] == pytest.approx(1.7, abs=0.02)
+    m.hasty = ie.NMPC(setpoints={"x": 1.7}, bounds={"u": (0, 4)}, solver_options={"max_iter": 1}, **shared)
+    assert not m.hasty.step({"x": 1.0}).ok

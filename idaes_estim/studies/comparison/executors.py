@@ -2,41 +2,15 @@
 
 import copy
 import pickle
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor, as_completed
 from typing import Any, TypeVar
 
 from idaes_estim.errors import EstimationError
+from idaes_estim.progress import Bar
 
 Result = TypeVar("Result")
-
-_BAR_WIDTH = 30
-
-
-class Bar:
-    """One line on standard error, which terminals and notebooks alike write over."""
-
-    def __init__(self, total: int, shown: bool | None) -> None:
-        self._total, self._done = total, 0
-        self._shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if shown is None else shown
-        self._draw()
-
-    def advance(self) -> None:
-        self._done += 1
-        self._draw()
-
-    def close(self) -> None:
-        if self._shown:
-            print(file=sys.stderr)
-
-    def _draw(self) -> None:
-        if self._shown:
-            filled = "#" * (_BAR_WIDTH * self._done // self._total)
-            print(
-                f"\r[{filled:-<{_BAR_WIDTH}}] {self._done}/{self._total}", end="", file=sys.stderr, flush=True
-            )
 
 
 def check_executor(executor: Any) -> None:
