@@ -10,7 +10,7 @@ import numpy as np
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.diagnosis import why_unsolved
 from idaes_estim.compiler.elimination import eliminate
-from idaes_estim.compiler.impulses import with_impulses
+from idaes_estim.compiler.impulses import with_corner_jumps
 from idaes_estim.compiler.reduction import reduce_index
 from idaes_estim.compiler.roots import misfit, project, solve_square
 from idaes_estim.compiler.scaling import REMNANT, natural_scale, response_scale
@@ -67,7 +67,9 @@ class ChartMaker:
         return chart
 
     def _chart(self, reduced: System) -> Chart:
-        return eliminate(with_impulses(reduced, self.sample_time), len(self.system.names), self.sample_time)
+        return eliminate(
+            with_corner_jumps(reduced, self.sample_time), len(self.system.names), self.sample_time
+        )
 
     def _flowing(self, system: System) -> System:
         """One sample later, with the inputs that were zero opened."""

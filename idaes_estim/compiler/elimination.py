@@ -207,6 +207,8 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
     f = ca.vertcat(rates * (sample_time / scale[system.states]), ca.SX.zeros(len(system.parameters)))
     if system.clock:
         f[-1] = sample_time / scale[system.clock[0]]
+    for j, jump in system.corner_jumps.items():
+        f[: len(jump)] += rate[j] * ca.DM(jump / scale[system.states])
     ramps = _ramps(system, states.tolist())
     jumps = system.pattern[:, system.input_rates].sum(axis=0) > 0
     for ramp in ramps:

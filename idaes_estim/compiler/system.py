@@ -35,6 +35,8 @@ class System:
     ramps: dict[int, int] = field(default_factory=dict)
     # By a ramped input's number: the second and later derivatives of its slope, where the equations need any.
     higher_rates: dict[int, list[int]] = field(default_factory=dict)
+    # For the same inputs: how far each state jumps when the slope changes by one.
+    corner_jumps: dict[int, Vector] = field(default_factory=dict)
     parameters: list[int] = field(default_factory=list)
     clock: list[int] = field(default_factory=list)  # Time, if it is used. It counts as the last parameter.
     states: list[int] = field(default_factory=list)
