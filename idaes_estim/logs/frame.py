@@ -38,6 +38,8 @@ class Log(pd.DataFrame):
     pandas itself drops ``attrs`` when it combines tables, and a log in minutes would then pass for seconds.
     """
 
+    attrs: dict[str, Any]
+
     @property
     def _constructor(self) -> type["Log"]:
         return Log

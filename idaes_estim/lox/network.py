@@ -77,7 +77,7 @@ class LOXNetwork:
         relative = rmse / np.where(spread > 0, spread, np.inf)
         return pd.DataFrame({"rmse": rmse, "spread": spread, "relative": relative}, self.tags)
 
-    @property
+    @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
         """The lowest and highest value of each input and tag in training."""
         scaling, seen = self.observer.scaling, self.observer.calibration
