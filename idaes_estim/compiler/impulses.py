@@ -3,8 +3,8 @@
 Those derivatives are zero between samples, and impulses at a corner. An impulse puts one of lower order into
 the states, whose rates pass it down in turn until a plain jump is left: B1 + A B2 + A² B3 + ..., where Bk is
 the effect on the rates of the slope's k-th derivative. Products of impulses have no meaning, so this is taken
-from the linear model at the chart's anchor. Modes that die out well within a sample are left out. Their share
-is enormous, and would throw a nonlinear model far off, but nothing is left of it at the next sample.
+from the linear model at the chart's anchor. A mode that dies out within a sample can have an enormous share,
+which would throw a nonlinear model far off. Such modes are then put straight where they settle.
 """
 
 from dataclasses import replace
@@ -14,12 +14,14 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from idaes_estim.arrays import Matrix
+from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.compiler.scaling import row_weights
 from idaes_estim.compiler.system import System
 
-# A mode that decays by more than so many factors of e in a sample is left out.
-_FAST = 12.0
+# Modes that decay by so many factors of e in a sample are settled at once, until a usual corner is gentle.
+_FAST = (np.inf, 12.0, 3.0)
+# A usual corner as a share of the input's scale, and a gentle jump as a share of a state's.
+_USUAL_CORNER, _GENTLE = 0.01, 0.3
 
 
 def with_corner_jumps(system: System, sample_time: float) -> System:
@@ -39,21 +41,31 @@ def with_corner_jumps(system: System, sample_time: float) -> System:
         return -response * (scale[rates] / scale[states])[:, None]
 
     A = effect_on_rates(states) * scale[states]
-    slow = _slow_projector(A * sample_time)
     v = ca.SX.sym("v", len(system.names))
     between_corners, jumps = ca.SX(v), {}
     for j, higher in system.higher_rates.items():
-        places, jump = [system.input_rates[j], *higher], np.zeros(len(states))
-        for effect in effect_on_rates(places).T[::-1]:
-            jump = slow @ (A @ jump + effect)
-        jumps[j], between_corners[places] = jump * scale[states], 0
+        places = [system.inputs[j], system.input_rates[j], *higher]
+        effects, corner = effect_on_rates(places), _USUAL_CORNER * scale[system.input_values[j]]
+        for fast in _FAST:
+            jump = _jump(A, effects, _slow_projector(A * sample_time, fast))
+            if np.abs(jump).max() * corner < _GENTLE:
+                break
+        jumps[j], between_corners[places[1:]] = jump * scale[states], 0
     residual = ca.Function("reduced", [v], [system.residual(between_corners)])
     return replace(system, residual=residual, corner_jumps=jumps)
 
 
-def _slow_projector(A: Matrix) -> Matrix:
+def _jump(A: Matrix, effects: Matrix, slow: Matrix) -> Vector:
+    """`effects` has a column for the slope, and one for each of its derivatives."""
+    jump, fast = np.zeros(len(A)), np.eye(len(A)) - slow
+    for effect in effects.T[:0:-1]:
+        jump = slow @ (A @ jump + effect)
+    return jump - np.linalg.solve(A @ fast + slow, fast @ effects[:, 0])
+
+
+def _slow_projector(A: Matrix, fast: float) -> Matrix:
     """Onto the modes that outlast a sample, along the others."""
-    form, basis, count = linalg.schur(A, sort=lambda real, imaginary: real > -_FAST)
+    form, basis, count = linalg.schur(A, sort=lambda real, imaginary: real > -fast)
     if count in (0, len(A)):
         return np.eye(len(A)) * bool(count)
     coupling = linalg.solve_sylvester(form[:count, :count], -form[count:, count:], form[:count, count:])
