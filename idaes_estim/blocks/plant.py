@@ -45,6 +45,9 @@ class PlantModelData(CheckedBlockData):
 
     The flowsheet is compiled on first use. A changed fixed value, mutable Param, bound or equation takes
     effect at the next `step`, `run` or `simulate`, which compiles it again.
+
+    An input in `ramped` (none by default) moves in a straight line between samples. With
+    `integration="flowsheet"` in the place of "adaptive", steps are the flowsheet's own finite elements.
     """
 
     CONFIG = CheckedBlockData.CONFIG()

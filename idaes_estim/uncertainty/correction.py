@@ -19,6 +19,7 @@ from idaes_estim.uncertainty.priors_and_noise import complete, reach
 
 # Scaled states curve by about the square of a move. Below this share of an error bar, that does not matter.
 _NEGLIGIBLE = 0.003
+_MANY_UNKNOWNS = 50  # With more, each solve that fails takes longer than a usual step.
 _CUT_BACKS = (0.5 ** np.arange(1, 14)).tolist()
 
 Belief = TypeVar("Belief")
@@ -58,7 +59,9 @@ class Mover:
         if self.is_curved(point.chart) and are_long(move, cov.diagonal()).any():
             physical = self._physical[point.chart]
             point, values, slopes = physical.linearize(point)
-            if found := reach(physical, point, values + slopes.dot(move), np.zeros(len(values))):
+            # Towards a target that the model cannot take, the search would creep along the edge for long.
+            patience = 1 if len(point.z) > _MANY_UNKNOWNS else 40
+            if found := reach(physical, point, values + slopes.dot(move), np.zeros(len(values)), patience):
                 change = found[1].dot(slopes)
                 return found[0], change.dot(cov).dot(change.T)
         return point.moved_to(point.x + move), cov

@@ -114,8 +114,13 @@ def _prior_with(model: CompiledModel, given: Uncertain, rest: Indices) -> Prior 
     return None if found is None else Prior(*found, spread)
 
 
-def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> tuple[Point, Matrix] | None:
-    """The point at which the coordinates take the `target` values, and its slopes in them."""
+def reach(
+    coordinates: Readout, point: Point, target: Vector, stds: Vector, most_failures: float = np.inf
+) -> tuple[Point, Matrix] | None:
+    """The point at which the coordinates take the `target` values, and its slopes in them.
+
+    It gives up once the model has had no value at more than `most_failures` of the points tried.
+    """
     point, values, slopes = coordinates.linearize(point)
     for _ in range(100):
         loading = _invert(slopes, stds)
@@ -126,6 +131,8 @@ def reach(coordinates: Readout, point: Point, target: Vector, stds: Vector) -> t
             try:
                 trial = coordinates.linearize(point.moved_to(point.x + damping * step))
             except EvaluationError:
+                if (most_failures := most_failures - 1) < 0:
+                    return None
                 continue
             if np.linalg.norm(loading @ (target - trial[1])) < np.linalg.norm(step):
                 point, values, slopes = trial
