@@ -28,6 +28,10 @@ class EvaluationError(EstimationError):
     """The model's equations cannot be solved at the given state and inputs."""
 
 
+class PropertyError(EvaluationError, ValueError):
+    """A fluid or one of its properties is unknown, or a state is outside the fluid's range."""
+
+
 class StorageError(EstimationError):
     """A stored file is missing, damaged, of another kind, or does not fit what it is loaded into."""
 

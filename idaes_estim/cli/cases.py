@@ -66,6 +66,8 @@ def load_case(name: str) -> Case:
 
 
 def _load_file(path: Path) -> Case:
+    from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
+
     spec = importlib.util.spec_from_file_location("idaes_estim_case", path.resolve())
     if not path.is_file() or spec is None or spec.loader is None:
         raise EstimationError(f"there is no file {path}.")
@@ -73,10 +75,11 @@ def _load_file(path: Path) -> Case:
     # As Python does for a script, so that it finds its neighbours.
     sys.path.insert(0, str(path.resolve().parent))
     try:
-        spec.loader.exec_module(module)
-        if not callable(getattr(module, "build", None)):
-            raise EstimationError("it has no function build() that returns the model.")
-        return Case(module, module.build())
+        with builtin_ipopt():
+            spec.loader.exec_module(module)
+            if not callable(getattr(module, "build", None)):
+                raise EstimationError("it has no function build() that returns the model.")
+            return Case(module, module.build())
     except Exception as error:
         lines = [
             frame.lineno

@@ -15,6 +15,9 @@ from pyomo.core.expr.numvalue import NonNumericValue
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import FlowsheetError
 from idaes_estim.model.machine.equations import call_directly
+from idaes_estim.properties.function import SharedCalls
+from idaes_estim.properties.kernel_output import KernelOutput
+from idaes_estim.properties.pyomo_functions import own_version
 
 # CasADi does not keep a callback alive, and crashes if one is collected while a function still calls it.
 _CALLBACKS: dict["ExternalCall", "_Partial"] = {}
@@ -41,6 +44,7 @@ class ExternalCall:
         for i in self.numeric:
             self._arguments[i] = 0.0
         self._highest_order = 2
+        self._builtin = own_version(function, [a for a in self._arguments if isinstance(a, str)])
         source: tuple[Any, ...] = (function,)
         # IDAES declares the same function anew on each time point's block.
         if isinstance(function, AMPLExternalFunction):
@@ -58,7 +62,12 @@ class ExternalCall:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ExternalCall) and self._key == other._key
 
-    def __call__(self, arguments: list[ca.SX]) -> ca.SX:
+    def __call__(self, arguments: list[ca.SX], shared: SharedCalls, strict: bool) -> ca.SX:
+        """`shared` and `strict` are for IDAES's property functions, as in `PropertyFunction`."""
+        if self._builtin is not None:
+            return self._builtin(arguments, shared, strict)
+        if isinstance(self._function, KernelOutput):
+            return self._function.symbolic(arguments, shared)
         if self not in _CALLBACKS:
             self._load()
             _CALLBACKS[self] = _Partial(self, ())
@@ -76,7 +85,7 @@ class ExternalCall:
             except (OSError, AttributeError, KeyError, TypeError):
                 raise FlowsheetError(
                     f"{function.name} calls '{function._function}' in the library {function._library}, which "
-                    "cannot be loaded. IDAES's own libraries come with `idaes get-extensions`."
+                    "cannot be loaded."
                 ) from None
 
     def partial(self, values: Vector, along: tuple[int, ...]) -> float:

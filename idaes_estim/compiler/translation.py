@@ -17,6 +17,7 @@ from idaes_estim.compiler.clock import Now
 from idaes_estim.compiler.external import ExternalCall
 from idaes_estim.compiler.piecewise import written_out
 from idaes_estim.errors import FlowsheetError
+from idaes_estim.properties.function import SharedCalls
 
 # CasADi's operators cost 70 microseconds each in Python, and these about three.
 binary, unary = ca.SX.binary, ca.SX.unary
@@ -126,9 +127,13 @@ class Graph:
         """The keys of the variables and parameters below `nodes`."""
         return [self._nodes[i][1] for i in self._below(nodes) if self._nodes[i][0] == "leaf"]
 
-    def build(self, nodes: Sequence[int], leaf: Callable[[Any], ca.SX]) -> list[ca.SX]:
-        """The nodes in CasADi, with `leaf(key)` in the place of each variable and parameter."""
+    def build(self, nodes: Sequence[int], leaf: Callable[[Any], ca.SX], strict: bool = True) -> list[ca.SX]:
+        """The nodes in CasADi, with `leaf(key)` in the place of each variable and parameter.
+
+        Outside a fluid's range its properties are NaN if `strict`, and otherwise those at the edge.
+        """
         built: dict[int, ca.SX] = {}
+        shared: SharedCalls = {}
         for i in self._below(nodes):
             kind, detail, *children = self._nodes[i]
             arguments = [built[child] for child in children]
@@ -136,6 +141,8 @@ class Graph:
                 built[i] = leaf(detail)
             elif kind == "number":
                 built[i] = ca.SX(detail)
+            elif kind == "external":
+                built[i] = detail(arguments, shared, strict)
             elif kind == "power":
                 built[i] = self._power(arguments[0], arguments[1], self._is_positive(children[0], built))
             else:
@@ -249,6 +256,4 @@ def _apply(kind: str, detail: Any, arguments: list[ca.SX]) -> ca.SX:
         return unary(ca.OP_NEG, *arguments)
     if kind == "not":
         return unary(ca.OP_NOT, *arguments)
-    if kind == "if":
-        return ca.if_else(*arguments)
-    return detail(arguments)
+    return ca.if_else(*arguments)

@@ -14,6 +14,8 @@ from pyomo.core.expr import InequalityExpression
 
 from idaes_estim.arrays import Vector
 from idaes_estim.model.kernel import nonzeros
+from idaes_estim.properties.kernel_output import kernel_outputs
+from idaes_estim.properties.taylor import is_kernel
 
 # A root is rounded off within this share of its base's usual size.
 _ROUNDED = 1e-3
@@ -82,6 +84,7 @@ class Replay:
         self._term, self._sizes = model.term, [output.numel() for output in outputs]
         self._steps: list[tuple[int, Any, list[int]]] = []
         latest: dict[int, int] = {}  # CasADi reuses its work registers.
+        nodes = function.instructions_sx() if function.find_functions() else []
         for k in range(function.n_instructions()):
             operation, sources = function.instruction_id(k), function.instruction_input(k)
             targets = function.instruction_output(k)
@@ -94,11 +97,13 @@ class Replay:
                     [],
                 )
             else:
-                details = _externals(model, function, k) if operation == ca.OP_CALL else [_RULES[operation]]
+                called = operation == ca.OP_CALL
+                details = _externals(model, nodes[k].which_function()) if called else [_RULES[operation]]
                 operands = [latest[source] for source in sources]
             for target, detail in zip(targets, details, strict=True):
-                latest[target] = len(self._steps)
-                self._steps.append((operation, detail, operands))
+                if target >= 0:  # A call's other results are not used.
+                    latest[target] = len(self._steps)
+                    self._steps.append((operation, detail, operands))
         self._uses = Counter(source for _, _, sources in self._steps for source in sources)
 
     def round_roots(self, *usual: Vector) -> None:
@@ -169,9 +174,10 @@ class Replay:
         return outputs
 
 
-def _externals(model: Any, function: ca.Function, k: int) -> list[Any]:
-    """Each result of the call at instruction k, as a Pyomo ExternalFunction on the model."""
-    called = function.instructions_sx()[k].which_function()
+def _externals(model: Any, called: ca.Function) -> list[Any]:
+    """Each result of the function, as a Pyomo ExternalFunction on the model."""
+    if is_kernel(called):
+        return kernel_outputs(model, called)
     arguments = called.sx_in()
     results = ca.vcat([nonzeros(result) for result in called.call(arguments)])
     return [_external(model, ca.vcat([nonzeros(a) for a in arguments]), y) for y in ca.vertsplit(results)]

@@ -102,7 +102,7 @@ class Program:
         self.parameters = [element for element in kept if id(element) not in varying]
         self._places = {id(e): i for group in (self.variables, self.parameters) for i, e in enumerate(group)}
         symbols = {id(element): ca.SX.sym("v") for element in kept + self.defined}
-        *built, f = graph.build(nodes, symbols.__getitem__)
+        *built, f = graph.build(nodes, symbols.__getitem__, strict=False)
         residuals = [
             binary(ca.OP_SUB, left, right) for left, right in zip(built[::2], built[1::2], strict=True)
         ]

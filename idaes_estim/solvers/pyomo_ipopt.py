@@ -1,11 +1,14 @@
 """The in-process Ipopt as a Pyomo solver, for users' own `solve()` and for IDAES's initialisers."""
 
+import logging
 import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
+import casadi as ca
 import numpy as np
 from pyomo.common.collections import Bunch
 from pyomo.common.config import ConfigDict
@@ -13,9 +16,14 @@ from pyomo.common.log import LoggingIntercept
 from pyomo.opt import SolverFactory, SolverResults
 
 from idaes_estim.errors import FlowsheetError, listing
+from idaes_estim.properties.pyomo_functions import builtin_properties, needs_builtin_functions
+from idaes_estim.properties.ranges import states_out_of_range
 from idaes_estim.solvers.nlp import Program
 from idaes_estim.solvers.pyomo_results import load_solution, results_of, starting_point, store_solution
 from idaes_estim.solvers.scaled_ipopt import solve_scaled, user_scaling
+from idaes_estim.solvers.watertap import watertap_without_pynumero
+
+_log = logging.getLogger(__name__)
 
 # The executable's other names for Ipopt's options.
 _ALIASES = {"outlev": "print_level", "maxit": "max_iter"}
@@ -87,7 +95,15 @@ class BuiltinIpopt:
             options["nlp_scaling_method"] = "none"
         scaling = user_scaling(model, program) if by_user or writer.get("scale_model") else None
         found, status = solve_scaled(program, starting_point(model, program), options, scaling)
-        results = results_of(program, found, status, perf_counter() - started)
+        # Ipopt may pass outside a fluid's range on its way, but what it finds there is no solution.
+        problem = ca.Function("problem", [program.x, program.p], [program.f, program.g])
+        outside = states_out_of_range(problem, [found.x, program.data])
+        results = results_of(
+            program, found, "Infeasible_Problem_Detected" if outside else status, perf_counter() - started
+        )
+        if outside:
+            results.solver.message = f"Ipopt stopped where {outside[0]}"
+            _log.warning("%s: %s", model.name, results.solver.message)
         if np.isfinite(found.x).all():
             if load_solutions:
                 load_solution(model, program, found)
@@ -151,7 +167,12 @@ def is_installed(name: str) -> bool:
 
 @contextmanager
 def builtin_ipopt() -> Iterator[None]:
-    """Within it, Pyomo's "ipopt" and "ipopt_v2" are the in-process Ipopt, unless an executable is installed.
+    """Within it, IDAES builds, initialises and solves flowsheets with none of its compiled extensions.
+
+    Pyomo's "ipopt" and "ipopt_v2" are the in-process Ipopt, unless an executable is installed. IDAES's property
+    functions (steam and the other Helmholtz fluids, the cubic roots and `cbrt`) are this package's own, unless
+    their libraries are installed. A model that uses those is always solved in the process, and keeps them
+    afterwards. Everything else is restored on leaving.
 
     >>> with ie.builtin_ipopt():
     ...     m.fs.unit.initialize()
@@ -159,17 +180,33 @@ def builtin_ipopt() -> Iterator[None]:
     """
     import idaes.core.solvers  # noqa: F401  It registers IDAES's own wrappers, which must come first.
 
-    missing = {
-        name: (SolverFactory.get_class(name), SolverFactory.doc(name))
-        for name in _STAND_INS
-        if not is_installed(name)
-    }
-    try:
-        for name in missing:
-            SolverFactory.unregister(name)
-            SolverFactory.register(name, doc="Ipopt, in-process, from the CasADi wheel")(_STAND_INS[name])
+    with ExitStack() as changes:
+        for name, stand_in in _STAND_INS.items():
+            original, doc = SolverFactory.get_class(name), SolverFactory.doc(name)
+            if issubclass(original, BuiltinIpopt):
+                continue
+            if is_installed(name):
+                changes.enter_context(patch.object(original, "solve", _diverted(original.solve, stand_in)))
+            else:
+                changes.callback(_register, name, original, doc)
+                _register(name, stand_in, "Ipopt, in-process, from the CasADi wheel")
+        changes.enter_context(builtin_properties())
+        changes.enter_context(watertap_without_pynumero())
         yield
-    finally:
-        for name, (original, doc) in missing.items():
-            SolverFactory.unregister(name)
-            SolverFactory.register(name, doc=doc)(original)
+
+
+def _register(name: str, solver: type, doc: str) -> None:
+    SolverFactory.unregister(name)
+    SolverFactory.register(name, doc=doc)(solver)
+
+
+def _diverted(solve: Callable[..., Any], stand_in: type[BuiltinIpopt]) -> Callable[..., Any]:
+    """An executable's `solve`, which hands over the models whose functions it could not call."""
+
+    def solve_here_if_needed(solver: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+        if not (hasattr(model, "component_data_objects") and needs_builtin_functions(model)):
+            return solve(solver, model, *arguments, **options)
+        writer = getattr(getattr(solver, "config", None), "writer_config", None)
+        return stand_in(options=solver.options, writer_config=writer).solve(model, *arguments, **options)
+
+    return solve_here_if_needed

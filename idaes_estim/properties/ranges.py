@@ -1,0 +1,41 @@
+"""Finding the states that have left their fluid's range, since compiled equations can only give NaN there."""
+
+from collections.abc import Iterator, Sequence
+
+import casadi as ca
+import numpy as np
+
+from idaes_estim.arrays import Vector
+from idaes_estim.properties.states import SUBJECTS, complaint, is_state_kernel
+
+
+def states_out_of_range(function: ca.Function, inputs: Sequence[Vector], margin: float = 0.0) -> list[str]:
+    """A sentence for each state in `function` that is outside its range, or is when moved by that share."""
+    if not any(map(is_state_kernel, function.find_functions(0))):
+        return []
+    calls = list(_state_calls(function))
+    arguments = ca.hcat([ca.vertcat(call.dep(0), call.dep(1)) for call in calls])
+    found = ca.Function("arguments", function.sx_in(), [arguments]).call(list(inputs))[0].full()
+    moves = np.array([[0, 1, -1, 0, 0], [0, 0, 0, 1, -1]])[:, : 5 if margin else 1]
+    sentences = []
+    for call, numbers in zip(calls, found.T, strict=True):
+        # A NaN among the arguments has its cause elsewhere.
+        if np.isfinite(numbers).all():
+            kernel, tried = call.which_function(), numbers[:, None] * (1 + margin * moves)
+            results = kernel(np.vstack([tried, np.ones(tried.shape[1])])).full()
+            sentences += [_sentence(kernel, point) for point in tried.T[np.isnan(results[-1])][:1]]
+    return list(dict.fromkeys(sentences))
+
+
+def _state_calls(function: ca.Function) -> Iterator[ca.SX]:
+    nodes = function.instructions_sx()
+    for k in range(function.n_instructions()):
+        if function.instruction_id(k) == ca.OP_CALL and is_state_kernel(nodes[k].which_function()):
+            yield nodes[k]
+
+
+def _sentence(kernel: ca.Function, numbers: Vector) -> str:
+    if kernel.name() in SUBJECTS:
+        return complaint(*SUBJECTS[kernel.name()], numbers.tolist())
+    # A worker process receives the kernel, but not the fluid.
+    return f"{kernel.name()}({numbers[0]:.6g}, {numbers[1]:.6g}) is outside the fluid's range."
