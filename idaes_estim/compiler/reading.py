@@ -68,9 +68,11 @@ class Reading:
         """The variables and mutable parameters in these equations."""
         return self.graph.leaves([node for sides in equations for node in sides])
 
-    def residuals(self, equations: Iterable[Sides], leaf: Callable[[Address], ca.SX]) -> list[ca.SX]:
+    def residuals(
+        self, equations: Iterable[Sides], leaf: Callable[[Address], ca.SX], strict: bool = True
+    ) -> list[ca.SX]:
         """The equations in CasADi, with `leaf(address)` in the place of each variable and parameter."""
-        sides = self.graph.build([node for pair in equations for node in pair], leaf)
+        sides = self.graph.build([node for pair in equations for node in pair], leaf, strict)
         return [binary(ca.OP_SUB, left, right) for left, right in zip(sides[::2], sides[1::2], strict=True)]
 
     def derivative(self, address: Address) -> Derivative | None:

@@ -21,6 +21,7 @@ from idaes_estim.compiler.system import System
 from idaes_estim.errors import FlowsheetError, listing
 from idaes_estim.model.kernel import column
 from idaes_estim.model.linear import independent_rows
+from idaes_estim.properties.ranges import states_out_of_range
 
 # A variable that the open directions move by less than this share is settled, whatever the pattern says.
 _RESPONSIVE = 1e-4
@@ -75,7 +76,7 @@ class InitialProblem:
         self._given = {a: sliced.constant(a, reading.first) for a in elements.keys() - set(self._free)}
         symbols = {address: ca.SX.sym("v") for address in self._free}
         residuals = reading.residuals(
-            self._equations, lambda a: symbols[a] if a in symbols else ca.SX(self._given[a])
+            self._equations, lambda a: symbols[a] if a in symbols else ca.SX(self._given[a]), strict=False
         )
         rates = {derivative.rate for derivative in sliced.derivatives}
         lower, upper = np.reshape([bounds_of(elements[a]) for a in self._free], (-1, 2)).T
@@ -173,6 +174,10 @@ class InitialProblem:
 
     def _check(self, values: Vector, free: Indices) -> None:
         system, parts, reading = self._system, self._parts, self._sliced.reading
+        if outside := states_out_of_range(system.residual, [values]):
+            raise FlowsheetError(
+                f"at the first time point, {outside[0]} Check the fixed values and the guesses."
+            )
         errors = misfit(system.rescaled(natural_scale(system, values)), values)
         if not self._is_solved(values):
             unvalued = [system.names[i] for i in free if self._free[i] in self._unvalued]

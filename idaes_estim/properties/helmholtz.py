@@ -118,7 +118,7 @@ def _phase_kernel(fluid: Fluid, name: str) -> ca.Function:
     """From the jets of x and y to that of a property."""
     point, offsets = ca.SX.sym("point", 2, 6), ca.SX.sym("offsets", 2)
     phase = Phase(fluid, *ca.vertsplit(polynomial(point, offsets)), offsets)
-    return kernel(identifier(fluid, f"{name} of phase"), ca.vec(point), jets(phase[name], offsets).T)
+    return kernel(identifier(fluid, f"{name} of phase"), ca.vec(point), jets(phase[name], offsets))
 
 
 def _energy(fluid: Fluid, name: str, state: State) -> ca.SX:

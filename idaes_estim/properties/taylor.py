@@ -18,7 +18,15 @@ _KERNEL_OPTIONS = {"never_inline": True, "is_diff_in": [False], "is_diff_out": [
 
 
 def kernel(name: str, inputs: ca.SX, outputs: ca.SX) -> ca.Function:
-    return ca.Function(name, [inputs], [ca.densify(outputs)], _KERNEL_OPTIONS)
+    # CasADi would differentiate the whole kernel for every Jacobian, only to find that it has no derivative.
+    no_input, no_output = ca.SX(inputs.numel(), 1), ca.SX(outputs.numel(), 1)
+    derivatives = {
+        f"fwd1_{name}": ca.Function(f"fwd1_{name}", [inputs, no_output, no_input], [no_output]),
+        f"adj1_{name}": ca.Function(f"adj1_{name}", [inputs, no_output, no_output], [no_input]),
+    }
+    return ca.Function(
+        name, [inputs], [ca.densify(ca.vec(outputs))], _KERNEL_OPTIONS | {"cache": derivatives}
+    )
 
 
 def is_kernel(function: ca.Function) -> bool:

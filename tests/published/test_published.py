@@ -5,7 +5,14 @@ import pytest
 import idaes_estim as ie
 from tests.published.harness import NAMES, Case
 
-LARGE = {"fixed_bed", "mixer_settler", "solid_oxide_cell", "subcritical_boiler"}
+LARGE = {
+    "fixed_bed",
+    "mixer_settler",
+    "solid_oxide_cell",
+    "subcritical_boiler",
+    "feedwater_heater",
+    "steam_tank_pid",
+}
 NOT_YET = {"tga_reduction", "gas_pipeline", "leach_tank"}
 
 
