@@ -16,6 +16,7 @@ from idaes_estim.model.chart import Chart, incidence
 from idaes_estim.model.dae import Unknowns
 from idaes_estim.model.kernel import column, jacobian, nonzeros, pick, resolve
 from idaes_estim.model.linear import to_scipy
+from idaes_estim.model.merging import merged_function
 from idaes_estim.model.ramps import Ramp
 
 # With no flow through a unit, its equations read 0 = 0 and leave its outlet open. A pull this weak towards
@@ -224,8 +225,8 @@ def eliminate(system: System, n_variables: int, sample_time: float) -> Chart:
         (values[states] / scale[states], values[torn] / scale[torn], values[system.input_values]),
     )
     return Chart(
-        equations=ca.Function("equations", [x, z, u, rate], [ca.densify(f), ca.densify(g)], {"cse": True}),
-        variables=ca.Function("variables", [x, z, u], [ca.densify(held)], {"cse": True}),
+        equations=merged_function("equations", [x, z, u, rate], [ca.densify(f), ca.densify(g)]),
+        variables=merged_function("variables", [x, z, u], [ca.densify(held)]),
         unknowns=unknowns,
         states=states,
         scale=scale[states],

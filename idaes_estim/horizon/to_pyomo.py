@@ -14,6 +14,7 @@ from pyomo.core.expr import InequalityExpression
 
 from idaes_estim.arrays import Vector
 from idaes_estim.model.kernel import nonzeros
+from idaes_estim.model.merging import merged_function
 from idaes_estim.properties.kernel_output import kernel_outputs
 from idaes_estim.properties.taylor import is_kernel
 
@@ -78,7 +79,7 @@ class Replay:
     """
 
     def __init__(self, model: Any, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
-        function = ca.Function("replayed", list(inputs), [ca.densify(o) for o in outputs], {"cse": True})
+        function = merged_function("replayed", list(inputs), [ca.densify(o) for o in outputs])
         if model.component("term") is None:
             model.term = pyo.Expression(pyo.NonNegativeIntegers)
         self._term, self._sizes = model.term, [output.numel() for output in outputs]

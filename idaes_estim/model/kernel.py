@@ -7,6 +7,7 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Matrix
+from idaes_estim.model.merging import has_calls, merge, merged_function
 
 Symbolic = TypeVar("Symbolic", ca.SX, ca.MX)
 
@@ -55,13 +56,12 @@ def _traced(function: Callable[..., Sequence[ca.SX]], arguments: Sequence[ca.MX]
 
 def resolve(symbols: ca.SX, formulas: ca.SX, expressions: list[ca.SX]) -> tuple[ca.SX, list[ca.SX]]:
     """Substitute `formulas`, each in terms of earlier `symbols`, into each other and into `expressions`."""
-    if not ca.Function("calls", [], [formulas, *expressions], {"allow_free": True}).find_functions():
+    if not has_calls([formulas, *expressions]):
         (formulas,), expressions = ca.substitute_inplace([symbols], [formulas], expressions, False)
         return formulas, expressions
     # CasADi's one-pass substitution crashes on calls to external functions.
-    while ca.depends_on(formulas, symbols):
-        formulas = ca.cse(ca.substitute(formulas, symbols, formulas))
-    return formulas, ca.substitute(expressions, [symbols], [formulas])
+    formulas, *expressions = merge([formulas, *expressions], defined=symbols)
+    return formulas, expressions
 
 
 class Kernel:
@@ -95,8 +95,8 @@ class Kernel:
                 written.append(np.zeros(matrix.nnz()))
                 rows, columns = (np.array(part, dtype=int) for part in matrix.sparsity().get_triplet())
                 self._scattered.append((dense.reshape(-1), rows * matrix.shape[1] + columns, written[-1]))
-        merge = isinstance(inputs[0], ca.SX) and ca.n_nodes(ca.veccat(*expressions)) < _MOST_MERGED
-        self.function = ca.Function("kernel", list(inputs), expressions, {"cse": merge})
+        small = isinstance(inputs[0], ca.SX) and ca.n_nodes(ca.veccat(*expressions)) < _MOST_MERGED
+        self.function = (merged_function if small else ca.Function)("kernel", list(inputs), expressions)
         self._buffer, self._evaluate = self.function.buffer()
         for i, array in enumerate(self.inputs):
             self._buffer.set_arg(i, array.data)

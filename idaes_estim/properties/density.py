@@ -10,13 +10,13 @@ from idaes_estim.properties.phase import Phase
 from idaes_estim.properties.saturation import Saturation
 from idaes_estim.properties.taylor import ImplicitSolution, at_zero, clip, jets, kernel, polynomial
 
-_STEPS = 9
+_STEPS = 14  # Nine would do, but for the flat isotherms just above the critical point.
 # One more Newton step, which comes with the derivatives, squares an error of this size.
 CONVERGED = 1e-5
 
 
 class Densities:
-    """x = ln(delta) of each phase, as polynomials in `offsets`. The phase that cannot exist is held saturated.
+    """x = ln(delta) of each phase, in terms of `offsets`. An absent phase is held saturated.
 
     Where the density would pass `rho_max`, or the solve fails, `solved` is false and the last iterate is kept.
     """

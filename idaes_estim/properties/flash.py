@@ -36,7 +36,7 @@ _SHARES = {
 class Flash:
     """x = ln(delta) of each phase, y = ln(tau) and the vapour fraction, as polynomials in `offsets`.
 
-    With one phase, both densities are its own. Where `solved` is false, the state is a nearby one of the table.
+    With one phase, both densities are its own. Where `solved` is false, the state is the first guess.
     """
 
     def __init__(self, fluid: Fluid, name: str, given: ca.SX, p: ca.SX, offsets: ca.SX) -> None:
@@ -61,7 +61,7 @@ class Flash:
         found = solution.expand(point + unknowns)
 
         x, y = ca.vertsplit(at_zero(found, offsets))
-        # Inside the dome the equation has roots that mean nothing. Cold water is a little lighter than boiling.
+        # Inside the dome the equation has roots that mean nothing. Water near freezing expands a little.
         as_liquid = ca.logic_and(x > liquid_x - 0.1, y > boiling_y - 1e-6)
         as_vapour = ca.logic_and(x < vapour_x + 1e-3, y < boiling_y + 1e-6)
         single = all_of(
@@ -103,7 +103,7 @@ def _step(fluid: Fluid, name: str) -> ca.Function:
 def _first_guess(
     fluid: Fluid, name: str, given: ca.SX, p: ca.SX, boiling_y: ca.SX, subcritical: ca.SX, vapour: ca.SX
 ) -> ca.SX:
-    """x and y. What an ideal gas would have from its pressure is left out of the vapour's side of the table."""
+    """x and y. On the vapour's side, an ideal gas's dependence on pressure is not interpolated."""
     levels, log_p, table = _isobars(fluid)
     level = -boiling_y + ca.fmax(ca.log(p / fluid["Pc"]), 0)
     passed = ca.vertcat(1, clip((level - levels[:-1]) / np.diff(levels), 0, 1), 0)

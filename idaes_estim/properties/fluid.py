@@ -16,7 +16,7 @@ TRANSPORT = {"mu": "visc", "lambda": "tcx", "sigma": "st"}
 
 @dataclass(frozen=True, eq=False)
 class Fluid:
-    """Units are K, kPa, kJ and kg. The trees are functions of delta = density / rho_star and tau = T_star / T."""
+    """Units are K, kPa, kJ and kg. The trees are in delta = density / rho_star and tau = T_star / T."""
 
     name: str
     constants: dict[str, float]

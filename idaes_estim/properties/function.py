@@ -15,9 +15,9 @@ SharedCalls = dict[Hashable, tuple[ca.SX, Sequence[ca.SX]]]
 
 @dataclass(frozen=True, eq=False)
 class PropertyFunction:
-    """The first of `kernels` takes the `size` arguments, padded with zeros, and then `strict`. The last gives a jet.
+    """The first of `kernels` takes the `size` arguments, padded with zeros, and then `strict`.
 
-    `complaint` says why there is no value at the given arguments.
+    The last gives a jet. `complaint` says why there is no value at the given arguments.
     """
 
     name: str
@@ -48,7 +48,7 @@ class PropertyFunction:
     def __call__(
         self, arguments: Sequence[ca.SX], shared: SharedCalls | None = None, strict: bool = True
     ) -> ca.SX:
-        """Without `strict`, a state outside the fluid's range is moved to its edge. With it, the result is NaN."""
+        """Outside the fluid's range the result is NaN if `strict`, and otherwise that at the edge."""
         if all(argument.is_constant() for argument in arguments):
             return ca.SX(self.jet([float(argument) for argument in arguments], strict)[0])
         shared = {} if shared is None else shared

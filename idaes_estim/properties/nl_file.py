@@ -8,7 +8,7 @@ from typing import Any
 
 import casadi as ca
 
-# ("number", 2.0), ("variable", 0), ("call", "cp", delta, tau), or AMPL's code of an operation and its operands.
+# ("number", 2.0), ("variable", 0), ("call", "cp", delta, tau), or an operation's code and its operands.
 Tree = tuple[Any, ...]
 
 ADD, MULTIPLY, DIVIDE, POWER, NEGATE, SUM = 0, 2, 3, 5, 16, 54

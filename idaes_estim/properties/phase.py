@@ -17,7 +17,7 @@ _SMALLEST_BASE = 1e-14
 
 
 class Phase:
-    """x = ln(delta) and y = ln(tau) are expressions in `offsets`. Properties are exact to second order in those."""
+    """x = ln(delta) and y = ln(tau) are expressions in `offsets`. Properties are exact to second order."""
 
     def __init__(self, fluid: Fluid, x: ca.SX, y: ca.SX, offsets: ca.SX) -> None:
         self.fluid, self._offsets = fluid, offsets

@@ -3,7 +3,6 @@
 from functools import cache
 
 import casadi as ca
-import numpy as np
 
 from idaes_estim.properties.function import PropertyFunction
 from idaes_estim.properties.taylor import ImplicitSolution, clip, jets, kernel, packed

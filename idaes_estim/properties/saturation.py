@@ -15,8 +15,8 @@ from idaes_estim.properties.nl_file import to_casadi
 from idaes_estim.properties.phase import Phase
 from idaes_estim.properties.taylor import ImplicitSolution, at_zero, forward_jacobian, jets, polynomial
 
-# The curve's coordinate is the square root of ln(Tc / T), or of ln(Pc / p), in which it is smooth up to its end.
-# Nearer the critical point than the first of these, rounding spoils Newton's step. At the second the phases merge.
+# The curve's coordinate is the square root of ln(Tc / T), or of ln(Pc / p), in which it is smooth
+# up to its end. Below the first of these, rounding spoils Newton's step. Below the second the phases merge.
 _NEWTON_FAILS, _MERGED = 1.5e-3, 1e-5
 _POINTS, _DEGREE, _FIT_ERROR = 400, 10, 1e-7
 
@@ -173,7 +173,7 @@ def _critical_point(fluid: Fluid) -> tuple[float, float]:
 
 
 def _follow_curve(fluid: Fluid, coordinates: Vector, top: float) -> Matrix:
-    """Both densities at each coordinate, outwards from the middle, where IDAES's rough curves can be trusted."""
+    """Both densities at each coordinate, outwards from the middle, where IDAES's rough curves are good."""
     start, unknowns, y = ca.SX.sym("start", 2), ca.SX.sym("unknowns", 2), ca.SX.sym("y")
     phases = (Phase(fluid, start[i] + unknowns[i], y, unknowns) for i in (0, 1))
     solve = _newton(_imbalance(*phases), unknowns, start, y)

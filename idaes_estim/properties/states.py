@@ -75,10 +75,10 @@ def complaint(fluid: Fluid, kind: str, numbers: Sequence[float]) -> str:
     state = " and ".join(f"{name} = {number:.6g}{_UNITS[name]}" for name, number in pairs)
     if kind == "delta_tau":
         return f"{fluid.name} has no stable state at {state}."
+    subject = f"saturated {fluid.name}" if kind.startswith("sat") else fluid.name
     return (
-        f"{'saturated ' * kind.startswith('sat')}{fluid.name} at {state} is outside the fluid's range, which is "
-        f"{fluid.lowest_temperature:g} to {fluid['T_max']:g} K, pressures above 0 and up to {fluid['P_max']:g} kPa, "
-        f"and densities up to {fluid['rho_max']:g} kg/m3."
+        f"{subject} at {state} is outside the fluid's range ({fluid.lowest_temperature:g} to "
+        f"{fluid['T_max']:g} K, 0 to {fluid['P_max']:g} kPa, up to {fluid['rho_max']:g} kg/m3)."
     )
 
 
@@ -115,7 +115,7 @@ def _solve(fluid: Fluid, kind: str, given: dict[str, ca.SX], offsets: ca.SX) -> 
         return flash.state, all_of(flash.solved, *checks)
     if kind in ("tp", "p_tau"):
         densities = Densities(fluid, y, p, offsets)
-        # IDAES bounds its variables by the state at T_max and P_max, where it lets the density stop at rho_max.
+        # IDAES bounds its variables by the state at T_max and P_max, where the density may stop at rho_max.
         corner = ca.logic_and(p > fluid["P_max"] * (1 - 1e-9), tau < limits[0] * (1 + 1e-8))
         state = ca.vertcat(densities.liquid_x, densities.vapour_x, y, 0)
         return state, all_of(ca.logic_or(densities.solved, corner), *checks)

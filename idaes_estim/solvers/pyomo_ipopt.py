@@ -169,10 +169,10 @@ def is_installed(name: str) -> bool:
 def builtin_ipopt() -> Iterator[None]:
     """Within it, IDAES builds, initialises and solves flowsheets with none of its compiled extensions.
 
-    Pyomo's "ipopt" and "ipopt_v2" are the in-process Ipopt, unless an executable is installed. IDAES's property
-    functions (steam and the other Helmholtz fluids, the cubic roots and `cbrt`) are this package's own, unless
-    their libraries are installed. A model that uses those is always solved in the process, and keeps them
-    afterwards. Everything else is restored on leaving.
+    Pyomo's "ipopt" and "ipopt_v2" are the in-process Ipopt, unless an executable is installed. IDAES's
+    property functions (steam and the other Helmholtz fluids, the cubic roots and `cbrt`) are this package's
+    own, unless their libraries are installed. A model that uses ours is always solved in the process, and
+    keeps them afterwards. Everything else is restored on leaving.
 
     >>> with ie.builtin_ipopt():
     ...     m.fs.unit.initialize()
