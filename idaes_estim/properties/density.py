@@ -18,7 +18,7 @@ CONVERGED = 1e-5
 class Densities:
     """x = ln(delta) of each phase, in terms of `offsets`. An absent phase is held saturated.
 
-    Where the density would pass `rho_max`, or the solve fails, `solved` is false and the last iterate is kept.
+    Where the density would pass `rho_max`, `solved` is false and the last iterate is kept.
     """
 
     def __init__(self, fluid: Fluid, y: ca.SX, p: ca.SX, offsets: ca.SX) -> None:

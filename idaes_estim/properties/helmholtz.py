@@ -76,32 +76,32 @@ def helmholtz_function(fluid: Fluid, name: str) -> PropertyFunction:
     kernels = [state_kernel(fluid, recipe.kind)]
     if recipe.kind in _FLASHES and recipe.phase != "mix":
         kernels.append(phases_kernel(fluid))
-    kernels.append(_quantity_kernel(fluid, recipe))
+    # Every holdup needs u from h or h from u, and u = h - pv takes no further pass through the equation.
+    from_other_energy = recipe.phase == "mix" and {recipe.quantity, recipe.kind[0]} == {"h", "u"}
+    kernels.append(_quantity_kernel(fluid, recipe.quantity, "work" if from_other_energy else recipe.phase))
     size = len(ARGUMENTS[recipe.kind])
     return PropertyFunction(name, size, tuple(kernels), partial(complaint, fluid, recipe.kind))
 
 
-def _quantity_kernel(fluid: Fluid, recipe: _Recipe) -> ca.Function:
+@cache
+def _quantity_kernel(fluid: Fluid, name: str, phase: str) -> ca.Function:
     state = State()
-    jet = ca.if_else(state.exists, jets(_quantity(fluid, recipe, state), state.offsets), np.nan)
-    name = identifier(fluid, f"{recipe.quantity} {recipe.phase} of {recipe.kind}")
-    return kernel(name, state.symbols, packed(jet))
+    jet = ca.if_else(state.exists, jets(_quantity(fluid, name, phase, state), state.offsets), np.nan)
+    return kernel(identifier(fluid, f"{name} {phase}"), state.symbols, packed(jet))
 
 
-def _quantity(fluid: Fluid, recipe: _Recipe, state: State) -> ca.SX:
-    name = recipe.quantity
+def _quantity(fluid: Fluid, name: str, phase: str, state: State) -> ca.SX:
     if name in ("vf", "p_sat"):
         return state.fraction
     if name in ("T", "tau"):
         return fluid["T_star"] * ca.exp(-state.y) if name == "T" else ca.exp(state.y)
     if name.startswith("phi"):
         return _energy(fluid, name, state)
-    if recipe.phase != "mix":
-        return _of_phase(fluid, name, state.liquid_x if recipe.phase == "liq" else state.vapour_x, state)
-    if {name, recipe.kind[0]} == {"h", "u"}:
-        # Every holdup needs one of these, and this way takes no further pass through the equation of state.
-        work = state.b * _quantity(fluid, _Recipe(recipe.kind, "v", "mix"), state)
+    if phase == "work":
+        work = state.b * _quantity(fluid, "v", "mix", state)
         return state.a + work if name == "h" else state.a - work
+    if phase != "mix":
+        return _of_phase(fluid, name, state.liquid_x if phase == "liq" else state.vapour_x, state)
     liquid, vapour = (_of_phase(fluid, name, x, state) for x in (state.liquid_x, state.vapour_x))
     return liquid + state.fraction * (vapour - liquid)
 
