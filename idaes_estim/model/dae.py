@@ -10,6 +10,7 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.kernel import jacobian
 from idaes_estim.model.machine.equations import MachineFunction, built_once
+from idaes_estim.model.merging import merged_function
 from idaes_estim.model.newton import HUGE, Algebra
 from idaes_estim.model.sparse_lu import Pattern
 
@@ -51,7 +52,7 @@ class Dae:
 
     def function(self) -> ca.Function:
         """(x, z, u) -> (f, g)."""
-        return ca.Function("dae", [self.x, self.z, self.u], [self.f, self.g], {"cse": True})
+        return merged_function("dae", [self.x, self.z, self.u], [self.f, self.g])
 
     def compile(self, *outputs: ca.SX) -> MachineFunction:
         """(w, u) -> the nonzeros of the outputs, where w is x followed by z."""

@@ -11,7 +11,7 @@ FEED, PRESSURE = 10.0, 5e5  # mol/s and Pa
 
 
 def build(feed_enthalpy, duty, volume, outlet_valve):
-    """With the valve, the outflow is in proportion to the pressure. Without it, the pressure is the feed's."""
+    """With the valve, the outflow is in proportion to the pressure. Without, the pressure is the feed's."""
     m = pyo.ConcreteModel()
     m.fs = fs = FlowsheetBlock(dynamic=True, time_set=[0, 1], time_units=pyo.units.s)
     fs.water = Iapws95ParameterBlock()

@@ -13,6 +13,7 @@ import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.model.machine import llvm_text
+from idaes_estim.model.merging import merged_function
 
 # Held while symbolic expressions or machine code are built, since neither CasADi nor LLVM may be shared then.
 BUILDING = threading.RLock()
@@ -71,7 +72,7 @@ class MachineFunction:
     def of(cls, inputs: ca.SX, held: ca.SX, *outputs: ca.SX) -> "MachineFunction":
         """The nonzeros of `outputs`, as a function of two vectors of symbols."""
         with BUILDING:
-            return cls(ca.Function("equations", [inputs, held], list(outputs), {"cse": True}), held=True)
+            return cls(merged_function("equations", [inputs, held], list(outputs)), held=True)
 
     def __call__(self, inputs: Vector, held: Vector | tuple[float, ...] = ()) -> Vector:
         first, second = (np.ascontiguousarray(part, dtype=float) for part in (inputs, held))
