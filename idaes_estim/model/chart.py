@@ -14,6 +14,7 @@ from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.linear import to_scipy
 from idaes_estim.model.machine.equations import BUILDING, built_once
 from idaes_estim.model.ramps import Ramp
+from idaes_estim.properties.ranges import blame_fluid
 from idaes_estim.records import stored_as
 
 Built = TypeVar("Built")
@@ -87,6 +88,11 @@ class Chart:
         z, known = self.unknowns.anchor[1].copy(), self.unknown_places < len(values)
         z[known] = values[self.unknown_places[known]] / self.unknown_scale[known]
         return z
+
+    def blame_fluid(self, x: Vector, z: Vector, u: Vector) -> str:
+        """The end of a message about a failure here, if a fluid has left its range."""
+        held = np.zeros(self.equations.nnz_in(3))
+        return blame_fluid(self.equations, [x, z, u, held]) or blame_fluid(self.variables, [x, z, u])
 
     def express(self, quantities: ca.Function) -> ca.SX:
         """A function of the flowsheet's variables, in this chart's symbols."""

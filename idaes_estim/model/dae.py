@@ -13,6 +13,7 @@ from idaes_estim.model.machine.equations import MachineFunction, built_once
 from idaes_estim.model.merging import merged_function
 from idaes_estim.model.newton import HUGE, Algebra
 from idaes_estim.model.sparse_lu import Pattern
+from idaes_estim.properties.ranges import blame_fluid
 
 
 def magnitude(*parts: ca.SX) -> ca.SX:
@@ -84,4 +85,5 @@ class Dae:
         """The error for a failure of Newton's method from this guess. It names the equations furthest off."""
         misfit = np.nan_to_num(np.abs(self.rates(np.append(x, z), u)[self.f.numel() :]), nan=np.inf)
         at_fault = [self.unknowns.names[i] for i in np.argsort(-misfit) if misfit[i] >= 0.1 * misfit.max()]
-        return EvaluationError(f"the equations for {listing(at_fault, 3)} have no solution")
+        cause = blame_fluid(self.rates.function, [np.append(x, z), u])
+        return EvaluationError(f"the equations for {listing(at_fault, 3)} have no solution{cause}")

@@ -20,6 +20,8 @@ def why_stuck(model: "CompiledModel", point: Point) -> str:
         values = model.everything.values(point)[1]
     except EvaluationError as error:
         return str(error) + model.advice
+    if cause := point.chart.blame_fluid(point.x, point.z, point.u):
+        return f"the step cannot be finished{cause}"
     variables, start = model.variables, model.everything.values(model.start)[1]
     with np.errstate(invalid="ignore", divide="ignore"):
         room = np.fmin(

@@ -11,6 +11,7 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.newton import HUGE
 from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point
+from idaes_estim.properties.ranges import blame_fluid
 
 
 class Readout:
@@ -77,4 +78,6 @@ class Readout:
             raise dae.no_solution(x, z[places], u)
         bad = ~(np.abs(values) + np.abs(derivatives).sum(axis=1) < HUGE)
         names = dict.fromkeys(name for name, at_fault in zip(self.names, bad, strict=True) if at_fault)
-        raise EvaluationError(f"{listing(names, 3) or 'the rates of change'} cannot be evaluated")
+        variables = point.chart.variables(x, z, u)
+        cause = point.chart.blame_fluid(x, z, u) or blame_fluid(self.quantities, [variables])
+        raise EvaluationError(f"{listing(names, 3) or 'the rates of change'} cannot be evaluated{cause}")

@@ -100,7 +100,7 @@ def _quantity(fluid: Fluid, name: str, phase: str, state: State) -> ca.SX:
     if phase == "work":
         work = state.b * _quantity(fluid, "v", "mix", state)
         return state.a + work if name == "h" else state.a - work
-    if phase != "mix":
+    if phase != "mix" or name in ("g", "p"):  # These two are the same in both phases.
         return _of_phase(fluid, name, state.liquid_x if phase == "liq" else state.vapour_x, state)
     liquid, vapour = (_of_phase(fluid, name, x, state) for x in (state.liquid_x, state.vapour_x))
     return liquid + state.fraction * (vapour - liquid)

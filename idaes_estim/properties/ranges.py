@@ -27,6 +27,15 @@ def states_out_of_range(function: ca.Function, inputs: Sequence[Vector], margin:
     return list(dict.fromkeys(sentences))
 
 
+def blame_fluid(function: ca.Function, inputs: Sequence[Vector]) -> str:
+    """The end of a message about a failure: the state that has left its fluid's range, if one has.
+
+    An integrator stops just short of the edge, so a state that is very near it counts.
+    """
+    outside = states_out_of_range(function, inputs, margin=1e-3)
+    return f", because {outside[0].removesuffix('.')}" if outside else ""
+
+
 def _state_calls(function: ca.Function) -> Iterator[ca.SX]:
     nodes = function.instructions_sx()
     for k in range(function.n_instructions()):

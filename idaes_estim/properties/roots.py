@@ -47,8 +47,9 @@ def _cubic_jet(coefficients: ca.SX, highest: bool) -> ca.SX:
     apart = side * ca.if_else(r**2 < q**3, of_three, only) - b / 3
     apart = _polished(_polished(apart, b, c, d), b, c, d)
 
-    largest = ca.fabs(apart) > ca.fabs(b) / 3
-    product = ca.if_else(largest, -d / apart, c + apart * (b + apart))
+    product = c + apart * (b + apart)
+    largest = apart**2 > ca.fabs(product)
+    product = ca.if_else(largest, -d / apart, product)
     total = ca.if_else(largest, (c - product) / apart, -b - apart)
     discriminant = total**2 - 4 * product
     larger = (total + ca.if_else(total < 0, -1, 1) * ca.sqrt(discriminant)) / 2

@@ -51,7 +51,7 @@ def assert_row(found, row, letters):
     for term, derivative in derivatives.items():
         expected = row["d_" + "".join(letters[i] for i in term)]
         # Where a derivative is really zero, the table holds rounding.
-        rounding = 1e-8 * abs(row["value"]) / np.prod([abs(numbers[i]) or 1 for i in term]) + 1e-30
+        rounding = 1e-10 * abs(row["value"]) / np.prod([abs(numbers[i]) or 1 for i in term]) + 1e-30
         if not np.isnan(expected):
             assert derivative == pytest.approx(expected, rel=1e-4, abs=rounding), (term, row)
 
@@ -162,6 +162,15 @@ def test_cubic_keeps_the_digits_of_a_small_root(power, share, high, sign):
     roots = sign * np.array([share * 10**power, 10**power, high])
     found = [root_function(f"cubic_root_{end}").jet(np.poly(roots)[1:])[0] for end in "lh"]
     assert found == pytest.approx([roots.min(), roots.max()], rel=1e-9, abs=0)
+
+
+@given(st.tuples(*[st.integers(-12, 12)] * 3))
+def test_cubic_against_numpy(quarters):
+    roots = np.roots([4, *quarters])
+    real = roots.real[np.abs(roots.imag) < 1e-9]
+    if np.abs(np.polyval(np.polyder([4, *quarters]), roots)).min() > 1e-3:
+        found = [root_function(f"cubic_root_{end}").jet(np.divide(quarters, 4))[0] for end in "lh"]
+        assert found == pytest.approx([real.min(), real.max()], abs=1e-12)
 
 
 @pytest.mark.parametrize(("coefficients", "root"), [((-3, 3, -1), 1), ((0, 0, 0), 0), ((0, 1, 0), 0)])
