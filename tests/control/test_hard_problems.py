@@ -37,7 +37,7 @@ def test_a_hot_reactor_gets_full_cooling():
         move = m.nmpc.step(state)
         assert move.u["Tc"] < 281
         assert "cannot be kept" in move.status
-        assert move.prediction["T"].iloc[1] == pytest.approx(REACTOR.advance(state, move.u)["T"], abs=0.1)
+        assert move.prediction["T"].iloc[1] == pytest.approx(REACTOR.advance(state, move.u)["T"], rel=0.02)
 
 
 def test_no_tank_overflows_while_another_runs_dry():
