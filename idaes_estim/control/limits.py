@@ -5,7 +5,7 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.kernel import Kernel
@@ -102,5 +102,5 @@ class Limits:
         )
 
 
-def _sides(given: FlowsheetLimits) -> Matrix:
-    return np.isfinite([given.bounds.lower, given.bounds.upper]).any(axis=1)
+def _sides(given: FlowsheetLimits) -> Mask:
+    return np.asarray(np.isfinite([given.bounds.lower, given.bounds.upper]).any(axis=1))

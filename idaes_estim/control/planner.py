@@ -16,7 +16,7 @@ from idaes_estim.control.setting import ControlSetting
 from idaes_estim.control.shooting import MOST_ITERATIONS, Rollout, Shooting, advance, prepare_shooting
 from idaes_estim.control.steady_target import SteadyTarget
 from idaes_estim.errors import EvaluationError, listing
-from idaes_estim.horizon.interval import Discretisation, choose_interval
+from idaes_estim.horizon.interval import LARGEST_EXACTING, Discretisation, choose_interval
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
@@ -27,7 +27,7 @@ from idaes_estim.solvers.nlp import Iterate, Outcome
 _COLLOCATION_SHARE, _SHOOTING_SHARE = 0.6, 0.95
 # There is no time to build under a time limit, so up to this many limits times samples join from the start.
 _MOST_JOINED_AT_ONCE = 200
-# The error in a scaled state over the first interval, past which collocation has lost the plant.
+# Collocation has lost the plant past this error in a scaled state, plus this share of its first change.
 _LOST = 0.02
 # An input whose scaled slopes add up to less than this has none, and is tried at these distances.
 _FLAT, _PROBES = 1e-7, (0.03, -0.03, 0.3, -0.3, 1.0, -1.0)
@@ -128,8 +128,8 @@ class Planner:
                         return rescued
                     iterate = rescued.iterate
                     inputs, states = self._read(request, iterate)
-            broken = self._limits.excess(request.start, states[1:], inputs, request.limits)
-            broken = broken > self._limits.tolerance
+            excess = self._limits.excess(request.start, states[1:], inputs, request.limits)
+            broken = excess > self._limits.tolerance
             if not (joining := broken & self._waiting).any():
                 break
             if limit < np.inf and not problem.is_extended():
@@ -167,7 +167,8 @@ class Planner:
         inputs, states = self._read(request, outcome.iterate)
         with suppress(EvaluationError):
             end = advance(self._model, request.start, inputs[0]).x + request.drift
-            if (np.abs(end - states[1]) > _LOST + 0.2 * np.abs(states[1] - states[0])).any():
+            share = _LOST if len(end) <= LARGEST_EXACTING else 10 * _LOST
+            if (np.abs(end - states[1]) > _LOST + share * np.abs(states[1] - states[0])).any():
                 return Outcome(outcome.iterate, "the discretised model does not follow the plant")
         return outcome
 

@@ -166,9 +166,9 @@ class Shooting:
             away = points[-1].x - terminal.steady_state
             pulled = np.sqrt(terminal.pull) * (plan / self._unit - terminal.steady_input)
             residuals += [terminal.curvature @ away, pulled.ravel()]
-            linear += terminal.price @ away
+            linear += float(terminal.price @ away)
         residual, violation = np.concatenate(residuals), _penalty(excess)
-        cost = residual @ residual + linear + violation
+        cost = float(residual @ residual) + linear + violation
         return (
             Rollout(inputs, points, values, excess, residual, violation, cost) if np.isfinite(cost) else None
         )

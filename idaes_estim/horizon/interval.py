@@ -19,7 +19,7 @@ from idaes_estim.solvers.nlp import Iterate
 # The error allowed in one interval's response to a change of state, as a share of that change.
 _TOLERANCE = 2e-3
 # In a larger plant each element is dear, and what dies out within a sample is allowed far more error.
-_LARGEST_EXACTING = 12
+LARGEST_EXACTING = 12
 _ELEMENTS = (1, 2, 3, 4, 6, 8)
 _DIFFERENCE_ELEMENTS = 4
 
@@ -122,7 +122,7 @@ def choose_interval(
         except EvaluationError:
             continue
         error = np.abs(missed := ends[1] - ends[0] - slopes @ move)
-        if n > _LARGEST_EXACTING:
+        if n > LARGEST_EXACTING:
             error = np.fmax(0.1 * np.abs(slopes @ missed), 0.02 * error)
         if end.chart is not chart or error.max() < 1e-5 * _TOLERANCE / span:
             break
