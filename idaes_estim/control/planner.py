@@ -29,6 +29,8 @@ _COLLOCATION_SHARE, _SHOOTING_SHARE = 0.6, 0.95
 _MOST_JOINED_AT_ONCE = 200
 # Collocation has lost the plant past this error in a scaled state, plus this share of its first change.
 _LOST = 0.02
+# A warm solve whose scaled states change by less than this in the first interval is not checked for that.
+_CALM = 0.2
 # An input whose scaled slopes add up to less than this has none, and is tried at these distances.
 _FLAT, _PROBES = 1e-7, (0.03, -0.03, 0.3, -0.3, 1.0, -1.0)
 # Shooting follows the true plant, which passes a bound by a little where the plan only touches it.
@@ -153,7 +155,9 @@ class Planner:
         if last is not None and problem.fits(last):
             outcome = problem.solve(problem.shifted(last), True, deadline, ipopt)
             if not outcome.failure and not problem.used_ipopt:
-                return outcome
+                first_change = outcome.iterate.x[problem.places("state")[1]] - request.start.x
+                if np.abs(first_change).max() < _CALM:
+                    return outcome
         if outcome is None or (outcome.failure and ipopt):
             held = request.inputs.copy()
             held[:, self._goals.manipulated] = request.last_input[self._goals.manipulated]
