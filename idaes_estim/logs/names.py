@@ -28,7 +28,7 @@ TIME = _patterns(
 TAG = _patterns(
     r"tag (name|path|id|index)?",
     r"field",
-    r"(point|variable|var|signal|sensor|channel|item|param(eter)?|node|metric|series|attribute|pen|instrument"
+    r"(point|variable|var|signal|sensor|ch|chan|channel|item|param(eter)?|node|metric|series|attribute|pen|instrument"
     r"|analyte|entity|display|browse) (name|id|path|no|number)?|name|path|dpe|key|topic|messstelle",
     r"measurement|(device|asset|equipment|host|location|station|site) (name|id)?",
 )
@@ -93,4 +93,4 @@ def named(patterns: Iterable[re.Pattern[str]], header: Sequence[str], among: Ite
 
 def is_identifier(name: str) -> bool:
     """Whether numbers under this name are tags, and not readings."""
-    return re.search(r"^tag|(id|index|no|number)$", plain(name)) is not None
+    return re.search(r"^tag|^ch(an(nel)?)?$|(id|index|no|number)$", plain(name)) is not None

@@ -38,6 +38,7 @@ _NOTATIONS = (
 )
 _DA_GOOD = range(192, 220)
 _DA_NOT_GOOD = frozenset([*range(4, 36), *range(64, 92)])
+_DA_BAD_REASONS = range(0, 32, 4)
 _MOST_CODES = 12
 _UA_NOT_GOOD, _UA_NO_DATA, _UA_DATA_VALUE = 2**30, 0x00A5, 0x0400
 
@@ -134,6 +135,8 @@ class Flags:
             return is_named and (len(set(codes)) <= _MOST_CODES or max(codes) >= _UA_NOT_GOOD)
         if not all(code <= 1 or code & 0xFF in _DA_NOT_GOOD or _is_ua(code) for code in codes):
             return False
+        if column.alone and column.kind != STATUS:
+            return any(codes) and all(code in _DA_BAD_REASONS for code in codes)
         return is_named or (1 not in codes and self._has_fellow(column))
 
     def _has_fellow(self, column: FlagColumn) -> bool:

@@ -144,8 +144,10 @@ def _state_unit(column: str, example: str) -> str:
 
 
 def no_column(missing: Sequence[str], columns: Sequence[str], what: str = "the log") -> LogError:
+    hint = suggestion(missing[0], columns)
     return LogError(
         f"{what} has no column for {listing(missing)}; its columns are {listing(columns, 20)}. "
+        f"{hint + ' ' if hint.endswith('?') else ''}"
         f"Name the right one, as in read_log(..., columns={{'column': {missing[0]!r}}}) or "
         f"--column 'column={missing[0]}'. A sensor that was never sampled needs an empty column."
     )
@@ -224,7 +226,7 @@ class BoundLog:
         cells = self.frame.attrs.get("text_columns", {})
         for name, column in self.schema.columns(list(cells)).items():
             if name in names:
-                raise LogError(f"{cells[column]} is not a number. {advice}")
+                raise LogError(f"column {column!r} holds text. {cells[column]} is not a number. {advice}")
 
     def values(self, tags: Sequence[str]) -> Matrix:
         """In the tags' units, where the log states others; NaN for a tag with no column."""

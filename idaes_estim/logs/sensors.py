@@ -138,6 +138,8 @@ def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray | None
         return True
     if values is None or changes.mean() < 0.05 or np.unique(which, return_counts=True)[1].min() < 2:
         return False
+    if changes.mean() > 0.9:
+        return True
     across, within = np.abs(np.diff(values))[changes], np.abs(np.diff(values[order]))[same]
     across, within = across[np.isfinite(across)], within[np.isfinite(within)]
     if not (len(across) and len(within)):

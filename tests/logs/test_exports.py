@@ -100,8 +100,16 @@ def test_a_feed_refuses_one_name_on_two_devices():
         list(follow_log(io.StringIO("_time,_field,_value,device\n0,T,1,north\n0,T,2,south\n")))
 
 
+def test_like_sensors_that_take_turns_stay_apart(read):
+    assert list(read("time,Code,Value\n" + "".join(f"{k},{'AB'[k % 2]},20.{k}\n" for k in range(8)))) == [
+        "A",
+        "B",
+    ]
+    assert list(read("time,ch,x\n0,1,20.5\n0,2,3.5\n1,1,20.6\n1,2,3.6\n")) == ["1", "2"]
+
+
 def test_labels_of_periods_do_not_split_a_sensor(read):
-    rows = "".join(f"{k},{k % 7},{'Auto' if k // 10 % 2 else 'Hand'},{'AB'[k % 2]}\n" for k in range(60))
+    rows = "".join(f"{k},{k % 7},{'Auto' if k // 10 % 2 else 'Hand'},{'AB'[k // 4 % 2]}\n" for k in range(60))
     assert list(read("time,value,loop,crew\n" + rows)) == ["value"]
 
 

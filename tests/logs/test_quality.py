@@ -55,6 +55,7 @@ def test_every_code_of_opc_ua(read):
         ("time,A,A quality,T,T quality\n0,1,192,55,24\n1,2,192,55,24\n", {}, [NAN, NAN]),
         ("time,A,A quality,T,T quality\n0,1,192,55,0\n1,2,192,55,0\n", {}, [NAN, NAN]),
         ("time,A,A status,T,T status\n0,1,192,55,24\n1,2,192,55,24\n", {}, [NAN, NAN]),
+        ("time,T,Quality\n0,1,24\n1,2,24\n", {}, [NAN, NAN]),
         ("time,T,T_Q\n0,1,Good\n1,2,Bad\n", {}, [1, NAN]),
         ("time,T,Quality of T\n0,1,192\n1,2,8\n", {}, [1, NAN]),
         ("time,T,T (quality)\n0,1,192\n1,2,8\n", {}, [1, NAN]),
