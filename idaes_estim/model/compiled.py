@@ -75,7 +75,7 @@ class Grid(Protocol):
 
 @dataclass(eq=False)
 class CompiledModel:
-    """Steps, outputs and exact Jacobians on arrays. It holds no Pyomo object, and it pickles.
+    """Steps, outputs and Jacobians on arrays. It holds no Pyomo object, and it pickles.
 
     Its machine code is made when first needed, and keeps nothing between calls, so threads may share it.
     """
@@ -156,7 +156,10 @@ class CompiledModel:
     def linearize_step(
         self, point: Point, u: Vector, dt: float, tolerance: Vector, probe: Probe | None = None
     ) -> tuple[Point, Matrix]:
-        """As `step`, with the Jacobian of the new x in the old, and a tolerance for each entry of x."""
+        """As `step`, with the Jacobian of the new x in the old, and a tolerance for each entry of x.
+
+        Past 64 states the Jacobian is right to about 1e-3 along the probe, or to ten times its allowance.
+        """
         return self._advance(point, u, dt, tolerance, True, probe)  # type: ignore[return-value]
 
     def _advance(
@@ -180,16 +183,20 @@ class CompiledModel:
         for _ in range(_MOST_CHARTS_A_STEP):
             system, x, z = self.system(point.chart), np.array(point.x, float), np.array(point.z, float)
             matrix = np.empty((len(x), len(x))) if with_sensitivity else _NO_JACOBIAN
+            span = remaining
             status, remaining, step = integrate_point(
-                system, x, z, u, remaining, float(point.step), tolerance, direction, allowance, matrix
+                system, x, z, u, span, float(point.step), tolerance, direction, allowance, matrix
             )
             point = Point(point.chart, x, z, u, step)
             if status not in (ARRIVED, STRAINED):
                 self._raise_if_unsolved(point, status)
-                break
+                # A correction may have put the point so near a fold that its chart cannot take one step.
+                if remaining != span or not self._is_strained(point):
+                    break
+                matrix = np.eye(len(matrix))
             if with_sensitivity:
                 total = matrix if total is None else matrix.dot(total)
-            if status == STRAINED:
+            if status != ARRIVED:
                 point, change = self.choose_again(point)
                 total = None if total is None else change.dot(total)
             if remaining <= 0:
@@ -199,9 +206,9 @@ class CompiledModel:
     def _advance_on_grid(
         self, grid: Grid, point: Point, u: Vector, span: float, with_sensitivity: bool
     ) -> tuple[Point, Matrix | None]:
-        point, total = grid.advance(self, point, u, span, with_sensitivity)
-        limit = self.strain_limit(point.chart)
-        if limit < np.inf and self._strain(point) > limit:
+        with BUILDING:  # A grid evaluates the flowsheet's whole system, in buffers that all threads share.
+            point, total = grid.advance(self, point, u, span, with_sensitivity)
+        if self._is_strained(point):
             point, change = self.choose_again(point)
             total = None if total is None else change.dot(total)
         return point, total
@@ -256,6 +263,10 @@ class CompiledModel:
     def _strain(self, point: Point) -> float:
         """How strongly the dependent holdups respond to the states; infinite where a chart folds."""
         return float(np.abs(self._dependent(point.chart).linearize(point)[2][:, : self.n_states]).max())
+
+    def _is_strained(self, point: Point) -> bool:
+        limit = self.strain_limit(point.chart)
+        return limit < np.inf and self._strain(point) > limit
 
     def strain_limit(self, chart: Chart) -> float:
         """The strain at which other states are chosen; infinite if these always serve."""

@@ -68,7 +68,8 @@ class Kernel:
     """A function that reads and writes fixed arrays: fill `inputs`, call `run()`, read `outputs`.
 
     An ordinary CasADi call costs about a hundred times more on a small plant. The `vectors` come first in
-    `outputs`, as 1-D arrays, and then the `matrices`. Each call overwrites them.
+    `outputs`, as 1-D arrays, and then the `matrices`. Each call overwrites them,
+    so a kernel must not belong to anything that threads share. `MachineFunction` has no such limit.
     With `reading`, those arrays are its inputs, so that kernels can share them.
     """
 
