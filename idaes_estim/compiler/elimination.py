@@ -244,6 +244,7 @@ def _ramps(system: System, carried: list[int]) -> tuple[Ramp, ...]:
             system.inputs.index(slope),
             *map(carried.index, (value, slope)),
             *system.scale[[value, slope]].tolist(),
+            rough=system.inputs.index(slope) in system.corner_jumps,
         )
         for slope, value in system.ramps.items()
     )

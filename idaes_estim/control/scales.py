@@ -11,6 +11,8 @@ from idaes_estim.model.compiled import CompiledModel
 
 # An input with no weight of any kind gets this one on its scaled moves, so that the plan is unique.
 _DEFAULT_MOVE_WEIGHT = 1e-3
+# Cheap moves of an input whose third derivative counts would let the plan zigzag out of the model's range.
+_ROUGH_MOVE_WEIGHT = 3.0
 _NUDGE = 1e-3
 
 
@@ -47,5 +49,8 @@ def scale_goals(model: CompiledModel, goals: Goals, length: int) -> tuple[Goals,
     )
     objective = float(costs.max()) or 1.0
     default = np.where(goals.input_weights > 0, 0.0, _DEFAULT_MOVE_WEIGHT * objective / inputs**2)
+    for ramp in start.chart.ramps:
+        if ramp.rough:
+            default[ramp.input] = _ROUGH_MOVE_WEIGHT * objective / inputs[ramp.input] ** 2
     filled = replace(goals, move_weights=np.where(unweighted, default, goals.move_weights))
     return filled, Scales(inputs, quantities, objective)

@@ -27,6 +27,7 @@ class Ramp:
     slope: int
     value_scale: float
     slope_scale: float
+    rough: bool = False  # Whether the equations need its third derivative, and so dislike sharp corners.
 
 
 def jump_ends(

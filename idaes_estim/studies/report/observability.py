@@ -89,14 +89,17 @@ def _afterwards(last: Visit, hidden: Matrix, span: float) -> tuple[Vector, Matri
     times, sizes = [], []
     with np.errstate(all="ignore"):
         try:
-            transition = expm(rate_slopes(last.point) * span)
+            rates = rate_slopes(last.point)
+            transition = expm(rates * span)
+            # A stable plant can magnify a change for a while, as from a main species to a trace.
+            grows = not np.isfinite(rates).all() or eigenvalues(last.point, len(rates)).real.max() > 0
         except EvaluationError:
             span = np.inf
         while span < _LONGEST_MEMORY:
             times.append(span)
             sizes.append(np.linalg.norm(last.slopes @ (transition @ hidden), axis=1))
             # Past this, rounding in a growing mode would leak into quantities that it does not move.
-            if not np.abs(transition).max() < 1e4:
+            if not np.abs(transition).max() < (1e4 if grows else np.inf):
                 break
             span, transition = 2 * span, transition @ transition
     return np.array(times), np.reshape(sizes, (len(times), len(last.slopes)))
