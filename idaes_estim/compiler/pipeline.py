@@ -77,6 +77,7 @@ class Compilation:
         announce("solving the start")
         start = problem.solve()
         self._stand_ins = {*sliced.known, *start.assumed}
+        self._stand_ins |= start.open & set(self.reading.initial_values.values())
         self._settings: dict[tuple[Address, float | None], tuple[Any, ...]] = {}
         tags = self._tags()
         system = replace(unstarted, values=self._started(unstarted.values, start)).pinned(pinned)

@@ -24,6 +24,8 @@ SIMULATION_TOLERANCE = 1e-8
 
 # Choose other states once the dependent holdups are this much more sensitive to them than at first.
 _STRAIN_LIMIT = 3.0
+# In a large plant that takes as long as a hundred steps, so it waits until a fold is plainly near.
+_MANY_STATES, _LARGE_STRAIN_LIMIT = 100, 100.0
 _MOST_CHARTS_A_STEP = 1000
 _NO_PROBE, _NO_JACOBIAN = (np.empty(0), np.empty(0)), np.empty((0, 0))
 
@@ -277,7 +279,8 @@ class CompiledModel:
                 x, z, _ = chart.symbols
                 dependent, states = chart.express(self._dependent(chart).quantities), x[: self.n_states]
                 folds = ca.depends_on(dependent, z) or ca.depends_on(jacobian(dependent, states), states)
-                limit = _STRAIN_LIMIT * max(1.0, self._strain(chart.anchor)) if folds else np.inf
+                growth = _STRAIN_LIMIT if self.n_states <= _MANY_STATES else _LARGE_STRAIN_LIMIT
+                limit = growth * max(1.0, self._strain(chart.anchor)) if folds else np.inf
                 self._strain_limits.setdefault(chart, limit)
         return self._strain_limits[chart]
 

@@ -13,10 +13,10 @@ LARGE = {
     "feedwater_heater",
     "steam_tank_pid",
 }
-NOT_YET = {"tga_reduction", "gas_pipeline", "leach_tank"}
+SLOW_IN_CLOSED_LOOP = {"gas_pipeline"}
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in LARGE | NOT_YET])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in LARGE])
 def test_reference_filter_and_closed_loop(name):
     case = Case(name)
     if missing := case.missing_packages():
@@ -27,7 +27,14 @@ def test_reference_filter_and_closed_loop(name):
     assert estimates.ok.all()
     assert case.final_error(estimates, case.run.truth) < 4
 
-    if case.spec["nmpc"]:
+    if name == "leach_tank":
+        assert case.plant.report().verdicts["Ce"] == "forgets"
+    if name == "gas_pipeline":
+        # At a steady flow the squares of the pressures fall in a line, so the outlet's rises as the inlet's.
+        outlet = ie.simulate(case.plant, inputs={"Pin": 59}, steps=100).truth["Pout"]
+        assert outlet.iloc[-1] ** 2 - outlet.iloc[0] ** 2 == pytest.approx(59**2 - 57**2, rel=0.02)
+
+    if case.spec["nmpc"] and name not in SLOW_IN_CLOSED_LOOP:
         loop = case.closed_loop(steps=6)
         assert loop.estimates.ok.all()
         assert loop.control.ok.all()
