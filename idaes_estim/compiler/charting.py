@@ -54,7 +54,7 @@ class ChartMaker:
             reduced = self._reduced(system, specified, unsettled, self.system.values)
             announce("solving for formulas")
             chart = self._chart(reduced)
-            self._everything().linearize(chart.anchor)
+            self._everything().check(chart.anchor)
         except (FlowsheetError, EvaluationError) as error:
             # Where nothing flows, the equations leave streams open. They are then reduced where it does.
             try:

@@ -98,7 +98,7 @@ class Compilation:
             self.model.advice = _OFFER_OWN_GRID
         announce("evaluating the tags")
         try:
-            tags.readout.linearize(self.model.start)
+            tags.readout.check(self.model.start)
         except EvaluationError as error:
             raise not_evaluated(error) from None
         if system.clock and self.model.grid is None:

@@ -25,6 +25,7 @@ from idaes_estim.model.machine.memory import (
     evaluate,
     floats,
     interrupted,
+    is_null,
     new_arena,
     raise_pending,
     release,
@@ -101,7 +102,8 @@ def _magnitude(count: int, values: Floats) -> float:
 def read(reading: Reading, x: Floats, z: Floats, u: Floats, values: Floats, derivatives: Floats) -> int:
     """Solve for the point's z in place, write the values, and add their Jacobian, by rows, to `derivatives`.
 
-    Returns `READ`, `NO_SOLUTION` or `NOT_FINITE`. After a failure z is as it was.
+    Returns `READ`, `NO_SOLUTION` or `NOT_FINITE`. After a failure z is as it was. If `derivatives` is null, the
+    Jacobian's entries are only checked.
     """
     arena, newton = new_arena(), cast(Newton, 0)
     n, m, width = reading.n_states, reading.n_unknowns, reading.n_varied
@@ -118,8 +120,9 @@ def read(reading: Reading, x: Floats, z: Floats, u: Floats, values: Floats, deri
     evaluate(reading.code, w, u, results)
     copy(reading.n_values, results, values)
     y_varied = results + reading.n_values
-    _add_entries(reading.y_varied, 1.0, y_varied, derivatives)
-    if m and width:
+    if not is_null(derivatives):
+        _add_entries(reading.y_varied, 1.0, y_varied, derivatives)
+    if m and width and not is_null(derivatives):
         y_z, z_varied = y_varied + reading.y_varied.n_entries, floats(arena, 2 * m * width)
         clear(m * width, z_varied)
         _add_entries(reading.g_varied, -1.0, y_z + reading.y_z.n_entries, z_varied)

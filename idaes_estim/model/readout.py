@@ -10,7 +10,7 @@ from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.newton import HUGE
-from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point
+from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point, read_rows
 from idaes_estim.properties.ranges import blame_fluid
 
 
@@ -45,6 +45,13 @@ class Readout:
 
     def values(self, point: Point) -> tuple[Point, Vector]:
         return self._evaluate(point, "")[:2]
+
+    def check(self, point: Point) -> None:
+        """Raise what `linearize` would, without the dense Jacobian that a large plant has no room for."""
+        x, z, ok = np.array([point.x], float), np.array([point.z], float), np.ones(1, bool)
+        read_rows(self.reading(point.chart), x, z, np.array(point.u, float), np.empty((1, len(self))), ok)
+        if not ok[0]:
+            self.linearize(point)
 
     def input_slopes(self, point: Point) -> Matrix:
         """The Jacobian in the inputs, with the states held."""

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from idaes_estim.arrays import Vector
+from idaes_estim.model.kernel import nonzeros
 from idaes_estim.model.machine import llvm_text
 from idaes_estim.model.merging import merged_function
 
@@ -72,7 +73,9 @@ class MachineFunction:
     def of(cls, inputs: ca.SX, held: ca.SX, *outputs: ca.SX) -> "MachineFunction":
         """The nonzeros of `outputs`, as a function of two vectors of symbols."""
         with BUILDING:
-            return cls(merged_function("equations", [inputs, held], list(outputs)), held=True)
+            # As vectors, since CasADi makes a sparse matrix dense to merge its terms.
+            vectors = [nonzeros(output) for output in outputs]
+            return cls(merged_function("equations", [inputs, held], vectors), held=True)
 
     def __call__(self, inputs: Vector, held: Vector | tuple[float, ...] = ()) -> Vector:
         first, second = (np.ascontiguousarray(part, dtype=float) for part in (inputs, held))
