@@ -102,8 +102,8 @@ def _magnitude(count: int, values: Floats) -> float:
 def read(reading: Reading, x: Floats, z: Floats, u: Floats, values: Floats, derivatives: Floats) -> int:
     """Solve for the point's z in place, write the values, and add their Jacobian, by rows, to `derivatives`.
 
-    Returns `READ`, `NO_SOLUTION` or `NOT_FINITE`. After a failure z is as it was. If `derivatives` is null, the
-    Jacobian's entries are only checked.
+    Returns `READ`, `NO_SOLUTION` or `NOT_FINITE`. After a failure z is as it was. If `derivatives` is null,
+    the Jacobian's entries are only checked.
     """
     arena, newton = new_arena(), cast(Newton, 0)
     n, m, width = reading.n_states, reading.n_unknowns, reading.n_varied

@@ -222,15 +222,19 @@ def factorise(factors: Factors, matrix: Floats) -> bool:
 def solve(factors: Factors, right: Floats) -> None:
     """Overwrite one right-hand side with its solution."""
     starts, middles, places, entries = factors.starts, factors.middles, factors.places, factors.entries
-    size, by_step = factors.pattern.n_columns, factors.scratch
+    size, order, by_step = factors.pattern.n_columns, factors.pattern.order, factors.scratch
+    pivots, inverse_pivots = factors.pivots, factors.inverse_pivots
     for k in range(size):
-        value = right[factors.pivots[k]]
-        by_step[k] = value = 0.0 if abs(value) < _NEGLIGIBLE else value
+        by_step[k] = value = right[pivots[k]]
+        if abs(value) < _NEGLIGIBLE:
+            continue
         for p in range(middles[k], starts[k + 1]):
             right[places[p]] -= entries[p] * value
     for k in range(size - 1, -1, -1):
-        value = (0.0 if abs(by_step[k]) < _NEGLIGIBLE else by_step[k]) * factors.inverse_pivots[k]
-        right[factors.pattern.order[k]] = value
+        if abs(by_step[k]) < _NEGLIGIBLE:
+            right[order[k]] = 0.0
+            continue
+        right[order[k]] = value = by_step[k] * inverse_pivots[k]
         for p in range(starts[k], middles[k]):
             by_step[places[p]] -= entries[p] * value
 

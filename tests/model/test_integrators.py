@@ -159,3 +159,13 @@ def test_factors_that_are_used_again_solve_as_numpy_does(size, width, density, s
     scale = np.abs(matrix).max() * np.abs(np.linalg.solve(matrix, right)).max()
     assert np.abs(matrix @ solution - right).max() < 1e-10 * scale
     assert not solve_in_turn(pattern, first, 0 * second, solution)
+
+
+def test_noisy_members_of_a_large_stiff_plant_follow_its_exponential():
+    A = 500 * (np.eye(200, k=1) + np.eye(200, k=-1) - 2 * np.eye(200))
+    system = system_of(lambda x, z: ca.sparsify(ca.DM(A)) @ x, np.ones(200))
+    start = 1 + np.random.default_rng(0).normal(size=(4, 200)) * np.array([[0.1], [0.0], [1.0], [0.01]])
+    x, statuses = start.copy(), np.full(4, GOING)
+    integrate_rows(system, x, np.empty((4, 0)), NONE, np.ones(4), np.ones(4), np.full(200, 1e-6), statuses)
+    assert (statuses == ARRIVED).all()
+    assert x == pytest.approx(start @ expm(A), abs=1e-5)

@@ -82,22 +82,23 @@ def _try_step(
 
 
 @compiled
-def rodas(path: Path) -> int:
-    """Carry a path with no tangents on to its end, or as far as it can go."""
+def rodas(path: Path) -> tuple[int, float]:
+    """Carry a path with no tangents on to its end, or as far as it can go. Gives its first step too."""
     system, size = path.system, path.system.size
     factors, end = (
         new_factors(path.arena, system.jacobian),
         floats(path.arena, 8 * size + system.jacobian.n_entries),
     )
-    path.step = at_least(path.step, 1e-6)
+    path.step, first = at_least(path.step, 1e-6), math.inf
     for _ in range(_MOST_TRIES):
         h = next_length(path)
         error = _try_step(path, h, factors, end + 7 * size, end + size, end)
         path.step = h * step_factor(error, 0.25, 5.0)
         if error <= 1:
             path.remaining -= h
+            first = h if first == math.inf else first
             copy(size, end, path.w)
         status = status_after(path, error <= 1)
         if status != GOING:
-            return status
-    return STALLED
+            return status, first
+    return STALLED, first

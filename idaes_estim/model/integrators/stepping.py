@@ -42,6 +42,7 @@ from idaes_estim.model.machine.memory import (
 MOST_EXPLICIT_TRIES, _MOST_WITH_MANY_TANGENTS, _MOST_IN_A_BATCH = 500, 100, 50
 # In states. Past the second, the Jacobian is a product of exponentials.
 FEW_TANGENTS, _MOST_TANGENTS = 24, 64
+_LARGE = 150
 
 
 @compiled
@@ -166,13 +167,20 @@ def integrate_rows(
         fit and len(z) == count and len(spans) == count and len(steps) == count and len(statuses) == count
     ):
         raise ValueError("the points' arrays do not fit their chart")
+    likely = np.inf
     for row in range(count):
         if statuses[row] != GOING:
             continue
         arena, point, guesses = new_arena(), data(x) + row * n, data(z) + row * system.n_guesses
         path = new_path(arena, system, point, guesses, data(u), data(tolerance), 0)
         status = _begin(path, spans[row], steps[row], _MOST_IN_A_BATCH)
-        statuses[row] = rodas(path) if status == GOING else status
+        if status == GOING:
+            # Noise starts a fast transient in every row, and a large plant pays dearly to find its step anew.
+            if system.size > _LARGE and likely < path.step:
+                path.step = likely
+            status, first = rodas(path)
+            likely = 1.1 * first if first < 0.1 * steps[row] else np.inf
+        statuses[row] = status
         copy(n, path.w, point)
         write_unknowns(path, guesses)
         spans[row], steps[row] = path.remaining, path.step

@@ -87,7 +87,8 @@ class MachineFunction:
 
     def _address_of(self, callee: ca.Function) -> int:
         key = hash(callee)  # Its place in memory, which is its own while `_callees` holds it.
-        code = _callees[key] = _callees.pop(key, None) or MachineFunction(callee)
+        code = _callees.pop(key) if key in _callees else MachineFunction(callee)
+        _callees[key] = code
         if len(_callees) > _CALLEES_KEPT:
             _callees.popitem(last=False)
         self._needs.append(code)

@@ -115,7 +115,7 @@ def _globals_of(function: Callable[..., Any]) -> Iterator[Any]:
         for name in code.co_names:
             value = function.__globals__.get(name)
             yield value
-            if numba.extending.is_jitted(value):
+            if value is not None and numba.extending.is_jitted(value):
                 yield value.py_func.__code__
                 yield from _globals_of(value.py_func)
 

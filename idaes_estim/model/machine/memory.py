@@ -30,7 +30,8 @@ class Pointer(Generic[Number]):
         def __add__(self, offset: int) -> Self: ...
 
 
-Floats, Ints = Pointer[float], Pointer[int]
+Floats = Pointer[float]
+Ints = Pointer[int]
 # For entry points: C-contiguous arrays. Those that are only read may be read-only.
 Input = Annotated[np.ndarray, types.Array(types.float64, 1, "C", readonly=True)]
 Output = Annotated[np.ndarray, types.float64[::1]]
