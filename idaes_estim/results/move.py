@@ -36,7 +36,11 @@ class Control:
     bounds: Mapping[str, tuple[float, float]]
     status: pd.Series
     ok: pd.Series
+    zones: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # Set points that are pairs.
 
     def distances(self, values: pd.DataFrame) -> pd.DataFrame:
-        """How far each column is from its set point, at each row."""
-        return (values - self.setpoints[list(values)]).abs()
+        """How far each column is from its set point, or from the nearer end of its zone, at each row."""
+        nearest = self.setpoints[list(values)].copy()
+        for name in self.zones.keys() & set(values):
+            nearest[name] = values[name].clip(*self.zones[name])
+        return (values - nearest).abs()

@@ -58,7 +58,12 @@ class Simulation:
     def _draw_control(self, control: Control, tag: str, panel: Any) -> None:
         low, high = panel.get_ylim()
         reach, shown = 2 * (high - low), [low, high]
-        if tag in control.setpoints:
+        if tag in control.zones:
+            ends = [end for end in control.zones[tag] if low - reach < end < high + reach]
+            for end in ends:
+                panel.axhline(end, color=plotting.COLOURS[2], label="zone")
+            shown += ends
+        elif tag in control.setpoints:
             wanted = control.setpoints[tag]
             panel.step(
                 wanted.index, wanted.to_numpy(), where="post", color=plotting.COLOURS[2], label="set point"

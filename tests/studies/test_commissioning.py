@@ -164,12 +164,22 @@ def test_constraints_added_to_an_estimator_count():
     assert report.runs["normal"].estimates.mean["y"].iloc[3:].max() == pytest.approx(1.49, abs=1e-5)
 
 
+def test_zones_and_the_flowsheets_inequalities_are_what_is_judged():
+    m = LAG.flowsheet()
+    m.cool = pyo.Constraint(m.t, rule=lambda m, t: 2 * m.y[t] <= 3.6)
+    m.nmpc = ie.NMPC(plant=m.plant, horizon=8, setpoints={"y": (1.2, 1.6)}, move_weights={"u": 0.1})
+    report = ie.commission(m.plant, controller=m.nmpc, scenarios=ie.Upset("jump", "y", 0.5), steps=20)
+    assert report.table["deviation"].to_numpy() == pytest.approx([0, 0.4], abs=1e-3)
+    assert report.table["violation"].to_numpy() == pytest.approx([0, 0.4], abs=1e-3)
+    assert list(report.table["violation_tag"]) == ["", "cool[*]"]
+    assert "zone" in report.plot(scenario="normal").axes[0].get_legend_handles_labels()[1]
+
+
 def test_a_restart_that_forgets_is_found(m, monkeypatch):
     loop = {"estimator": m.estimator, "controller": m.nmpc, "scenarios": "restart", "steps": 50}
-    if hasattr(NMPCData, "save"):
-        assert "restart" not in ie.commission(m.plant, **loop).table.loc["restart", "findings"]
+    assert "restart" not in ie.commission(m.plant, **loop).table.loc["restart", "findings"]
     for name in ("save", "load"):
-        monkeypatch.setattr(NMPCData, name, lambda self, path: None, raising=False)
+        monkeypatch.setattr(NMPCData, name, lambda self, path: None)
     assert "changed by the restart" in ie.commission(m.plant, **loop).table.loc["restart", "findings"]
 
 

@@ -133,7 +133,7 @@ def commission(
     announce = progress or (lambda name: None)
     announce(NORMAL)
     normal, normal_run = attempt(Scenario(NORMAL))
-    judge = Judge(normal, normal_run, watched_limits(true, watched), aims)
+    judge = Judge(normal, normal_run, watched_limits(true, watched, times), aims)
     innovations = _usual_innovations(normal_run, [*aims, *watched])
     designer = Designer(
         normal,

@@ -10,7 +10,8 @@ import pandas as pd
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.blocks.options import Name, label
 from idaes_estim.compiler.addresses import name_of
-from idaes_estim.errors import EvaluationError
+from idaes_estim.compiler.inequalities import read_limits
+from idaes_estim.errors import EvaluationError, FlowsheetError
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.simulation import Simulation
 from idaes_estim.runtime.runner import LATE, OK
@@ -28,24 +29,31 @@ SMALL_SHARE = 1e-3
 PASSED = "passed"
 
 
-def watched_limits(plant: TruePlant, given: Mapping[Name, tuple[float, float]]) -> Limits:
-    """The `given` bounds, and those of the flowsheet on all that the state can move."""
-    original, bounds = plant.original.model, dict(given)
+def watched_limits(plant: TruePlant, given: Mapping[Name, tuple[float, float]], times: Vector) -> Limits:
+    """The `given` bounds, and the flowsheet's bounds and inequalities. `lower` and `upper` are by row."""
+    original, bounds, names = plant.original.model, dict(given), plant.model.variables.names
+    try:
+        timed = read_limits(plant.compilation)
+    except FlowsheetError as error:
+        timed = None
+        plant.notes.append(f"The flowsheet's inequalities were not watched: {error}")
+    superseded = set() if timed is None else {names[place] for place in timed.superseded}
+    tagged = {tag: name_of(address) for tag, address in plant.original.slice.declared.outputs.items()}
     moving = original.responds(original.tags.readout)[0]
     for tag, moves in zip(original.tags.outputs, moving, strict=True):
         (lower, upper), (low, high) = original.tags.bounds[tag], bounds.get(tag, (-inf, inf))
-        if moves and np.isfinite([lower, upper]).any():
+        if moves and np.isfinite([lower, upper]).any() and tagged.get(tag) not in superseded:
             bounds[tag] = max(lower, low), min(upper, high)
-    tagged = {name_of(address) for address in plant.original.slice.declared.outputs.values()}
-    own, names = gather_limits(original), plant.model.variables.names
-    rest = [i for i, name in enumerate(own.quantities.names) if name not in tagged and name in names]
+    own, untagged = gather_limits(original), set(names) - superseded - set(tagged.values())
+    rest = [i for i, name in enumerate(own.quantities.names) if name in untagged]
     places = np.array([names.index(own.quantities.names[i]) for i in rest], dtype=int)
-    lower, upper = np.reshape(list(bounds.values()), (-1, 2)).T
-    return Limits(
-        plant.compilation.readout(list(bounds)) + plant.model.readout_of(places),
-        np.append(lower, own.lower[rest]),
-        np.append(upper, own.upper[rest]),
-    )
+    quantities = plant.compilation.readout(list(bounds)) + plant.model.readout_of(places)
+    pairs = np.reshape([*bounds.values(), *zip(own.lower[rest], own.upper[rest], strict=True)], (-1, 2))
+    lower, upper = (np.tile(side, (len(times), 1)) for side in pairs.T)
+    if timed is None or not len(timed.quantities):
+        return Limits(quantities, lower, upper)
+    low, high = (np.vstack([side[:1], side]) for side in timed.bounds.at_ends(times))
+    return Limits(quantities + timed.quantities, np.hstack([lower, low]), np.hstack([upper, high]))
 
 
 class Judge:
@@ -65,12 +73,13 @@ class Judge:
         self._limit_noise = self._noise(run, self._values(normal, limits.quantities)).to_numpy()
         # A plant that starts past a limit is given the time that the normal run needs to get inside.
         outside = np.logical_and.accumulate(self._excess(normal) > 0, axis=0)
-        self._starting_outside = np.zeros((len(self._times), len(limits.lower)), dtype=bool)
+        self._starting_outside = np.zeros(limits.lower.shape, dtype=bool)
         self._starting_outside[: len(outside)] = outside & ~outside[-1]
 
     def _excess(self, trial: Trial) -> Matrix:
         values = self._values(trial, self._limits.quantities).to_numpy()
-        return np.fmax(np.fmax(self._limits.lower - values, values - self._limits.upper), 0.0)
+        lower, upper = self._limits.lower[: len(values)], self._limits.upper[: len(values)]
+        return np.fmax(np.fmax(lower - values, values - upper), 0.0)
 
     @staticmethod
     def _values(trial: Trial, readout: Readout) -> pd.DataFrame:
