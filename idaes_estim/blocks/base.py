@@ -11,6 +11,7 @@ from idaes.core import ProcessBlockData
 from idaes.core.base.process_block import ProcessBlock
 from idaes.core.util.exceptions import ConfigurationError
 from pyomo.common.config import ConfigDict
+from pyomo.common.errors import PyomoException
 
 from idaes_estim.errors import EstimationError, suggestion
 
@@ -77,6 +78,20 @@ class CheckedBlockData(ProcessBlockData):
         # Parents are weak references: without this, `build().fs.plant` would lose its flowsheet.
         self._owner = (self.model(),)
 
+    def note_options(self) -> None:
+        """Remember the options as they are, to tell later whether `options_changed`."""
+        readers = [self.config.get(name).value for name in self.config]
+        self._cache.items["noted"] = readers, [_copied(read()) for read in readers]
+
+    def options_changed(self) -> bool:
+        """It also sees a change inside a dict or list, and is quick enough for every step."""
+        readers, noted = self._cache.items["noted"]
+        try:
+            return [read() for read in readers] != noted
+        except (ValueError, PyomoException):
+            # Only things that are no longer the same object get compared, and some of those cannot be.
+            return True
+
     def snapshot(self) -> list[Any]:
         """The objects that the options are made of, to tell later whether they are `unchanged`."""
         if "settings" not in self._cache.items:
@@ -92,6 +107,12 @@ class CheckedBlockData(ProcessBlockData):
                 else [value]
             )
         return parts
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if type(value) is list else value
 
 
 def unchanged(new: list[Any], old: list[Any] | None) -> bool:

@@ -17,12 +17,12 @@ from idaes_estim.blocks.base import (
     mapping,
     positive,
     tag_list,
-    unchanged,
     whole,
 )
 from idaes_estim.blocks.options import EstimatorOptions, label
 from idaes_estim.blocks.plant import plant_option
 from idaes_estim.blocks.session import Session
+from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.files import PathLike
@@ -74,6 +74,14 @@ class EstimatorBlockData(CheckedBlockData):
     CONFIG.declare(
         "screening", ConfigValue(True, flag, "Whether to set aside wild, frozen and dead readings.")
     )
+    CONFIG.declare(
+        "inflation",
+        ConfigValue(
+            None,
+            flag,
+            "Whether to add noise while the data contradict the model. By default, as `screening`.",
+        ),
+    )
     CONFIG.declare("trusted", ConfigValue([], tag_list, "Tags that are not to be screened."))
     CONFIG.declare(
         "valid_range",
@@ -121,7 +129,7 @@ class EstimatorBlockData(CheckedBlockData):
                 They are applied at that time, on the clock of `estimate.time`.
         """
         session = self._cache.items.get("stepping")
-        if session is None or not session.compilation.in_use:
+        if session is None or not session.compilation.in_use or self.options_changed():
             session = self._cache.items["stepping"] = self.session()
         if dt is None:
             return session.step(u_prev, y, session.estimator.model.sample_time, late)
@@ -195,25 +203,12 @@ class EstimatorBlockData(CheckedBlockData):
     def session(self, up_to_date: bool = False) -> Session:
         """The estimator at work. With `up_to_date`, on the flowsheet's present values, for a fresh start."""
         plant, items = self.config.plant, self._cache.items
-        compilation, session = (
-            plant.compilation(up_to_date or self._cache.latest() is None),
-            items.get("session"),
-        )
-        options = self.snapshot()
-        if (
-            session is None
-            or session.compilation is not compilation
-            or not unchanged(options, items["options"])
-        ):
-            checked = self.checked_options(self.config)
-            try:
-                estimator = self.recipe()(compilation.model, checked.setting(compilation))
-            except EstimationError as error:
-                raise type(error)(f"{self.name}: {error}") from None
-            session = Session(
-                plant, compilation, estimator, self.METHOD, checked.tracking, self._design(checked)
-            )
-            items.update(earlier=self._cache.latest(), session=session, options=options, stepping=None)
+        compilation = plant.compilation(up_to_date or self._cache.latest() is None)
+        session = items.get("session")
+        if session is None or session.compilation is not compilation or self.options_changed():
+            session = self._session_on(compilation)
+            items.update(earlier=self._cache.latest(), session=session, stepping=None)
+            self.note_options()
         earlier = items.get("earlier")
         # A run that is refused must not cost the running state, so that is kept until something starts.
         if earlier is not None and not up_to_date and not session.tracker.started:
@@ -223,6 +218,20 @@ class EstimatorBlockData(CheckedBlockData):
         if session.tracker.started:
             items.pop("earlier", None)
         return session
+
+    def new_session(self) -> Session:
+        """An estimator of its own, for work on the side. The running state is left as it is."""
+        return self._session_on(self.config.plant.compilation(up_to_date=True))
+
+    def _session_on(self, compilation: Compilation) -> Session:
+        checked = self.checked_options(self.config)
+        try:
+            estimator = self.recipe()(compilation.model, checked.setting(compilation))
+        except EstimationError as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        return Session(
+            self.config.plant, compilation, estimator, self.METHOD, checked.tracking, self._design(checked)
+        )
 
     def _design(self, checked: EstimatorOptions) -> str:
         """The method, with whatever decides the form of its beliefs."""

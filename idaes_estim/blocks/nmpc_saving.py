@@ -13,7 +13,7 @@ from idaes_estim.errors import StorageError, listing
 from idaes_estim.files import PathLike
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.runtime.saving import _read_clock, _stored_clock
+from idaes_estim.runtime.saving import read_clock, stored_clock
 from idaes_estim.storage import read_archive, write_archive
 
 KIND, VERSION = "controller", 1
@@ -37,8 +37,8 @@ def save(path: PathLike, state: RunningState, model: CompiledModel) -> None:
         "units": {tag: model.tags.units.get(tag) for tag in (*memory.inputs, *model.tags.measured)},
         "sample_time": model.sample_time,
         "states": learnt and learnt.states,
-        "last": last and {"time": last[0], "clock": _stored_clock(last[2])},
-        "changes": state.changes.stored(_stored_clock),
+        "last": last and {"time": last[0], "clock": stored_clock(last[2])},
+        "changes": state.changes.stored(stored_clock),
     }
     arrays = {"applied": memory.applied, "to_come": memory.to_come}
     arrays |= {_LEARNT + name: array for name, array in learnt.arrays.items()} if learnt else {}
@@ -58,8 +58,8 @@ def load(path: PathLike, model: CompiledModel) -> RunningState:
             learnt = Learnt(facts["states"], facts["sensors"], own)
         applied = np.reshape(arrays["applied"], count)
         memory = Memory(facts["inputs"], applied, np.reshape(arrays["to_come"], (-1, count)), learnt)
-        last = last and (float(last["time"]), applied, _read_clock(last["clock"]))
-        return RunningState(memory, Changes.from_stored(facts["changes"], _read_clock), last)
+        last = last and (float(last["time"]), applied, read_clock(last["clock"]))
+        return RunningState(memory, Changes.from_stored(facts["changes"], read_clock), last)
     except (KeyError, TypeError, ValueError):
         raise StorageError(f"{path} is damaged, or is not an idaes-estim {KIND}.") from None
 

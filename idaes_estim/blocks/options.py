@@ -139,6 +139,7 @@ def tracker_options(config: Any) -> TrackerOptions:
         {tag: _interval("valid_range", tag, pair) for tag, pair in ranges.items()},
         [tag_of("trusted", key) for key in config.trusted],
         config.history,
+        config.inflation,
     )
 
 

@@ -1,6 +1,7 @@
 """An estimator at work on one compilation of a plant: tags in, labelled results out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from math import hypot, isnan, nan
 from typing import Any
 
@@ -12,14 +13,16 @@ from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, listing
-from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import BoundLog, Clock, to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.inflation import BIASED, NOISY
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Record, TrackerOptions
-from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.runtime.state import Cover, Record, State, Track
+from idaes_estim.runtime.tracker import Tracker
 
 
 class Session:
@@ -40,16 +43,15 @@ class Session:
             {tag: i for i, tag in enumerate(names)} for names in (tags.outputs, tags.inputs, tags.measured)
         )
         self.tracker, self.clock = Tracker(estimator, float(compilation.reading.first), options), Clock()
-        self._unsampled = np.full(len(self.sensors), nan)
+        self._unsampled, self._not_given = np.full(len(self.sensors), nan), np.full(len(self.inputs), nan)
         self._readouts: dict[Any, Readout] = {}
 
     def step(self, u_prev: Mapping[str, Any], y: Mapping[str, Any], dt: float, late: Any = None) -> Estimate:
-        u = to_vector("u_prev", u_prev, self.inputs, self.tracker.u)
+        u, tracker = to_vector("u_prev", u_prev, self.inputs, self._not_given), self.tracker
         samples = to_vector("y", y, self.sensors, self._unsampled)
-        if isnan(hypot(*u.tolist())):
-            unset = [tag for tag, i in self.inputs.items() if np.isnan(u[i])]
-            raise LogError(f"u_prev: the input {listing(unset)} has no value yet. Give it at the first step.")
-        tracker = self.tracker
+        if isnan(hypot(*u.tolist())) and (unset := np.flatnonzero(np.isnan(u) & np.isnan(tracker.u))).size:
+            names = listing(list(self.inputs)[i] for i in unset)
+            raise LogError(f"u_prev: the input {names} has no value yet. Give it at the first step.")
         if late is None:
             return self.estimate(tracker.step_to(tracker.time + dt, dt, u, samples))
         return self.estimate(tracker.step(u, samples, dt, self._late_samples(late, tracker.time + dt)))
@@ -89,6 +91,7 @@ class Session:
         tick: Callable[[], Any] | None,
         resume: bool = False,
         ages: Mapping[str, float] | None = None,
+        observer: Callable[[Record], Any] | None = None,
     ) -> Estimates:
         bound, tracker = BoundLog(self.plant.schema(), log), self.tracker
         bound.require([*self.inputs, *self.sensors])
@@ -115,8 +118,10 @@ class Session:
             if added := self._added_since(times[:seen], samples[:seen], earlier):
                 late[0] = added + late.get(0, [])
         self.clock, samples = clock, samples[seen:]
-        track = tracker.run(times[seen:], inputs, samples, tick, late, resume)
-        return self.estimates(bound.frame.index[seen:], track, inputs, samples)
+        given = bound.values(list(self.inputs))[seen:]
+        start = tracker.state._replace(applied=tracker.u.tolist()) if resume else None
+        track = tracker.run(times[seen:], given, samples, tick, late, resume, observer)
+        return self.estimates(bound.frame.index[seen:], track, inputs, samples, times[seen:], late, start)
 
     def usual_ages(self, given: Mapping[str, float]) -> Vector:
         ages = to_vector("ages", given, self.sensors, np.zeros(len(self.sensors)))
@@ -138,11 +143,32 @@ class Session:
             if history.reaches(sample.time) and isnan(history.reading(sample.sensor, sample.time))
         ]
 
-    def estimates(self, index: pd.Index, track: Track, inputs: Matrix, samples: Matrix) -> Estimates:
-        tags = [*self.places, *self.inputs]
+    def estimates(
+        self,
+        index: pd.Index,
+        track: Track,
+        inputs: Matrix,
+        samples: Matrix,
+        times: Vector,
+        late: Mapping[int, Sequence[Late]] | None = None,
+        start: State | None = None,
+    ) -> Estimates:
+        """`track` is that of a run with these data, from the prior or else from `start`."""
+
+        def as_stated() -> Estimates:
+            tracker = Tracker(self.estimator, times[0], replace(self.tracker.options, inflation=False))
+            if start is not None:
+                tracker.restore(start._replace(doubts=start.doubts._replace(inflations={})), [])
+            again = tracker.run(times, inputs, samples, late=late, resume=start is not None)
+            return self.estimates(index, again, inputs, samples, times)
+
+        was_inflated = any(BIASED in status or NOISY in status for status in set(track.status))
+        tags, inputs, input_std = [*self.places, *self.inputs], inputs.copy(), np.zeros(inputs.shape)
+        for place, (held, std) in track.unknown_inputs.items():
+            inputs[place], input_std[place] = held, std
         return Estimates(
             mean=pd.DataFrame(np.hstack([track.mean, inputs]), index, tags, copy=False),
-            std=pd.DataFrame(np.hstack([track.std, np.zeros(inputs.shape)]), index, tags, copy=False),
+            std=pd.DataFrame(np.hstack([track.std, input_std]), index, tags, copy=False),
             status=pd.Series(track.status, index, name="status"),
             ok=pd.Series(track.ok, index, name="ok"),
             samples=pd.DataFrame(samples, index, list(self.sensors)),
@@ -152,16 +178,16 @@ class Session:
             units=self.plant.units(),
             method=self.method,
             screened=self.tracker.options.screening,
+            as_stated=as_stated if was_inflated else None,
         )
 
-    def moments(self, belief: Any, name: Any) -> tuple[float, float]:
+    def moments(self, record: Record, name: Any) -> tuple[float, float]:
         """The mean and standard deviation of any component."""
         key = name if isinstance(name, str) else self.plant.identify(name)
         if key not in self._readouts:
             self._readouts[key] = self.compilation.readout([self.plant.identify(name)])
-        point, cov = self.estimator.to_gaussian(belief)
-        _, values, slopes = self._readouts[key].linearize(point)
-        return float(values[0]), float(spread_of(slopes, cov)[0])
+        mean, std = (record.cover or Cover()).moments(self.estimator, record.belief, self._readouts[key])
+        return float(mean[0]), float(std[0])
 
     def write(self, belief: Any, t: float | None) -> None:
         reading, sliced = self.compilation.reading, self.compilation.slice
@@ -170,7 +196,7 @@ class Session:
             raise EstimationError(
                 f"to_flowsheet: {t} is not one of the flowsheet's time points, {listing(reading.time)}."
             )
-        values = self.estimator.model.everything.values(self.estimator.to_gaussian(belief)[0])[1]
+        values = self.estimator.model.everything.values(self.estimator.point(belief))[1]
         for address, place in sliced.places.items():
             try:
                 element = locate(reading.model, address, t)

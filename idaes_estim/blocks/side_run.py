@@ -1,7 +1,7 @@
 """Running an estimator along a log on the side, and keeping something of each row's belief."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
-from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.runtime.state import Cover, Record
+from idaes_estim.runtime.tracker import Tracker
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.estimator import EstimatorBlockData
@@ -23,12 +24,16 @@ if TYPE_CHECKING:
 class Rehearsal:
     """It has a row more than the log, whose own are `index`, for each late sample that fell between rows."""
 
-    estimator: Estimator
-    tracking: TrackerOptions
+    tracker: Tracker
     estimates: Estimates
     index: pd.Index
     times: Vector
     kept: list[Any]
+    covers: list[Cover | None]
+
+    @property
+    def estimator(self) -> Estimator:
+        return self.tracker.estimator
 
     @property
     def believed(self) -> Matrix:
@@ -50,22 +55,15 @@ def rehearse(
 ) -> Rehearsal:
     """The block's running state is left as it is."""
     log, index = on_time(block.config.plant, log)
-    items, times, kept = block._cache.items, [], []
-    block._cache.items = {}
-    try:
-        session = block.session(up_to_date=True)
-        session.tracker.row_by_row = True
+    session, times, kept, covers = block.new_session(), [], [], []
 
-        def note() -> None:
-            times.append(session.tracker.time)
-            kept.append(keep(*session.estimator.to_gaussian(session.tracker.belief)))
-            if progress is not None:
-                progress()
+    def note(record: Record) -> None:
+        times.append(session.tracker.time)
+        kept.append(keep(*session.estimator.to_gaussian(record.belief)))
+        covers.append(record.cover and replace(record.cover, rivals=[]))
 
-        estimates = block.run(log, progress=note)
-    finally:
-        block._cache.items = items
-    return Rehearsal(session.estimator, session.tracker.options, estimates, index, np.array(times), kept)
+    estimates = session.run(log, progress, observer=note)
+    return Rehearsal(session.tracker, estimates, index, np.array(times), kept, covers)
 
 
 def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:

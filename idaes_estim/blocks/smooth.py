@@ -11,14 +11,14 @@ from idaes_estim.blocks.side_run import rehearse
 from idaes_estim.errors import LogError
 from idaes_estim.estimators.smoother import Filtered, Smoother
 from idaes_estim.results.estimates import Estimates
-from idaes_estim.runtime.screening import FOLLOWED
+from idaes_estim.runtime.screening import FOLLOWED, WILD
+from idaes_estim.runtime.state import Cover
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.estimator import EstimatorBlockData
 
 MOST_BYTES = 4 * 2**30
 _BYTES_A_ROW = 1000
-_IGNORE_BOUNDS = ("EKF", "UKF")
 
 
 def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
@@ -34,8 +34,19 @@ def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[]
     # The model does not explain a failed step or a lasting change, so nothing is carried back across one.
     fresh = ~ok | filtered.status.str.contains(FOLLOWED, regex=False).to_numpy()
     misses = filtered.innovations.to_numpy(), filtered.innovation_std.to_numpy()
-    smoother = Smoother(run.estimator, keeps_bounds=block.METHOD not in _IGNORE_BOUNDS)
-    mean, std, failed = smoother(Filtered(run.times, run.kept, run.believed, *misses, fresh), progress)
+    covers = [cover or Cover() for cover in run.covers]
+    bounds = [
+        run.tracker.bounds.without(cover.released).bounds if run.estimator.keeps_bounds else None
+        for cover in covers
+    ]
+    forward = Filtered(
+        run.times, run.kept, run.believed, *misses, fresh, [c.added_noise for c in covers], bounds
+    )
+    mean, std, failed = Smoother(run.estimator)(forward, progress)
+    for k, cover in enumerate(covers):
+        # Hindsight settles a spike. Any other doubt stands.
+        if cover.widening is not None and WILD not in filtered.status.iloc[k]:
+            std[k] = np.sqrt(std[k] ** 2 + cover.widening)
     outputs, smoothed = run.estimator.model.tags.outputs, (ok & np.isfinite(mean + std).all(axis=1))[:, None]
     frames = filtered.mean.copy(), filtered.std.copy()
     for frame, values in zip(frames, (mean, std), strict=True):

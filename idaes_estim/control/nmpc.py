@@ -20,7 +20,7 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dae import usable
 from idaes_estim.model.timed_bounds import FlowsheetLimits
-from idaes_estim.runtime.runner import Record
+from idaes_estim.runtime.state import Record
 from idaes_estim.solvers.interrupts import Interruptible
 
 __all__ = ["ControlSetting", "Controller", "Decision", "Memory", "Plan", "Schedule"]

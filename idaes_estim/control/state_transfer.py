@@ -8,7 +8,7 @@ from idaes_estim.errors import TagError, listing
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.runtime.runner import Record
+from idaes_estim.runtime.state import Record
 
 
 def places_of(wanted: list[str], known: list[str], problem: str) -> np.ndarray:

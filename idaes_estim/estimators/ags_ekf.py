@@ -12,7 +12,6 @@ from idaes_estim.estimators.kalman import Extra
 from idaes_estim.estimators.mixtures import Weigher
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
 from idaes_estim.uncertainty.setting import Setting
 from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
@@ -29,11 +28,11 @@ _MOST_PROJECTIONS = 5
 class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
     """An EKF whose belief stays within the bounds, and that weighs each component of the noise."""
 
+    keeps_bounds = True
+
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)
-        self.limits = gather_limits(model, setting.limits)
-        self.watched = model.tags.readout + self.limits.quantities
-        self._lowest, self._highest = output_limits(model, setting.limits)
+        self.watched = model.tags.readout + self.bounds.quantities
         process = self.process_noise.spread
         self._weigher = Weigher(process, setting.sensor_noise)
         places = self._weigher.places
@@ -46,8 +45,17 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
 
     def outputs(self, belief: Linearised) -> tuple[Vector, Vector]:
         mean, std = super().outputs(belief)
-        # The belief is within its bounds already, up to rounding.
-        return np.minimum(np.maximum(mean, self._lowest), self._highest), std
+        return self.bounds.clip(mean), std
+
+    def is_held_back(self, belief: Linearised) -> bool:
+        return any(belief.extra.pull.tolist())
+
+    def restated(self, belief: Linearised, point: Point, cov: Matrix) -> Linearised:
+        near, still = self.linearised(point, cov), np.zeros(len(cov))
+        # What was added is no part of the prior, and so is not truncated.
+        share = belief.extra.share * np.minimum(belief.cov.diagonal() / (cov.diagonal() + 1e-300), 1.0)
+        bounded = BoundedBelief(project(near.point.x, cov, self._bounds(near)), cov, share, still)
+        return self._settled(near, bounded, belief.extra.loading)
 
     def predict(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
         predicted, F, G, Q = self.propagate(belief, u, dt)
@@ -82,12 +90,17 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
 
     def _extension(self) -> Extension:
         return Extension(
-            self.limits, self._lowest, self._highest, self._weigher, self._mixed_process, self._mixed_sensors
+            self.bounds,
+            self.bounds.lowest,
+            self.bounds.highest,
+            self._weigher,
+            self._mixed_process,
+            self._mixed_sensors,
         )
 
     def _bounds(self, belief: Linearised) -> LinearBounds:
         n = self._outputs
-        return LinearBounds(belief.values[n:], belief.slopes[n:], self.limits.lower, self.limits.upper)
+        return LinearBounds(belief.values[n:], belief.slopes[n:], self.bounds.lower, self.bounds.upper)
 
     def _settled(self, near: Linearised, bounded: BoundedBelief, loading: Matrix | None = None) -> Linearised:
         """The belief at the bounded mean, projected again where the bounds are not linear in the states."""

@@ -1,6 +1,7 @@
 """AGS-EKF after the abstract of Valipour and Ricardez-Sandoval: sampling, EM and overall moments."""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
 from idaes_estim.model.batch import Cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import Fence, Key, gaussian_draws, square_root, squared_distance
 from idaes_estim.uncertainty.setting import Setting
 from idaes_estim.uncertainty.truncation import LinearBounds, truncate_prior
@@ -27,17 +28,26 @@ Keyed = tuple[Linearised, Key]
 class SampledAbridgedFilter(Estimator[Keyed]):
     """An EKF whose prediction is replaced by the moments of samples within the bounds. Its update is free."""
 
+    keeps_bounds = True
+
     def __init__(
         self, model: CompiledModel, setting: Setting, n_samples: int = 500, seed: int | None = 0
     ) -> None:
         super().__init__(model, setting)
         self._ekf, self._key = ExtendedKalmanFilter(model, setting), Key.of(seed)
         self._count = max(n_samples, _LEAST_SAMPLES_A_STATE * len(model.start.x))
-        self._limits = gather_limits(model, setting.limits)
-        self._fence = Fence(model.readout_of(np.arange(0)), self._limits)
+        self._fence = Fence(model.readout_of(np.arange(0)), self.bounds)
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Keyed:
         return self._constrained(self._ekf.from_gaussian(point, cov), self._key)
+
+    def within(self, bounds: Bounds) -> Self:
+        other = super().within(bounds)
+        other._fence = self._fence.within(bounds)
+        return other
+
+    def restated(self, belief: Keyed, point: Point, cov: Matrix) -> Keyed:
+        return self._ekf.from_gaussian(point, cov), belief[1]
 
     def to_gaussian(self, belief: Keyed) -> tuple[Point, Matrix]:
         return self._ekf.to_gaussian(belief[0])
@@ -52,7 +62,7 @@ class SampledAbridgedFilter(Estimator[Keyed]):
         return self._ekf.correct(belief[0], y), belief[1]
 
     def _constrained(self, belief: Linearised, key: Key) -> Keyed:
-        if not len(self._limits.lower):
+        if not len(self.bounds.lower):
             return belief, key
         (point, cov), fence, (random, key) = self._ekf.to_gaussian(belief), self._fence, key.split()
         first = point.x + _standardised(random.standard_normal((self._count, len(cov)))).dot(
@@ -74,7 +84,7 @@ class SampledAbridgedFilter(Estimator[Keyed]):
 
         Projecting them instead would pile them up on the bounds, and leave no variance there.
         """
-        limits, from_mean = self._limits, squared_distance(point.x, cov)
+        limits, from_mean = self.bounds, squared_distance(point.x, cov)
         _, values, slopes = limits.quantities.linearize(point)
         guide = truncate_prior(point.x, cov, LinearBounds(values, slopes, limits.lower, limits.upper))[:2]
         start = self._fence.drawn(point, gaussian_draws(*guide, random), count, _REDRAWS, cov)

@@ -4,10 +4,12 @@ A belief holds all that an estimator carries from step to step, random state inc
 dataclasses, tuples, arrays, numbers and `Point`s. So a step can be repeated exactly, and a belief saved.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -15,11 +17,26 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.estimators.fused.step import FusedStep
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.correction import Mover
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds, bounds_for
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise, place_prior
 from idaes_estim.uncertainty.setting import Setting
 
 Belief = TypeVar("Belief")
+
+
+# Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
+_LONGEST_STRIDE, _MOST_STRIDES = 100, 200
+
+
+# An estimate rests on a bound if it is within so many standard deviations, since a truncated belief has its
+# mean about one inside; or within this share of its value, since samples are put a little inside.
+RESTING, NEARLY = 1.3, 1e-3
+
+
+def strides(dt: float, sample_time: float) -> int:
+    return min(math.ceil(dt / (_LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
 
 
 def spread_of(slopes: Matrix, cov: Matrix) -> Vector:
@@ -30,12 +47,55 @@ def spread_of(slopes: Matrix, cov: Matrix) -> Vector:
 class Estimator(ABC, Generic[Belief]):
     """`predict` and `correct` raise `EvaluationError` where the model cannot be evaluated."""
 
+    keeps_bounds: ClassVar[bool] = False  # Whether its estimates stay within `self.bounds`.
+    has_covariance: ClassVar[bool] = True  # Whether `to_gaussian` is cheap, and loses little of a belief.
+    inflates_itself: ClassVar[bool] = False  # Whether its error bars follow the evidence in a way of its own.
+
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         self.model, self.setting = model, setting
         self.prior = place_prior(model, setting.prior)
         self.process_noise = ProcessNoise(model, setting.process_noise)
         self.move = Mover(model)
         self.sensor_mean, self.sensor_cov = setting.sensor_noise.mean, setting.sensor_noise.cov
+        self.sensor_std = np.sqrt(self.sensor_cov.diagonal())
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        return bounds_for(self.model, self.setting.limits)
+
+    def within(self, bounds: Bounds) -> Self:
+        """This estimator with other values for its bounds. It takes the same beliefs."""
+        other = copy(self)
+        other.bounds, other.fused = bounds, None
+        return other
+
+    def is_held_back(self, belief: Belief) -> bool:
+        """A quick test of whether a bound may be keeping the estimate from where it would go."""
+        mean, std = self.outputs(belief)
+        depths = np.minimum(mean - self.bounds.lowest, self.bounds.highest - mean)
+        return bool((depths <= RESTING * std + NEARLY * np.abs(mean)).any())
+
+    def point(self, belief: Belief) -> Point:
+        """The mean."""
+        return self.to_gaussian(belief)[0]
+
+    def covariance_times(self, belief: Belief, vectors: Matrix) -> Matrix:
+        return self.to_gaussian(belief)[1].dot(vectors)
+
+    def moments(self, belief: Belief, quantities: Readout) -> tuple[Vector, Vector]:
+        """The mean and standard deviation of any quantities."""
+        point, cov = self.to_gaussian(belief)
+        _, values, jacobian = quantities.linearize(point)
+        return values, spread_of(jacobian, cov)
+
+    def disturbed(self, belief: Belief, loading: Matrix) -> Belief:
+        """The belief after x gains `loading @ e`, with e standard normal."""
+        point, cov = self.to_gaussian(belief)
+        return self.restated(belief, point, cov + loading.dot(loading.T))
+
+    def restated(self, belief: Belief, point: Point, cov: Matrix) -> Belief:
+        """The belief with other moments. Unlike `from_gaussian`, it may keep what else it has learnt."""
+        return self.from_gaussian(point, cov)
 
     def start(self) -> Belief:
         return self.from_gaussian(self.prior.point, self.prior.cov)

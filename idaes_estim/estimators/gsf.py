@@ -17,7 +17,6 @@ from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
 from idaes_estim.uncertainty.setting import Setting, Spread
 from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
@@ -62,6 +61,8 @@ class Mixture:
 class GaussianSumFilter(Estimator[Mixture]):
     """It uses the prior and the noise as given, and applies AGS-EKF's rule for bounds to each component."""
 
+    keeps_bounds = True
+
     def __init__(
         self, model: CompiledModel, setting: Setting, max_components: int = 8, min_weight: float = 1e-6
     ) -> None:
@@ -69,9 +70,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         if max_components > (most := max(MOST_NUMBERS // len(model.start.x) ** 2, 8)):
             raise EstimationError(f"max_components: at most {most} fit a plant of this size.")
         self._most, self._least_weight = max_components, min_weight
-        self._limits = gather_limits(model, setting.limits)
-        self._watched, self._outputs = model.tags.readout + self._limits.quantities, len(model.tags.outputs)
-        self._lowest, self._highest = output_limits(model, setting.limits)
+        self._watched, self._outputs = model.tags.readout + self.bounds.quantities, len(model.tags.outputs)
         self._process, self._sensors = _parted(self.process_noise.spread), _parted(setting.sensor_noise)
 
     def start(self) -> Mixture:
@@ -92,8 +91,22 @@ class GaussianSumFilter(Estimator[Mixture]):
         stds = np.array([spread_of(p.slopes[: self._outputs], p.bounded.cov) for p in belief.components])
         mean = values[0] + belief.weights.dot(values - values[0])
         std = np.sqrt(belief.weights.dot(stds * stds + (values - mean) ** 2))
-        # Each component is within the bounds already, up to rounding.
-        return np.minimum(np.maximum(mean, self._lowest), self._highest), std
+        return self.bounds.clip(mean), std
+
+    def is_held_back(self, belief: Mixture) -> bool:
+        return bool(belief.components[belief.weights.argmax()].bounded.pull.any())
+
+    def disturbed(self, belief: Mixture, loading: Matrix) -> Mixture:
+        added = loading.dot(loading.T)
+
+        def wider(bounded: BoundedBelief) -> BoundedBelief:
+            cov = bounded.cov + added
+            share = bounded.share * bounded.cov.diagonal() / (cov.diagonal() + 1e-300)
+            return BoundedBelief(bounded.mean, cov, share, np.zeros(len(cov)))
+
+        return Mixture(
+            belief.weights, tuple(part._replace(bounded=wider(part.bounded)) for part in belief.components)
+        )
 
     def predict(self, belief: Mixture, u: Vector, dt: float) -> Mixture:
         if len(belief.weights) > self._most:
@@ -201,7 +214,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         return Component(point, bounded._replace(mean=point.x), values, slopes)
 
     def _bounds(self, component: Component) -> LinearBounds:
-        n, limits = self._outputs, self._limits
+        n, limits = self._outputs, self.bounds
         return LinearBounds(component.values[n:], component.slopes[n:], limits.lower, limits.upper)
 
     def _settled(self, near: Component, bounded: BoundedBelief) -> Component:

@@ -6,6 +6,7 @@ sample and none of the window's, so no sample is counted twice.
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -15,7 +16,7 @@ from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, spread_of
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
-from idaes_estim.estimators.mhe_problem import estimation_problem
+from idaes_estim.estimators.mhe_problem import estimation_problem, set_bounds
 from idaes_estim.horizon.interval import Discretisation, choose_interval
 from idaes_estim.horizon.noise_cost import Group, Likelihood
 from idaes_estim.horizon.problem import SolverChoice
@@ -23,7 +24,7 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
 from idaes_estim.solvers.nlp import Iterate
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import any_root, square_root
 from idaes_estim.uncertainty.setting import Setting, Spread
 
@@ -75,6 +76,8 @@ class Window:
 
 
 class MovingHorizonEstimator(Estimator[Window]):
+    keeps_bounds = True
+
     def __init__(self, model: CompiledModel, setting: Setting, options: WindowOptions) -> None:
         super().__init__(model, setting)
         self.options = options
@@ -82,7 +85,9 @@ class MovingHorizonEstimator(Estimator[Window]):
         self.filter = kind(model, setting)
         # Left to itself, a plain EKF may go astray, and any filter would believe what a robust loss rejects.
         self._steers_filter = kind is ExtendedKalmanFilter or options.loss != "squared"
-        self._lowest, self._highest = output_limits(model, setting.limits)
+        if self.filter.keeps_bounds:
+            self.bounds = self.filter.bounds
+        self.bounds_as_given = self.bounds
         sensors = setting.sensor_noise
         self.sensors = Likelihood(
             sensors.size, [(p, d.weights, d.means, d.covs) for p, d in sensors.groups], options.loss
@@ -109,13 +114,29 @@ class MovingHorizonEstimator(Estimator[Window]):
         filtered = self.filter.from_gaussian(point, cov)
         return Window(filtered, (self._opening(filtered),), None, filtered)
 
+    def within(self, bounds: Bounds) -> Self:
+        other = super().within(bounds)
+        other.filter = self.filter.within(bounds)
+        return other
+
+    def is_held_back(self, belief: Window) -> bool:
+        return (
+            self.filter.is_held_back(belief.filtered)
+            if self.filter.keeps_bounds
+            else super().is_held_back(belief)
+        )
+
+    def restated(self, belief: Window, point: Point, cov: Matrix) -> Window:
+        """The window starts again, since its earlier intervals know nothing of the change."""
+        filtered = self.filter.restated(belief.filtered, point, cov)
+        return Window(filtered, (self._opening(filtered),), None, filtered, belief.stretched)
+
     def to_gaussian(self, belief: Window) -> tuple[Point, Matrix]:
         return belief.estimate.point, belief.estimate.cov
 
     def outputs(self, belief: Window) -> tuple[Vector, Vector]:
-        estimate, count = belief.estimate, len(self._lowest)
-        mean = np.minimum(np.maximum(estimate.values[:count], self._lowest), self._highest)
-        return mean, spread_of(estimate.slopes[:count], estimate.cov)
+        estimate, count = belief.estimate, len(self.bounds.lowest)
+        return self.bounds.clip(estimate.values[:count]), spread_of(estimate.slopes[:count], estimate.cov)
 
     def remark(self, belief: Window) -> tuple[bool, str] | None:
         return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
@@ -148,7 +169,7 @@ class MovingHorizonEstimator(Estimator[Window]):
         samples = (*earlier, Sample(last.point, last.cov, y, last.span, last.defect, last.loading))
         try:
             parts = self.parts(filtered.point.chart, belief.stretched)
-            solution = parts.solve(samples, belief.solution, filtered.point)
+            solution = parts.solve(samples, belief.solution, filtered.point, self.bounds)
             if self._has_modes and len(samples) > 1:
                 solution = parts.better_mode(solution, samples[-1], filtered)
             x = solution.x[parts.problem.places("state")[-1]]
@@ -165,7 +186,7 @@ class MovingHorizonEstimator(Estimator[Window]):
 
     def smoothed(self, belief: Window) -> tuple[Vector, Matrix, Matrix]:
         """For each sample in the window: its time before the present, and the tags' means and error bars."""
-        samples, count = belief.samples, len(self._lowest)
+        samples, count = belief.samples, len(self.bounds.lowest)
         ages = self.model.sample_time * np.cumsum([0.0, *(sample.span for sample in samples[:0:-1])])[::-1]
         states = np.array([sample.point.x for sample in samples[:-1]] + [belief.estimate.point.x])
         if belief.solution is not None:
@@ -187,7 +208,7 @@ class MovingHorizonEstimator(Estimator[Window]):
             _, H, R, _ = self.filter.residual(here, sample.y)
             reach = H @ joint[-n:]
             joint = joint - reach.T @ np.linalg.solve(reach[:, -n:] @ H.T + R, reach)
-            means.append(np.clip(here.values[:count], self._lowest, self._highest))
+            means.append(self.bounds.clip(here.values[:count]))
             slopes.append(here.slopes[:count])
         return ages, np.array(means), spread_of(block_diag(*slopes), joint).reshape(len(samples), count)
 
@@ -203,7 +224,7 @@ class _Parts:
         self._sensors, self._length = owner.sensors, options.horizon
         self.interval = choose_interval(model, chart, options.discretisation, span)
         self.pattern = (noise.at(chart.anchor)[0] @ owner.noise_root != 0) | (not noise.is_constant(chart))
-        limits = gather_limits(model, owner.setting.limits)
+        self._chart, self._bounds = chart, owner.bounds_as_given
         self.problem = estimation_problem(
             chart,
             self.interval.scheme,
@@ -213,7 +234,7 @@ class _Parts:
             owner.sensors,
             owner.process,
             self.pattern,
-            (limits.quantities, limits.lower, limits.upper),
+            self._bounds,
         )
         self._places = self.interval.places_in(self.problem, self._length)
 
@@ -226,8 +247,13 @@ class _Parts:
         problem.guess_unknowns(guess, -1, present.z)
         return guess
 
-    def solve(self, samples: tuple[Sample, ...], guess: Iterate | None, present: Point) -> Iterate:
+    def solve(
+        self, samples: tuple[Sample, ...], guess: Iterate | None, present: Point, bounds: Bounds
+    ) -> Iterate:
         problem, first = self.problem, samples[0]
+        if bounds is not self._bounds:
+            set_bounds(problem, self._chart, bounds)
+            self._bounds = bounds
         problem.take_up_changes()
         idle = self._length + 1 - len(samples)
         span, defect = np.zeros(self._length), np.zeros((self._length, len(first.point.x)))

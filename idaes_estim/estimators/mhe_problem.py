@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 import pyomo.environ as pyo
 
-from idaes_estim.arrays import Mask, Vector
+from idaes_estim.arrays import Mask
 from idaes_estim.horizon.noise_cost import Likelihood
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.horizon.to_pyomo import Replay
@@ -14,7 +14,9 @@ from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
 from idaes_estim.model.chart import Chart, incidence
 from idaes_estim.model.compiled import Tags
 from idaes_estim.model.kernel import jacobian
-from idaes_estim.model.readout import Readout
+from idaes_estim.uncertainty.setting import Limits
+
+_FAR = 1e3  # Beyond any value of a scaled quantity.
 
 
 def estimation_problem(
@@ -26,7 +28,7 @@ def estimation_problem(
     sensors: Likelihood,
     process: Likelihood,
     noise_pattern: Mask,
-    limits: tuple[Readout, Vector, Vector],
+    limits: Limits,
 ) -> Problem:
     """`model.value[tag, k]` is a tag at sample k of the window, whose last sample is the present.
 
@@ -59,9 +61,9 @@ def estimation_problem(
         push = sum(m.loading[k, i, q] * m.noise[k, q] for q in np.flatnonzero(noise_pattern[i]).tolist())
         return m.state[k + 1, i] == horizon.ends[k][i] + m.defect[k, i] + push
 
-    on_states, others, lower, upper = _split_limits(chart, *limits)
-    for (_, i), variable in m.state.items():
-        variable.bounds = tuple(on_states[i])
+    rest = _split_limits(chart, limits)[1]
+    others, lower, upper = limits.quantities.select(rest), limits.lower[rest], limits.upper[rest]
+    m.leeway = numbers(range(len(rest)))
     values = horizon.observe("sample", tags.readout + others, list(m.samples))
     m.value = pyo.Expression(pyo.Any)
     m.limit = pyo.Constraint(m.samples, range(len(others)))
@@ -70,7 +72,11 @@ def estimation_problem(
         for tag, value in zip(tags.outputs, values[k], strict=False):
             m.value[tag, k] = value
         for i, value in enumerate(values[k][len(tags.outputs) :]):
-            m.limit[k, i] = (float(lower[i] / scale[i]), value / float(scale[i]), float(upper[i] / scale[i]))
+            m.limit[k, i] = (
+                float(lower[i] / scale[i]) - m.leeway[i] if np.isfinite(lower[i]) else None,
+                value / float(scale[i]),
+                float(upper[i] / scale[i]) + m.leeway[i] if np.isfinite(upper[i]) else None,
+            )
 
     sensor_cost = Replay(m, [sensors.values, sensors.numbers], [sensors.cost])
     standard = ca.DM(process.numbers_for(np.zeros(len(m.noises))))
@@ -80,13 +86,27 @@ def estimation_problem(
         + sum(process_cost([-m.noise[k, q] for q in m.noises])[0][0] for k in m.intervals)
         + sum(sensor_cost(values[k], list(m.observation[k, :]))[0][0] for k in m.samples)
     )
-    return Problem(horizon, choice)
+    problem = Problem(horizon, choice)
+    set_bounds(problem, chart, limits)
+    return problem
 
 
-def _split_limits(
-    chart: Chart, quantities: Readout, lower: Vector, upper: Vector
-) -> tuple[list[list[float]], Readout, Vector, Vector]:
-    """Bounds on a multiple of one state become that state's own, which cost the solver nothing."""
+def set_bounds(problem: Problem, chart: Chart, limits: Limits) -> None:
+    """`limits` are those that the problem was made with, less any that have given way."""
+    on_states, rest = _split_limits(chart, limits)
+    for (_, i), variable in problem.model.state.items():
+        variable.bounds = tuple(on_states[i])
+    problem.program.read_bounds()
+    if rest:
+        problem.set(leeway=_FAR * (np.isinf(limits.lower) & np.isinf(limits.upper))[rest])
+
+
+def _split_limits(chart: Chart, limits: Limits) -> tuple[list[list[float]], list[int]]:
+    """Bounds on a multiple of one state become that state's own, which cost the solver nothing.
+
+    Also returns the places of the other bounds.
+    """
+    quantities, lower, upper = limits.quantities, limits.lower, limits.upper
     (x, z, u), y = chart.symbols, chart.express(quantities.quantities)
     every = ca.vertcat(x, z, u)
     _, values, slopes = quantities.linearize(chart.anchor)
@@ -102,4 +122,4 @@ def _split_limits(
             own[i] = [max(own[i][0], float(low)), min(own[i][1], float(high))]
         else:
             rest.append(row)
-    return own, quantities.select(rest), lower[rest], upper[rest]
+    return own, rest

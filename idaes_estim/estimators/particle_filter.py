@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import (
     Fence,
     Key,
@@ -97,16 +98,17 @@ def _reweighed(weights: Vector, logs: Vector) -> Vector:
 class BootstrapFilter(Estimator[Particles]):
     """It uses the noise as given. Its prior is truncated at bounds, and process noise is cut short there."""
 
+    keeps_bounds = True
+
     def __init__(
         self, model: CompiledModel, setting: Setting, n_particles: int = 1000, seed: int | None = 0
     ) -> None:
         super().__init__(model, setting)
-        limits, n = gather_limits(model, setting.limits), len(model.start.x)
+        limits, n = self.bounds, len(model.start.x)
         width = n + len(model.start.z) + len(model.tags.outputs) + len(limits.lower)
         if n_particles * width > MOST_NUMBERS:
             raise EstimationError(f"n_particles: at most {MOST_NUMBERS // width:,} fit a plant of this size.")
         self._count, self._key, self._fence = n_particles, Key.of(seed), Fence(model.tags.readout, limits)
-        self._lowest, self._highest = output_limits(model, setting.limits)
         # The width of kernel that is best for a Gaussian density.
         self._bandwidth = (4 / (n_particles * (n + 2))) ** (1 / (n + 4))
 
@@ -122,18 +124,30 @@ class BootstrapFilter(Estimator[Particles]):
         random, key = self._key.split()
         return self._drawn(point, cov, gaussian_draws(point.x, cov, random), key)
 
+    def within(self, bounds: Bounds) -> Self:
+        other = super().within(bounds)
+        other._fence = self._fence.within(bounds)
+        return other
+
+    def disturbed(self, belief: Particles, loading: Matrix) -> Particles:
+        (random, key), added = belief.key.split(), loading.dot(loading.T)
+        pushes = random.standard_normal((len(belief.x), loading.shape[1])) @ loading.T
+        cloud, values = self._fence.projected(
+            *self._fence.read(belief.cloud.moved_to(belief.x + pushes)), added
+        )
+        return Particles.of(cloud, self._surviving(belief.weights, cloud), values, key)
+
     def to_gaussian(self, belief: Particles) -> tuple[Point, Matrix]:
         mean, cov = weighted_moments(belief.weights, belief.x)
         return belief.cloud.point(int(belief.weights.argmax())).moved_to(mean), cov
 
     def outputs(self, belief: Particles) -> tuple[Vector, Vector]:
-        values, weights = belief.values[:, : len(self._lowest)], belief.weights
+        values, weights = belief.values[:, : len(self.bounds.lowest)], belief.weights
         origin = values[weights.argmax()]
         offsets = values - origin
         shift = weights.dot(offsets)
         offsets -= shift
-        # Each particle is within the bounds already, up to rounding.
-        return np.clip(origin + shift, self._lowest, self._highest), np.sqrt(weights.dot(offsets * offsets))
+        return self.bounds.clip(origin + shift), np.sqrt(weights.dot(offsets * offsets))
 
     def predict(self, belief: Particles, u: Vector, dt: float) -> Particles:
         if _effective(belief.weights) < _RESAMPLE_BELOW:

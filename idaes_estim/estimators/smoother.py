@@ -17,10 +17,9 @@ from scipy.special import softmax
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.base import Estimator, spread_of, strides
 from idaes_estim.model.chart import Point
-from idaes_estim.runtime.runner import strides
-from idaes_estim.uncertainty.flowsheet_bounds import gather_limits, output_limits
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.truncation import LinearBounds, project
 
 _MOST_PROJECTIONS = 5
@@ -37,6 +36,8 @@ class Filtered:
     innovations: Matrix
     innovation_std: Matrix
     fresh: Mask
+    added_noise: Sequence[Matrix | None]  # The loading of what inflation added on the way to each row.
+    bounds: Sequence[Bounds | None]  # Those that held at each row.
 
 
 def square_root(cov: Matrix) -> Matrix:
@@ -63,11 +64,8 @@ def combine(root: Matrix, evidence: Matrix) -> tuple[Vector, Matrix]:
 
 
 class Smoother:
-    def __init__(self, estimator: Estimator, keeps_bounds: bool) -> None:
+    def __init__(self, estimator: Estimator) -> None:
         self._estimator, self._model = estimator, estimator.model
-        given = estimator.setting.limits
-        self._limits = gather_limits(self._model, given) if keeps_bounds else None
-        self._range = output_limits(self._model, given) if keeps_bounds else (-np.inf, np.inf)
         self._mixtures = [
             group for group in estimator.setting.sensor_noise.groups if len(group[1].weights) > 1
         ]
@@ -80,14 +78,14 @@ class Smoother:
         for k in reversed(range(count)):
             later, evidence = evidence, None
             if k + 1 < count and not run.fresh[k + 1]:
-                point, cov = run.beliefs[k]
+                (point, cov), bounds = run.beliefs[k], run.bounds[k]
                 try:
                     evidence = self._carried_back(later, run, k)
                     move, root = combine(square_root(cov), evidence)
                     cov = root @ root.T
-                    point = self._within_bounds(self._towards(point, point.x + move), cov)
+                    point = self._within_bounds(self._towards(point, point.x + move), cov, bounds)
                     _, values, slopes = readout.linearize(point)
-                    mean[k], std[k] = np.clip(values, *self._range), spread_of(slopes, cov)
+                    mean[k], std[k] = bounds.clip(values) if bounds else values, spread_of(slopes, cov)
                 except EvaluationError:
                     failed[k], evidence = True, None
             if tick is not None:
@@ -111,6 +109,8 @@ class Smoother:
         if point.chart is not following.chart:
             point, change = model.in_chart(point, following.chart)
             transition, noise = change @ transition, change @ noise @ change.T
+        if (added := run.added_noise[k + 1]) is not None:
+            noise = noise + added @ added.T
         evidence = self._read(point, run, k + 1)
         if later is not None:
             later[:, -1] -= later[:, :-1] @ (point.x - following.x)
@@ -161,8 +161,7 @@ class Smoother:
                 continue
         return point
 
-    def _within_bounds(self, point: Point, cov: Matrix) -> Point:
-        limits = self._limits
+    def _within_bounds(self, point: Point, cov: Matrix, limits: Bounds | None) -> Point:
         if limits is None or not len(limits.quantities):
             return point
         for _ in range(_MOST_PROJECTIONS):

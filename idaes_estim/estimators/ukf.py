@@ -17,7 +17,8 @@ from idaes_estim.records import stored_as
 from idaes_estim.uncertainty.sampling import any_root
 from idaes_estim.uncertainty.setting import Setting
 
-# Where the model has no value at a sigma point, all are drawn in by these factors in turn.
+# Where the model has no value at a sigma point, all are drawn in by these factors in turn. At the very
+# edge of its domain, as in an empty tank, that does not help, and the model is linearised.
 _SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
 
 
@@ -54,8 +55,10 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
     def from_gaussian(self, point: Point, cov: Matrix) -> Unscented:
         readout = self.model.tags.readout
         point = readout.values(point)[0]
-        _, *moments = self._transform(point, cov, lambda cloud, _: read_cloud(readout, cloud))
-        return Unscented(point, cov, *moments)
+        if found := self._transform(point, cov, lambda cloud, _: read_cloud(readout, cloud)):
+            return Unscented(point, cov, *found[1:])
+        point, values, jacobian = readout.linearize(point)
+        return Unscented(point, cov, values, jacobian @ cov @ jacobian.T, jacobian @ cov)
 
     def to_gaussian(self, belief: Unscented) -> tuple[Point, Matrix]:
         return belief.point, belief.cov
@@ -73,11 +76,15 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
                 self.model.step(belief.point, u, dt)  # It raises, and says why.
             return cloud, cloud.x
 
-        cloud, mean, cov, _ = self._transform(belief.point, belief.cov, step)
-        centre, samples = cloud.point(0), dt / self.model.sample_time
+        if found := self._transform(belief.point, belief.cov, step):
+            centre, mean, cov = found[0].point(0), found[1], found[2]
+        else:
+            centre, F = self.model.linearize_step(belief.point, u, dt, allowed)
+            mean, cov = centre.x, F @ belief.cov @ F.T
+        samples = dt / self.model.sample_time
         _, drift, Q = self.process_noise.at(centre)
         cov = cov + samples * Q
-        return self.move(self.from_gaussian, centre, mean + samples * drift - centre.x, cov, cov)
+        return self._moved(centre, mean + samples * drift - centre.x, cov, cov)
 
     def correct(self, belief: Unscented, y: Vector) -> Unscented:
         seen = np.flatnonzero(~np.isnan(y))
@@ -91,11 +98,17 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
             raise EvaluationError("the covariance of the sensors is singular") from None
         cov = belief.cov - K.dot(cross)
         residual = y[seen] - belief.values[seen] - self.sensor_mean[seen]
-        return self.move(self.from_gaussian, belief.point, K.dot(residual), 0.5 * (cov + cov.T), belief.cov)
+        return self._moved(belief.point, K.dot(residual), 0.5 * (cov + cov.T), belief.cov)
+
+    def _moved(self, point: Point, move: Vector, cov: Matrix, before: Matrix) -> Unscented:
+        try:
+            return self.move(self.from_gaussian, point, move, cov, before)
+        except EvaluationError:
+            return self.from_gaussian(point, before)
 
     def _transform(
         self, point: Point, cov: Matrix, function: Callable[[Cloud, float], tuple[Cloud, Matrix]]
-    ) -> tuple[Cloud, Vector, Matrix, Matrix]:
+    ) -> tuple[Cloud, Vector, Matrix, Matrix] | None:
         """The sigma points after `function`, its mean and covariance, and its covariance with x."""
         root = any_root(cov)
         directions = self._reach * np.vstack([np.zeros(len(cov)), root.T, -root.T])
@@ -108,4 +121,4 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
                 shift = weight * offsets.sum(axis=0)
                 spread = weight * offsets.T.dot(offsets) + (self._beta - alpha**2) * np.outer(shift, shift)
                 return cloud, values[0] + shift, spread, weight * alpha * offsets.T.dot(directions)
-        raise EvaluationError("the model cannot be evaluated at the sigma points, however near the mean")
+        return None

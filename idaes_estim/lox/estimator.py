@@ -17,6 +17,9 @@ from idaes_estim.uncertainty.setting import Setting
 class LearnedObserver(Estimator[State]):
     """The model's tags are among the observer's, in any order."""
 
+    has_covariance = False
+    inflates_itself = True
+
     def __init__(self, model: CompiledModel, setting: Setting, observer: Observer) -> None:
         super().__init__(model, setting)
         self._observer, tags, names = observer, model.tags, observer.names

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from idaes_estim.arrays import Vector
 
 if TYPE_CHECKING:  # A network alone gives estimates too, and must not need CasADi.
-    from idaes_estim.runtime.runner import Record
+    from idaes_estim.runtime.state import Record
 
 
 class Source(Protocol):
@@ -15,7 +15,7 @@ class Source(Protocol):
     places: dict[str, int]
     inputs: dict[str, int]
 
-    def moments(self, belief: Any, name: Any) -> tuple[float, float]: ...
+    def moments(self, record: "Record", name: Any) -> tuple[float, float]: ...
 
     def write(self, belief: Any, t: float | None) -> None: ...
 
@@ -40,7 +40,7 @@ class Estimate(Mapping[str, float]):
         return self._moments(name)[0]
 
     def std(self, name: Any) -> float:
-        """The standard deviation, which is zero for an input."""
+        """The standard deviation, which is zero for an input that is known."""
         return self._moments(name)[1]
 
     def to_flowsheet(self, t: float | None = None) -> None:
@@ -55,8 +55,9 @@ class Estimate(Mapping[str, float]):
             if (place := self.source.places.get(name)) is not None:
                 return float(self.record.mean[place]), float(self.record.std[place])
             if (place := self.source.inputs.get(name)) is not None:
-                return float(self.u[place]), 0.0
-        return self.source.moments(self.belief, name)
+                cover = self.record.cover
+                return float(self.u[place]), cover.inputs.get(place, 0.0) if cover else 0.0
+        return self.source.moments(self.record, name)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self.source.places or name in self.source.inputs)

@@ -1,7 +1,7 @@
 """The estimates along a log."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Estimates:
-    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; inputs are as logged, and exact."""
+    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; inputs are exact where known."""
 
     mean: pd.DataFrame
     std: pd.DataFrame
@@ -31,6 +31,8 @@ class Estimates:
     units: Mapping[str, str]
     method: str
     screened: bool = True  # Whether faulty readings were looked for.
+    # Where noise was inflated: what gives the same run with the noise as stated.
+    as_stated: "Callable[[], Estimates] | None" = field(default=None, compare=False)
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -42,12 +44,24 @@ class Estimates:
         return f"{head} At time {self.mean.index[-1]}:\n{last}"
 
     def diagnose(self) -> "Diagnosis":
-        """Each sensor's innovations by size, bias and whiteness. Print the result, or call its `plot`."""
+        """Each sensor's innovations by size, bias and whiteness. Print the result, or call its `plot`.
+
+        It judges the model and the noise as you stated them. Inflation would hide their faults, so a run in
+        which it acted is done again without it.
+        """
         from idaes_estim.results.diagnosis import diagnose
 
-        return diagnose(
-            self.innovations, self.innovation_std, self.samples, self.status[~self.ok], self.units
-        )
+        run = self if self.as_stated is None else self.as_stated()
+        return diagnose(run.innovations, run.innovation_std, run.samples, self.status[~self.ok], self.units)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The estimator does not travel, so the innovations that `diagnose` needs are worked out now.
+        run = self if self.as_stated is None else self.as_stated()
+        return vars(self) | {
+            "innovations": run.innovations,
+            "innovation_std": run.innovation_std,
+            "as_stated": None,
+        }
 
     def to_frame(self) -> pd.DataFrame:
         """Each tag beside its `<tag>_std`, and then `status`."""

@@ -16,9 +16,11 @@ from idaes_estim.errors import EstimationError, EvaluationError, StorageError, l
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.runtime.late_samples import State, Stretch
+from idaes_estim.runtime.innovation_tests import NEUTRAL
+from idaes_estim.runtime.late_samples import Stretch
 from idaes_estim.runtime.screening import NEW_SENSOR
 from idaes_estim.runtime.serialisation import Packer, PackingError, unpack
+from idaes_estim.runtime.state import Doubts, State
 from idaes_estim.runtime.tracker import Tracker
 
 ROLES = ("inputs", "measured", "parameters")
@@ -41,19 +43,27 @@ def capture(tracker: Tracker, design: str) -> Checkpoint:
 
     def stored(state: State) -> dict[str, Any]:
         point, cov = estimator.to_gaussian(state.belief)
-        _, values, slopes = model.everything.linearize(point)
+        _, values, jacobian = model.everything.linearize(point)
+        doubts = state.doubts
         entry = {
             "time": float(state.time),
             "applied": state.applied,
             "trapped": state.trapped,
-            "habits": pack(state.habits),
+            "rows": state.rows,
+            "sensors": pack(state.sensors),
+            "statistics": pack(state.statistics),
+            "inflations": pack([doubts.inflations.get(i) for i in range(len(state.sensors))]),
+            "absences": pack([doubts.absences.get(i) for i in range(len(state.applied))]),
+            "last_past_bound": doubts.last_past_bound,
+            "released": [estimator.bounds.quantities.names[i] for i in doubts.released],
             "values": pack(values),
-            "slopes": pack(slopes[places]),
+            "jacobian": pack(jacobian[places]),
             "cov": pack(cov),
             "u": pack(point.u),
         }
         with suppress(PackingError):
             entry["belief"] = pack(state.belief)
+            entry["doubts"] = pack((doubts.rivals, doubts.next_bound_check, doubts.rest))
         return entry
 
     width = 2 + len(model.tags.inputs) + len(model.tags.measured)
@@ -103,7 +113,7 @@ def resume(tracker: Tracker, checkpoint: Checkpoint, design: str) -> str:
     if not facts["started"]:
         tracker.reset(float(facts["present"]["time"]))
         return ""
-    reader = _Reader(tracker.estimator, checkpoint)
+    reader = _Reader(tracker, checkpoint)
     reason = reader.try_exact(design)
     present = reader.state(facts["present"])
     if not np.isfinite(tracker.estimator.outputs(present.belief)).all():
@@ -117,8 +127,8 @@ def resume(tracker: Tracker, checkpoint: Checkpoint, design: str) -> str:
 
 
 class _Reader:
-    def __init__(self, estimator: Estimator, checkpoint: Checkpoint) -> None:
-        self._estimator, self._model = estimator, estimator.model
+    def __init__(self, tracker: Tracker, checkpoint: Checkpoint) -> None:
+        self._estimator, self._model, self._bounds = tracker.estimator, tracker.model, tracker.bounds
         self._facts, self._arrays = checkpoint.facts, checkpoint.arrays
         self._charts: list[Chart] | None = None  # Known only where beliefs can be taken as they are.
         self._places = {
@@ -152,18 +162,38 @@ class _Reader:
         return [values[i] if i >= 0 else default for i in self._places[role]]
 
     def state(self, entry: dict[str, Any]) -> State:
+        names = (
+            self._estimator.bounds.quantities.names
+            if self._estimator.keeps_bounds and entry["released"]
+            else []
+        )
+        released = tuple(i for i, name in enumerate(names) if name in entry["released"])
         if self._charts is None:
-            belief = self._from_moments(entry)
+            belief = self._from_moments(entry, self._bounds.without(released))
         else:
             belief = unpack(entry["belief"], self._arrays, self._charts)
-        try:
-            habits = unpack(entry["habits"], self._arrays)
-        except PackingError:
-            habits = []
-        if not habits or len(habits[0]) != len(NEW_SENSOR):  # Of another release, and soon learnt again.
-            habits = [NEW_SENSOR] * len(self._facts["measured"])
-        applied, habits = self.by_tag("inputs", entry["applied"]), self.by_tag("measured", habits, NEW_SENSOR)
-        return State(belief, float(entry["time"]), applied, habits, bool(entry["trapped"]))
+        sensors, statistics, inflations, absences = (
+            self.by_tag(role, unpack(entry[key], self._arrays), default)
+            for role, key, default in (
+                ("measured", "sensors", NEW_SENSOR),
+                ("measured", "statistics", NEUTRAL),
+                ("measured", "inflations", None),
+                ("inputs", "absences", None),
+            )
+        )
+        doubts = Doubts(
+            inflations=_by_place(inflations),
+            absences=_by_place(absences),
+            released=released,
+            last_past_bound=int(entry["last_past_bound"]),
+        )
+        if self._charts is not None:
+            rivals, next_bound_check, rest = unpack(entry["doubts"], self._arrays, self._charts)
+            doubts = doubts._replace(rivals=rivals, next_bound_check=next_bound_check, rest=rest)
+        applied, trapped = self.by_tag("inputs", entry["applied"]), bool(entry["trapped"])
+        return State(
+            belief, float(entry["time"]), applied, sensors, statistics, trapped, int(entry["rows"]), doubts
+        )
 
     def stretch(self, entry: dict[str, Any]) -> Stretch:
         split = 2 + len(self._facts["inputs"])
@@ -185,22 +215,26 @@ class _Reader:
                     return made
         return known
 
-    def _from_moments(self, entry: dict[str, Any]) -> Any:
+    def _from_moments(self, entry: dict[str, Any], estimator: Estimator) -> Any:
         model, prior = self._model, self._estimator.prior
-        values, slopes, cov, u = (
-            unpack(entry[key], self._arrays) for key in ("values", "slopes", "cov", "u")
+        values, jacobian, cov, u = (
+            unpack(entry[key], self._arrays) for key in ("values", "jacobian", "cov", "u")
         )
         start, chart = prior.point, prior.point.chart
         source = _find(model.variables.names, self._facts["variables"])
         guesses = np.where(source >= 0, values[source], model.everything.values(start)[1])
         rows = _find(model.state_names(chart), self._facts["coordinates"])
         kept = rows >= 0
-        change = np.where(kept[:, None], slopes[rows] / chart.scale[:, None], 0.0)
+        change = np.where(kept[:, None], jacobian[rows] / chart.scale[:, None], 0.0)
         cov = change @ cov @ change.T + np.where(np.outer(~kept, ~kept), prior.cov, 0.0)
         x = np.where(kept, guesses[chart.states] / chart.scale, start.x)
         u = np.array(self.by_tag("inputs", u.tolist()))
         point = Point(chart, x, chart.guess_unknowns(guesses), np.where(np.isnan(u), start.u, u))
-        return self._estimator.from_gaussian(point, cov)
+        return estimator.from_gaussian(point, cov)
+
+
+def _by_place(items: list[Any]) -> dict[int, Any]:
+    return {i: item for i, item in enumerate(items) if item is not None}
 
 
 def _find(names: list[str], among: list[str]) -> Indices:

@@ -13,7 +13,7 @@ from idaes_estim.logs.schema import AGE, checked_age, no_column, to_vector
 from idaes_estim.logs.units import Conversion
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Record
+from idaes_estim.runtime.state import Record
 
 LATE_INPUT = "late input, set aside"
 
@@ -43,6 +43,7 @@ class _Follower:
         # After a restart, a feed often begins with rows that were dealt with before it.
         self._catching_up = self._tracker.started
         self._latest: Record | None = None
+        self._given = self._tracker.u  # The inputs that came with the present row.
 
     def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
         session, tracker = self._session, self._tracker
@@ -71,8 +72,8 @@ class _Follower:
                 "or name its column, as in --column 'column=" + unset[0] + "'."
             )
         self._catching_up = False
-        record = tracker.step_to(time, time - tracker.time, tracker.model.input_between(tracker.u, u), y)
-        tracker.u = np.where(np.isnan(u), tracker.u, u)
+        record = tracker.step_to(time, time - tracker.time, tracker.model.input_between(self._given, u), y)
+        tracker.u, self._given = np.where(np.isnan(u), tracker.u, u), u
         self._latest = tracker.amend(late, record) if late else record
         return self._latest
 
@@ -86,7 +87,7 @@ class _Follower:
             ]
         changed = [tag for tag, i in self._session.inputs.items() if not isnan(u[i]) and u[i] != tracker.u[i]]
         if is_present:
-            tracker.u = np.where(np.isnan(u), tracker.u, u)
+            tracker.u, self._given = (np.where(np.isnan(u), old, u) for old in (tracker.u, self._given))
         elif self._catching_up:
             changed = []
         if not late and not changed:

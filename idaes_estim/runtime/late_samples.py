@@ -3,28 +3,18 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from math import nan, ulp
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from idaes_estim.logs.schema import Late
-from idaes_estim.runtime.screening import Habit
+from idaes_estim.runtime.state import State
 
-# The time, the step that led to it (zero for the row that only corrects the prior), the input over that
-# step, and the readings. A plain tuple, because one is made for every step.
+# The time, the step that led to it (zero for the row that only corrects the prior), the input given for
+# that step, and the readings. A plain tuple, because one is made for every step.
 Row = tuple[float, float, list[float], list[float]]
 
 _COVARIANCE_BYTES = 32 * 2**20
 _SHORTEST_STRETCH = 10
 _MOST_STRETCHES, _KEPT_SHORT = 64, 16
-
-
-class State(NamedTuple):
-    """All that a tracker carries from one row to the next."""
-
-    belief: Any
-    time: float
-    applied: list[float]  # The last input that was believed.
-    habits: list[Habit]
-    trapped: bool
 
 
 class Stretch(NamedTuple):
@@ -75,8 +65,17 @@ class History:
     def reaches(self, time: float) -> bool:
         start = self.stretches[0].start
         # A start that has seen no reading, such as the prior, can still take one of its own time.
-        at_prior = all(habit[0] != habit[0] for habit in start.habits)
+        at_prior = all(sensor[0] != sensor[0] for sensor in start.sensors)
         return time - start.time > (-self.slack(time) if at_prior else self.slack(time))
+
+    def latest(self, count: int) -> list[Row]:
+        """The last rows, up to so many."""
+        rows: list[Row] = []
+        for stretch in reversed(self.stretches):
+            rows[:0] = stretch.rows[len(rows) - count :]
+            if len(rows) >= count:
+                break
+        return rows
 
     def reading(self, sensor: int, time: float) -> float:
         """NaN if there is none at that time."""

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from idaes_estim.runtime.innovation_tests import NEUTRAL
+from idaes_estim.runtime.screening import WILD
+
 # Format 1 named a class by where it was defined.
 _FORMAT_1_NAMES = {
     "model.chart.Point": "point",
@@ -23,7 +26,35 @@ _FORMAT_1_NAMES = {
 
 
 def migrated(facts: dict[str, Any], version: int) -> dict[str, Any]:
-    return _with_stable_names(facts) if version == 1 else facts
+    if version > 1:
+        return facts
+    facts, rows = _with_stable_names(facts), 0
+    for stretch in facts["history"]:
+        _upgrade_state(stretch["start"], rows)
+        rows += stretch["rows"]["array"][2][0]
+    _upgrade_state(facts["present"], rows)
+    return facts
+
+
+def _upgrade_state(entry: dict[str, Any], rows: int) -> None:
+    """Format 1 had no inflation, rivals or released bounds, and counted on to a fourth wild reading."""
+    entry["jacobian"], entry["sensors"] = entry.pop("slopes"), entry.pop("habits")
+    sensors = entry["sensors"]["list"]
+    for sensor in sensors:
+        if doubt := sensor["tuple"][-1]:
+            old = doubt["record"][1]
+            wild = 0 if old.get("followed") else old["wild"]
+            kept = {key: old[key] for key in ("repeats", "resting_miss", "settling") if key in old}
+            doubt["record"][1] = kept | {"wild": wild, "verdict": old["verdict"] or (WILD if wild else "")}
+    entry |= {
+        "rows": rows,
+        "statistics": {"list": [{"tuple": list(NEUTRAL)}] * len(sensors)},
+        "inflations": {"list": [None] * len(sensors)},
+        "absences": {"list": [None] * len(entry["applied"])},
+        "released": [],
+        "last_past_bound": 0,
+        "doubts": {"tuple": [{"tuple": []}, 0, None]},
+    }
 
 
 def _with_stable_names(item: Any) -> Any:

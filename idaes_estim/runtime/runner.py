@@ -1,33 +1,39 @@
-"""Runs any estimator from sample to sample, on screened data, and keeps its state whole on failure."""
+"""Runs any estimator from sample to sample. It owns the time and the held inputs."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
+from math import isfinite, isnan, nan
 from typing import Any
 
 import numpy as np
 
-from idaes_estim.arrays import Vector
-from idaes_estim.errors import EvaluationError, listing
+from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW
-from idaes_estim.model.dae import HUGE, usable
-from idaes_estim.runtime.inflation import Widener
-from idaes_estim.runtime.late_samples import History, Late, Row, State, Stretch
-from idaes_estim.runtime.screening import FOLLOWED, NEW_SENSOR, WILD, Screen
+from idaes_estim.model.dae import HUGE
+from idaes_estim.runtime import idle, screening
+from idaes_estim.runtime.bounds import BoundJudge
+from idaes_estim.runtime.explanations import Forecast, Row, Services, status_of
+from idaes_estim.runtime.inflation import Inflator
+from idaes_estim.runtime.innovation_tests import NEUTRAL, InnovationTests, Statistics
+from idaes_estim.runtime.inputs import AT_BOUND, InputScreen
+from idaes_estim.runtime.late_samples import History, Late, Stretch
+from idaes_estim.runtime.prediction import predict
+from idaes_estim.runtime.screening import (
+    FOLLOWED,
+    IMPOSSIBLE,
+    LEAST_MOVEMENT,
+    NEW_SENSOR,
+    SURPRISE,
+    Screen,
+    SensorState,
+)
+from idaes_estim.runtime.state import OK, Doubts, Record, Rival, State
 
-OK = "ok"
 LATE = "late sample applied"
 TOO_LATE = "too late, set aside"
-
-# Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
-_LONGEST_STRIDE = 100
-_MOST_STRIDES = 200
-
-
-def strides(dt: float, sample_time: float) -> int:
-    return min(math.ceil(dt / (_LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
 
 
 @dataclass(frozen=True)
@@ -38,25 +44,11 @@ class TrackerOptions:
     valid_range: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     trusted: Sequence[str] = ()  # Tags that are not screened.
     history: int = 5000  # The number of rows that a late sample can reach back.
-
-
-@dataclass(slots=True)
-class Record:
-    """The outcome of one sample. After a failure it holds the last good estimate."""
-
-    belief: Any
-    mean: Vector
-    std: Vector
-    ok: bool
-    status: str
-    innovation: Vector | float = math.nan  # Each sample used, less what was expected, and that one's std.
-    innovation_std: Vector | float = math.nan
-    expected: Vector | None = None  # What the sensors were expected to read; None if no step was made.
-    late: Sequence[Late] = ()  # The late samples that this step applied, for offset-free control.
+    inflation: bool | None = None  # By default, as `screening`.
 
 
 class Stepper:
-    """Holds the running belief, the time, and the input last applied (NaN while that is unknown)."""
+    """`u` is the input that is held from now on, and NaN while that is unknown."""
 
     def __init__(
         self, estimator: Estimator, time: float = 0.0, options: TrackerOptions | None = None
@@ -67,7 +59,16 @@ class Stepper:
         self._prior = estimator.start()
         self._direct = self.model.responds(tags.readout)[1][: len(tags.measured)]
         trusted = options.trusted if options.screening else [*tags.measured, *tags.inputs]
-        self._screen, self._widen = Screen(estimator, options.valid_range, trusted), Widener(estimator)
+        self._screen = Screen(estimator, options.valid_range, trusted)
+        self._inputs = InputScreen(self.model, options.valid_range, trusted)
+        inflates = options.screening if options.inflation is None else options.inflation
+        self._tests = None
+        if inflates and not estimator.inflates_itself:
+            self._tests = InnovationTests(estimator.sensor_std.tolist(), self._screen.tail_ratios())
+        self.bounds = BoundJudge(estimator)
+        self._services = Services(estimator, self._screen, self._tests, Inflator(estimator), self.bounds)
+        self._idle = idle.IdleGuard(estimator)
+        self._is_side_run = False
         self.history = History(options.history, len(self.model.start.x), self.model.sample_time)
         self.reset(time)
 
@@ -76,26 +77,43 @@ class Stepper:
         if self.model.variables.timed:
             estimator.prior = replace(estimator.prior, point=self.model.at_time(estimator.prior.point, time))
             self._prior = estimator.start()
-        self.u = np.full(len(tags.inputs), np.nan)
-        self.restore(State(self._prior, time, self.u.tolist(), [NEW_SENSOR] * len(tags.measured), False), [])
+        count = len(tags.measured)
+        self.restore(
+            State(self._prior, time, [nan] * len(tags.inputs), [NEW_SENSOR] * count, [NEUTRAL] * count), []
+        )
         self.started = False
 
     @property
     def state(self) -> State:
-        return State(self.belief, self.time, self._applied, self._habits, self._trapped)
+        return State(
+            self.belief,
+            self.time,
+            self._applied,
+            self._sensors,
+            self._statistics,
+            self._trapped,
+            self._count,
+            self._doubts,
+        )
 
     def restore(self, state: State, stretches: Sequence[Stretch]) -> None:
         """Go on from `state`, to which the `stretches` of history lead."""
-        self.belief, self.time, self._applied, self._habits, self._trapped = state
+        self._become(state)
+        self.u = np.array(state.applied, dtype=float)
         self.history.replace(stretches)
         self._rows, self.started = self.history.open(state), True
+
+    def _become(self, state: State) -> None:
+        self.belief, self.time, self._applied, self._sensors, self._statistics = state[:5]
+        self._trapped, self._count, self._doubts = state[5:]
+        self._settled = self._doubts.are_settled
 
     def begin(self, y: Vector) -> Record:
         """Correct the prior, without the sensors that depend directly on the unknown input before."""
         return self.step_to(self.time, 0.0, self.u, y)
 
     def step(self, u: Vector, y: Vector, dt: float, late: Sequence[Late] = ()) -> Record:
-        """Advance by `dt` under `u`, and correct with `y`, in which NaN means not sampled."""
+        """Advance by `dt` under `u`, and correct with `y`. In both, NaN means that nothing was given."""
         record = self.step_to(self.time + dt, dt, u, y)
         return self.amend(late, record) if late else record
 
@@ -104,33 +122,24 @@ class Stepper:
         if len(self._rows) >= self.history.spacing:
             self._rows = self.history.open(self.state)
         given, readings = u.tolist(), y.tolist()
+        record = None
+        if dt and self._settled and self._inputs.are_usual(given):
+            record = self._fused_step(u, y, readings, dt) or self._plain_step(u, y, readings, dt)
+        if isinstance(record, Record):
+            self.u, self._applied = u, given
+        elif dt:
+            # An input that came with the last row, and has not been applied yet, is given too.
+            waiting = zip(given, self.u.tolist(), self._applied, strict=True)
+            given = [held if isnan(value) and held != last else value for value, held, last in waiting]
+            record = self._full_step(given, y, dt, time, record)
+        else:
+            record = self._correct_only(y)
         self._rows.append((time, dt, given, readings))
-        self.time, self.started = time, True
-        if not dt:
-            y = np.where(self._direct, np.nan, y)
-            return self._finish(self.belief, y, y.tolist())
-        notes = ""
-        if (
-            self._screen.inputs_have_ranges
-            or not ERROR_CODES.isdisjoint(given)
-            or math.hypot(*given) >= OVERFLOW
-        ):
-            u, notes = self._screen_inputs(given)
-            given = u.tolist()
-        self.u, self._applied = u, given
-        record = self._leap(u, y, readings, dt)
-        if record is None:
-            try:
-                predicted = self._predict(self.belief, u, given, dt)
-            except EvaluationError as error:
-                record = self._recover(error, y, dt)
-            else:
-                self._trapped = False
-                record = self._finish(predicted, y, readings)
-        if not record.ok and self.model.variables.timed:
-            record.belief = self.belief = self._caught_up()
-        if notes:
-            record.status += notes
+        self.time, self.started, self._count = time, True, self._count + bool(dt)
+        if self._idle.is_needed and dt and not self._count % idle.WINDOW:
+            self._keep_parameters_still()
+        if record.cover is not None:
+            self._look_into_unmoved_sensors()
         return record
 
     def amend(self, late: Sequence[Late], latest: Record | None = None) -> Record:
@@ -141,18 +150,16 @@ class Stepper:
         measured = self.model.tags.measured
         reached = [sample for sample in late if self.history.reaches(sample.time)]
         notes = [f"{measured[s.sensor]}: {TOO_LATE}" for s in late if not self.history.reaches(s.time)]
-        record = latest or Record(self.belief, *self.estimator.outputs(self.belief), True, OK)
-        if reached:
+        if not reached:
+            record = latest or self._present()
+        else:
             record, outcomes = self._replay(reached)
             innovations = [
                 np.full(len(measured), part) for part in (record.innovation, record.innovation_std)
             ]
             for sample, outcome in outcomes:
                 i, tag = sample.sensor, measured[sample.sensor]
-                verdicts = [note for note in outcome.status.split("; ") if note.startswith(f"{tag}: ")]
-                if not outcome.ok:
-                    verdicts = [f"{tag}: the step at its time failed, set aside"]
-                notes += [note.replace(f"{tag}: ", f"{tag}: late, ", 1) for note in verdicts] or [
+                notes += [f"{tag}: late, {verdict}" for verdict in _verdicts_on(tag, outcome)] or [
                     f"{tag}: {LATE}"
                 ]
                 if outcome.ok and np.isnan(innovations[0][i]):
@@ -169,49 +176,217 @@ class Stepper:
         record.status = "; ".join([record.status, *dict.fromkeys(notes)])
         return record
 
-    def _caught_up(self) -> Any:
-        """A failed step leaves the belief where it was, but the model's time must go on."""
-        point, cov = self.estimator.to_gaussian(self.belief)
-        if abs(self.model.time_at(point) - self.time) > 1e-4 * self.model.sample_time:
-            with suppress(EvaluationError):
-                return self.estimator.from_gaussian(self.model.at_time(point, self.time), cov)
-        return self.belief
+    def _present(self) -> Record:
+        """The estimate as it stands, with error bars that cover its rivals."""
+        row = Row(self._services, self.state, self.u, np.full(len(self._direct), nan), 0.0, {})
+        try:
+            return row.correct(row.predict())[1]
+        except EvaluationError as error:
+            return self._failed(error)
 
-    def _leap(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
-        """The fused step, if there is one and nothing unusual turns up in it."""
-        fused, before, status = self.estimator.fused, self.belief, OK
-        if fused is None:
+    def _fused_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
+        """The fused step, if there is one and the row calls for no more than leaving a reading out."""
+        if (fused := self.estimator.fused) is None:
             return None
+        before, status = self.belief, OK
         frame = fused(before, u, y, dt)
         # A wild reading may be what made the step unusual. One without readings can still judge it.
-        if (judged := fused(before, u, np.nan * y, dt) if frame is None else frame) is None:
+        if (judged := fused(before, u, nan * y, dt) if frame is None else frame) is None:
             return None
-        mean, std, misses, spread, expected = fused.report(judged)
+        mean, std, innovation, innovation_std, expected = fused.report(judged)
         if frame is None:
-            misses = y - expected
-        habits, verdicts = self._screen.judge(
-            self._habits, readings, misses.tolist(), spread.tolist(), self.time
-        )
+            innovation = y - expected
+        innovations, stds = innovation.tolist(), innovation_std.tolist()
+        sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
         if verdicts:
-            y, status = y.copy(), self._status(verdicts)
-            y[list(verdicts)] = np.nan
-            if FOLLOWED in verdicts.values() or (frame := fused(before, u, y, dt)) is None:
+            y = y.copy()
+            y[list(verdicts)] = nan
+            if not IMPOSSIBLE.issuperset(verdicts.values()) or (frame := fused(before, u, y, dt)) is None:
                 return None
-            mean, std, misses, *_ = fused.report(frame)
+            mean, std, innovation, *_ = fused.report(frame)
+            innovations = innovation.tolist()
+            status = "; ".join([OK, *(f"{self.model.tags.measured[i]}: {v}" for i, v in verdicts.items())])
         elif frame is None:
             return None
-        self._habits, self._trapped = habits, False
-        self.belief = belief = fused.belief(frame, before, u)
-        return Record(belief, mean, std, True, status, misses, spread, expected)
+        belief = fused.belief(frame, before, u)
+        held_back = self.estimator.keeps_bounds and self.estimator.is_held_back(belief)
+        statistics = self._if_unremarkable(
+            self._statistics, sensors, innovations, stds, held_back, self._count
+        )
+        if statistics is None:
+            return None
+        self.belief, self._sensors, self._statistics, self._trapped = belief, sensors, statistics, False
+        return Record(belief, mean, std, True, status, innovation, innovation_std, expected)
 
-    def _status(self, verdicts: Mapping[int, str]) -> str:
-        return "; ".join([OK, *(f"{self.model.tags.measured[i]}: {v}" for i, v in verdicts.items())])
+    def _plain_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | Forecast | None:
+        """The estimator's own step if the row is unremarkable, and otherwise as much of it as can be used."""
+        estimator, forecast = self.estimator, None
+        with suppress(EvaluationError):
+            predicted = predict(estimator, self.belief, u, dt)
+            expected, innovation_std = estimator.expected(predicted)
+            forecast = Forecast(predicted, expected, innovation_std, y - expected, None)
+            innovations, stds = forecast.innovation.tolist(), innovation_std.tolist()
+            sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
+            held_back = estimator.keeps_bounds and estimator.is_held_back(predicted)
+            statistics = self._if_unremarkable(
+                self._statistics, sensors, innovations, stds, held_back, self._count
+            )
+            if verdicts or statistics is None:
+                return forecast
+            belief = estimator.correct(predicted, y)
+            mean, std = estimator.outputs(belief)
+            if isfinite(mean.dot(std)):
+                self.belief, self._sensors, self._statistics, self._trapped = (
+                    belief,
+                    sensors,
+                    statistics,
+                    False,
+                )
+                ok, status = status_of(estimator, belief, ())
+                return Record(belief, mean, std, ok, status, forecast.innovation, innovation_std, expected)
+        return forecast
+
+    def _if_unremarkable(
+        self,
+        statistics: list[Statistics],
+        sensors: list[SensorState],
+        innovations: list[float],
+        stds: list[float],
+        held_back: bool,
+        row: int,
+    ) -> list[Statistics] | None:
+        """The new statistics of the innovations, unless they or a bound call for a closer look."""
+        if held_back and (
+            row >= self._doubts.next_bound_check
+            or any(
+                abs(innovation) > SURPRISE * std for innovation, std in zip(innovations, stds, strict=True)
+            )
+        ):
+            return None
+        if self._tests is None:
+            return statistics
+        statistics, alarms = self._tests(statistics, sensors, innovations, stds)
+        return None if alarms else statistics
+
+    def _full_step(
+        self, given: list[float], y: Vector, dt: float, time: float, forecast: Forecast | None
+    ) -> Record:
+        applied, verdicts, absences = self._inputs.judge(
+            given, self._applied, self._doubts.absences, self._count
+        )
+        u = np.array(applied)
+        # One that fails the step is not held.
+        applied = [
+            value if abs(value) < HUGE else last for value, last in zip(applied, self._applied, strict=True)
+        ]
+        state = self.state._replace(
+            applied=applied, trapped=False, doubts=self._doubts._replace(absences=absences)
+        )
+        row = Row(self._services, state, u, y, dt, self._alternatives(given, applied, verdicts))
+        try:
+            forecast = forecast or row.predict()
+        except EvaluationError as error:
+            state, record = self._recover(state, error, y, dt)
+        else:
+            try:
+                state, record = row.correct(forecast)
+            except EvaluationError as error:
+                record = self._failed(error)
+        self._become(state)
+        self.u = np.array(applied)
+        if not record.ok and self.model.variables.timed:
+            record.belief = self.belief = self._caught_up(time)
+        record.status += "".join(
+            f"; {self.model.tags.inputs[i]}: {verdict}" for i, verdict in verdicts.items()
+        )
+        return record
+
+    def _alternatives(
+        self, given: list[float], applied: list[float], verdicts: Mapping[int, str]
+    ) -> dict[int, float]:
+        """Another value for each input that is not known. One that a rival already follows stays."""
+        found = {}
+        followed = dict(entry for rival in self._doubts.rivals for entry in rival.inputs)
+        for i, verdict in verdicts.items():
+            if verdict == AT_BOUND or isnan(applied[i]):
+                continue
+            if i in followed and not self._inputs.is_plausible(i, given[i], applied[i]):
+                found[i] = followed[i]
+            else:
+                earlier = (row[2][i] for stretch in self.history.stretches for row in stretch.rows)
+                found[i] = self._inputs.alternative(i, given[i], applied[i], earlier)
+        return found
+
+    def _correct_only(self, y: Vector) -> Record:
+        row = Row(self._services, self.state, self.u, np.where(self._direct, nan, y), 0.0, {})
+        try:
+            state, record = row.correct(row.predict())
+        except EvaluationError as error:
+            return self._failed(error)
+        self._become(state)
+        return record
+
+    def _keep_parameters_still(self) -> None:
+        rows = self.history.latest(idle.WINDOW)
+        with suppress(EvaluationError, np.linalg.LinAlgError):
+            rest = self._doubts.rest if self._doubts.are_calm else None
+            inputs, readings = [row[2] for row in rows], [row[3] for row in rows]
+            estimator = self.bounds.without(self._doubts.released)
+            self.belief, rest = self._idle(estimator, self.belief, rest, self.time, inputs, readings)
+            self._doubts = self._doubts._replace(rest=rest)
+
+    def _look_into_unmoved_sensors(self) -> None:
+        """Run the model again without the sensors that have never moved, to see whether they should have."""
+        unmoved = screening.unmoved_sensors(self._sensors)
+        if self._is_side_run or not unmoved:
+            return
+        side, expected, std = self._side_run(unmoved)
+        state, noise = self.state, self.estimator.sensor_std
+        readings = np.array([sensor[0] for sensor in state.sensors])
+        apart, moved = np.abs(readings - expected[-1]) / noise, np.abs(expected[-1] - expected[0]) / noise
+        far = apart > np.maximum(LEAST_MOVEMENT, std / noise)
+        aside = [i for i in unmoved if far[i] and (moved[i] > LEAST_MOVEMENT or readings[i] == 0)]
+        sensors = [
+            screening.looked_into(own, i in aside) if i in unmoved else own
+            for i, own in enumerate(state.sensors)
+        ]
+        rivals = tuple(rival for rival in state.doubts.rivals if not rival.ignores)
+        if aside:
+            rivals = (*side.doubts.rivals, Rival(state.belief, believes=tuple(aside)))
+            state = state._replace(belief=side.belief, statistics=side.statistics, doubts=side.doubts)
+        elif (far | (np.abs(expected[-1] - expected[-min(len(expected), 10)]) > noise))[unmoved].any():
+            # It is too early to tell, so the model goes on alone beside the estimate.
+            rivals += (Rival(side.belief, ignores=tuple(unmoved), score=float((apart * far)[unmoved].max())),)
+        self._become(state._replace(sensors=sensors, doubts=state.doubts._replace(rivals=rivals)))
+
+    def _side_run(self, without: list[int]) -> tuple[State, Matrix, Vector]:
+        """The history without these sensors: its end, each row's expected readings, and the last stds."""
+        side = copy(self)
+        side._is_side_run, side.history = True, History(1, 0, self.model.sample_time)
+        side.restore(self.history.stretches[0].start, [])
+        expected, std = [], np.full(len(self._direct), nan)
+        for stretch in self.history.stretches:
+            for time, dt, u, readings in stretch.rows:
+                y = np.array(readings)
+                y[without] = nan
+                record = Stepper.step_to(side, time, dt, np.array(u), y)
+                if record.expected is not None:
+                    expected.append(record.expected)
+                    std[:] = record.innovation_std
+        return side.state, np.array(expected or [std]), std
+
+    def _caught_up(self, time: float) -> Any:
+        """A failed step leaves the belief where it was, but the model's time must go on."""
+        point, cov = self.estimator.to_gaussian(self.belief)
+        if abs(self.model.time_at(point) - time) > 1e-4 * self.model.sample_time:
+            with suppress(EvaluationError):
+                return self.estimator.from_gaussian(self.model.at_time(point, time), cov)
+        return self.belief
 
     def _replay(self, late: Sequence[Late]) -> tuple[Record, list[tuple[Late, Record]]]:
         """The present row's new outcome, and that of each late sample's own row."""
         present, stretches, held = self.state, list(self.history.stretches), self.u
         waiting, outcomes = sorted(late, key=lambda sample: sample.time, reverse=True), []
-        rows: list[Row]
         try:
             start, rows = self.history.rewind(late, len(self._direct))
             self.restore(start, self.history.stretches)
@@ -227,90 +402,36 @@ class Stepper:
             self.u = held
         return record, outcomes
 
-    def _screen_inputs(self, given: list[float]) -> tuple[Vector, str]:
-        u, notes = np.array(given), ""
-        for i, verdict in self._screen.judge_inputs(given, self._applied).items():
-            u[i] = self._applied[i]
-            notes += f"; {self.model.tags.inputs[i]}: {verdict}"
-        return u, notes
-
-    def _predict(self, belief: Any, u: Vector, given: list[float], dt: float) -> Any:
-        if not math.hypot(*given) < HUGE:
-            names = [tag for tag, value in zip(self.model.tags.inputs, u, strict=True) if not usable(value)]
-            raise EvaluationError(f"the input {listing(names)} is not a usable number")
-        if dt <= _LONGEST_STRIDE * self.model.sample_time:
-            return self.estimator.predict(belief, u, dt)
-        count, before = strides(dt, self.model.sample_time), self.estimator.to_gaussian(belief)[0].u
-        for part in self.model.inputs_by_stride(before, u, count):
-            belief = self.estimator.predict(belief, part, dt / count)
-        return belief
-
-    def _finish(self, predicted: Any, y: Vector, readings: list[float]) -> Record:
-        try:
-            expected, spread = self.estimator.expected(predicted)
-            misses = y - expected
-            habits, verdicts = self._screen.judge(
-                self._habits, readings, misses.tolist(), spread.tolist(), self.time
-            )
-            if verdicts:
-                record = self._correct_screened(predicted, y, misses, verdicts)
-            else:
-                record = self._accept(self.estimator.correct(predicted, y), True, OK)
-        except EvaluationError as error:
-            return self._failed(error)
-        self._habits = habits
-        record.innovation, record.innovation_std, record.expected = misses, spread, expected
-        return record
-
-    def _correct_screened(
-        self, predicted: Any, y: Vector, misses: Vector, verdicts: dict[int, str]
-    ) -> Record:
-        """Blanks the `misses` of the readings that it sets aside."""
-        followed = {i: float(misses[i]) for i, verdict in verdicts.items() if verdict == FOLLOWED}
-        aside = [i for i in verdicts if i not in followed]
-        y = y.copy()
-        y[aside] = misses[aside] = np.nan
-        try:
-            opened = self._widen(predicted, followed) if followed else predicted
-            return self._accept(self.estimator.correct(opened, y), True, self._status(verdicts))
-        except EvaluationError:
-            if not followed:
-                raise
-        # The model has no state that would give such a reading.
-        return self._correct_screened(predicted, y, misses, verdicts | dict.fromkeys(followed, WILD))
-
-    def _accept(self, belief: Any, ok: bool, status: str) -> Record:
-        mean, std = self.estimator.outputs(belief)
-        if not math.isfinite(mean.dot(std)):
-            raise EvaluationError("the estimate is not finite")
-        self.belief = belief
-        if (remark := self.estimator.remark(belief)) is not None:
-            ok = ok and remark[0]
-            status = (
-                f"{status}; {remark[1]}" if remark[0] else f"failed: {remark[1]}{status.removeprefix(OK)}"
-            )
-        return Record(belief, mean, std, ok, status)
-
     def _failed(self, error: EvaluationError) -> Record:
-        return Record(self.belief, *self.estimator.outputs(self.belief), False, f"failed: {error}")
+        estimator = self.bounds.without(self._doubts.released)
+        return Record(self.belief, *estimator.outputs(self.belief), False, f"failed: {error}")
 
-    def _recover(self, error: EvaluationError, y: Vector, dt: float) -> Record:
+    def _recover(self, state: State, error: EvaluationError, y: Vector, dt: float) -> tuple[State, Record]:
         """A bad input leaves the belief as it was. One that no step can leave follows the sensors out."""
         point, cov = self.estimator.to_gaussian(self.belief)
-        try:
+        with suppress(EvaluationError):
             self.model.step(point, point.u, min(dt, self.model.sample_time), 1e-6)
-            self._trapped = False
-        except EvaluationError:
-            was_trapped, self._trapped = self._trapped, True
-            if was_trapped and point.chart is self.estimator.prior.point.chart:
-                try:
-                    widened = self.estimator.from_gaussian(point, cov + self.estimator.prior.cov)
-                    y = np.where(self._direct, np.nan, y)
-                    record = self._finish(widened, y, y.tolist())
-                    if record.ok:
-                        notes = record.status.removeprefix(OK)
-                        status = f"failed: {error}; following the sensors alone{notes}"
-                        return Record(record.belief, record.mean, record.std, False, status)
-                except EvaluationError:
-                    pass
-        return self._failed(error)
+            return state, self._failed(error)
+        state = state._replace(trapped=True)
+        if self._trapped and point.chart is self.estimator.prior.point.chart:
+            with suppress(EvaluationError):
+                afresh = state._replace(
+                    belief=self.estimator.from_gaussian(point, cov + self.estimator.prior.cov),
+                    doubts=Doubts(absences=state.doubts.absences),
+                )
+                row = Row(self._services, afresh, point.u, np.where(self._direct, nan, y), 0.0, {})
+                after, record = row.correct(row.predict())
+                if record.ok:
+                    status = f"failed: {error}; following the sensors alone{record.status.removeprefix(OK)}"
+                    return after, Record(record.belief, record.mean, record.std, False, status)
+        return state, self._failed(error)
+
+
+def _verdicts_on(tag: str, outcome: Record) -> list[str]:
+    """What a row's status says of one sensor's reading."""
+    if not outcome.ok:
+        return ["the step at its time failed, set aside"]
+    notes = [
+        note.removeprefix(f"{tag}: ") for note in outcome.status.split("; ") if note.startswith(f"{tag}: ")
+    ]
+    return [note for note in notes if note.endswith("set aside") or note == FOLLOWED]

@@ -19,13 +19,13 @@ KIND, VERSION = "checkpoint", 2
 
 def checkpoint_of(session: "Session") -> Checkpoint:
     state = capture(session.tracker, session.design)
-    timing = {"clock": _stored_clock(session.clock), "seconds": session.seconds}
+    timing = {"clock": stored_clock(session.clock), "seconds": session.seconds}
     return Checkpoint(state.facts | timing, state.arrays)
 
 
 def go_on_from(session: "Session", checkpoint: Checkpoint) -> str:
     """Returns why only a mean and covariance were taken over, or else nothing."""
-    clock = _read_clock(checkpoint.facts["clock"])
+    clock = read_clock(checkpoint.facts["clock"])
     reason = resume(session.tracker, checkpoint, session.design)
     session.clock = clock
     return reason
@@ -54,7 +54,7 @@ def load(session: "Session", path: PathLike) -> str:
         raise StorageError(f"{path} is damaged, or is not an idaes-estim {KIND}.") from None
 
 
-def _stored_clock(clock: Clock) -> dict[str, Any]:
+def stored_clock(clock: Clock) -> dict[str, Any]:
     origin = clock.origin
     if isinstance(origin, pd.Timestamp):
         zone = getattr(origin.tz, "key", None) or getattr(origin.tz, "zone", None)
@@ -64,7 +64,7 @@ def _stored_clock(clock: Clock) -> dict[str, Any]:
     return {"number": float(origin), "tick": float(clock.tick)}
 
 
-def _read_clock(stored: dict[str, Any]) -> Clock:
+def read_clock(stored: dict[str, Any]) -> Clock:
     if "number" in stored:
         return Clock(float(stored["number"]), float(stored["tick"]))
     tick = pd.Timedelta(stored["tick"])

@@ -11,7 +11,7 @@ from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.control.state_transfer import Feedback, places_of
 from idaes_estim.errors import EvaluationError
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Record
+from idaes_estim.runtime.state import Record
 from idaes_estim.runtime.tracker import Track, Tracker
 from idaes_estim.studies.sensors import Sensor
 from idaes_estim.studies.simulated_plant import Process
@@ -38,6 +38,7 @@ class Loop:
     ok: Mask
     status: list[str]
     track: Track | None
+    late: dict[int, list[Late]]  # The samples that reached the tracker late, by row of arrival.
 
 
 def _arriving(
@@ -94,6 +95,7 @@ def run_loop(
     truth, samples, inputs = (
         np.empty((len(times), len(n))) for n in (tags.outputs, tags.measured, tags.inputs)
     )
+    arrived: dict[int, list[Late]] = {}
     records, verdicts, u = [], [], process.point.u
     for k, time in enumerate(times.tolist()):
         dt, record = time - times[k - 1] if k else 0.0, None
@@ -107,6 +109,7 @@ def run_loop(
             y, late = _arriving(samples[: k + 1], read, times, timing)
             record = tracker.step_to(time, dt, u[known], y)
             if late:
+                arrived[k] = late
                 record = tracker.amend(late, record)
             records.append(
                 (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
@@ -140,4 +143,6 @@ def run_loop(
             np.array([np.full(len(read), row) for row in part]) for part in innovations
         )
         track = Track(np.array(mean), np.array(std), np.array(ok), list(status), innovation, innovation_std)
-    return Loop(truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track)
+    return Loop(
+        truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track, arrived
+    )

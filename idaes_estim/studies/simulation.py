@@ -183,7 +183,7 @@ def _closed_loop(
         samples, ages = as_logged(loop.samples, tags.measured, sensors, times)
         samples[:, [tag in ages for tag in tags.measured]] = np.nan  # As in `run`, late ones are not listed.
         samples = samples[:, [tags.measured.index(tag) for tag in session.sensors]]
-        estimates = session.estimates(index, loop.track, inputs, samples)
+        estimates = session.estimates(index, loop.track, inputs, samples, times, loop.late)
     return loop, control_record(block, index, times, loop.status, loop.ok), estimates
 
 
@@ -195,6 +195,7 @@ def control_record(block: NMPCData, index: pd.Index, times: Vector, status: list
         {label(name): bounds for name, bounds in ControlOptions(block.config).bounds.items()},
         pd.Series(status, index, name="status"),
         pd.Series(ok, index, name="ok"),
+        {name: wanted.zone for name, wanted in controller.setpoints.items() if wanted.zone is not None},
     )
 
 

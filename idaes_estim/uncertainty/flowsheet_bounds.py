@@ -1,5 +1,8 @@
 """The user's bounds and the flowsheet's, gathered so that each quantity is watched once."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+
 import casadi as ca
 import numpy as np
 
@@ -12,6 +15,31 @@ from idaes_estim.uncertainty.setting import Limits
 # A bound this near zero, as a share of the value, stands for zero.
 _MARGIN = 1e-6
 _ROUNDING = 1e-10
+
+
+@dataclass(frozen=True)
+class Bounds(Limits):
+    """All that limit an estimate. `lowest` and `highest` are those of the output tags."""
+
+    lowest: Vector
+    highest: Vector
+
+    def clip(self, tags: Vector) -> Vector:
+        """For values that are within the bounds already, up to rounding."""
+        return np.minimum(np.maximum(tags, self.lowest), self.highest)
+
+    def without(self, quantities: Collection[int], tags: Collection[int]) -> "Bounds":
+        lower, upper, lowest, highest = (
+            a.copy() for a in (self.lower, self.upper, self.lowest, self.highest)
+        )
+        lower[list(quantities)], upper[list(quantities)] = -np.inf, np.inf
+        lowest[list(tags)], highest[list(tags)] = -np.inf, np.inf
+        return Bounds(self.quantities, lower, upper, lowest, highest)
+
+
+def bounds_for(model: CompiledModel, given: Limits) -> Bounds:
+    limits = gather_limits(model, given)
+    return Bounds(limits.quantities, limits.lower, limits.upper, *output_limits(model, given))
 
 
 def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: bool = False) -> Limits:

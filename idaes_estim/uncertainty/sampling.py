@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -90,6 +91,12 @@ class Fence:
     def __init__(self, outputs: Readout, limits: Limits) -> None:
         self._limits, self._first = limits, len(outputs)
         self._watched = outputs + limits.quantities
+
+    def within(self, limits: Limits) -> "Fence":
+        """With other values for the same bounds."""
+        other = copy(self)
+        other._limits = limits
+        return other
 
     def read(self, cloud: Cloud) -> tuple[Cloud, Matrix]:
         return read_cloud(self._watched, cloud)

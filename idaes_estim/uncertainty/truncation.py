@@ -193,6 +193,9 @@ def _truncate_share(
     variance = part * whole
     if variance <= 0 or depth > (REACH if before else TRUNCATED_DEPTH) * math.sqrt(variance):
         return move, cov
+    # A model that leads far through a bound contradicts it. Truncating that would leave no variance at all.
+    if not before and depth < -REACH * math.sqrt(whole):
+        return move, cov
     if before:
         depth, variance = _divide_out_truncation(depth, variance, before[0], part * before[1])
     depth, variance = truncated_moments(depth, math.sqrt(variance), 0.0, math.inf)

@@ -97,8 +97,8 @@ def test_many_rows_at_once_leave_the_same_state_as_one_by_one():
     log.iloc[400, 0] = 9999
     m.filter = ie.EKF(plant=m.plant, **Linear.options())
     at_once, tracker = m.filter.run(log), m.filter.session().tracker
-    habits = tracker.state.habits
+    state = tracker.state
     tracker.row_by_row = True
     assert m.filter.run(log).to_frame().equals(at_once.to_frame())
-    assert tracker.state.habits == habits
+    assert tracker.state[3:] == state[3:]
     assert "y1" in at_once.status.iloc[400]

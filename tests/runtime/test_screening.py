@@ -200,9 +200,13 @@ def test_measured_tclab_runs_lose_no_sample(measured_data):
 def test_a_real_step_is_followed(method, size):
     truth = np.where(np.arange(90) < 50, 1.0, 1 + size)
     estimates = walk_filter(prior=(1, 1), method=method).run(walk_log(noisy(truth)))
-    assert estimates.status.iloc[53] == "ok; x: lasting change, followed"
-    assert (estimates.status.iloc[55:] == "ok").all()
-    assert np.abs(estimates.mean["x"] - truth).iloc[55:].max() < 0.3
+    assert estimates.status.iloc[51] == "ok; x: lasting change, followed"
+    assert (estimates.status.iloc[52:] == "ok").all()
+    errors = np.abs(estimates.mean["x"] - truth)
+    assert errors.iloc[51:].max() < 0.3
+    assert errors.iloc[50] < 2 * estimates.std["x"].iloc[50]
+    # Both readings count.
+    assert estimates.std["x"].iloc[51] < 0.08
 
 
 @pytest.mark.parametrize("jitter", [0.0, 0.1])

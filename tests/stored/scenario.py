@@ -1,7 +1,7 @@
 """The runs from which the stored checkpoints were saved. Run it to write the files of a new release.
 
 Each is saved in mid-fault: one sensor has been frozen for 20 rows, and another has just spiked. Beside it
-is what the release that saved it went on to estimate, first from a late sample and then from further rows.
+is what the release that saved it went on to estimate from further rows.
 """
 
 import json
@@ -75,9 +75,7 @@ def write(version):
         block, path = block_for(method), FOLDER / f"{method}_v{version}.npz"
         block.run(faulty_log(method)[0].iloc[:SAVED_AFTER])
         block.save(path)
-        expected[method] = {"plain": go_on(block, method, late=False)}
-        block.load(path)
-        expected[method]["late"] = go_on(block, method, late=True)
+        expected[method] = go_on(block, method, late=False)
     (FOLDER / f"continued_v{version}.json").write_text(json.dumps(expected) + "\n")
 
 

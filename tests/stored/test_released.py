@@ -8,7 +8,7 @@ import pytest
 
 import idaes_estim as ie
 from tests.plants import Linear
-from tests.stored.scenario import FOLDER, METHODS, block_for, faulty_log, go_on
+from tests.stored.scenario import FOLDER, METHODS, SAVED_AFTER, block_for, faulty_log, go_on
 
 # Falling back on a checkpoint's mean and covariance warns.
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -19,18 +19,31 @@ def continued():
     return json.loads((FOLDER / "continued_v1.json").read_text())
 
 
-@pytest.mark.parametrize("late", [False, True], ids=["plain", "late"])
-@pytest.mark.parametrize("method", METHODS)
-def test_a_checkpoint_keeps_its_belief_history_and_screening(method, late):
-    block = block_for(method)
-    block.load(FOLDER / f"{method}_v1.npz")
-    rows, expected = go_on(block, method, late), continued()[method]["late" if late else "plain"]
-    frozen = faulty_log(method)[1]
+def assert_same(rows, expected):
     for row, then in zip(rows, expected, strict=True):
         np.testing.assert_allclose(row["mean"], then["mean"], atol=1e-3 * min(then["std"]))
         np.testing.assert_allclose(row["std"], then["std"], rtol=1e-3)
-        assert f"{frozen}: frozen" in row["status"]
-    assert ("late sample applied" in rows[0]["status"]) == late
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_checkpoint_goes_on_as_its_own_release_did(method):
+    block = block_for(method)
+    block.load(FOLDER / f"{method}_v1.npz")
+    rows = go_on(block, method, late=False)
+    assert_same(rows, continued()[method])
+    assert all(f"{faulty_log(method)[1]}: frozen" in row["status"] for row in rows)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_checkpoint_keeps_its_history_for_late_samples(method):
+    """The rows since the sample are screened again by today's rules, so today's own run is the answer."""
+    block = block_for(method)
+    block.run(faulty_log(method)[0].iloc[:SAVED_AFTER])
+    expected = go_on(block, method, late=True)
+    block.load(FOLDER / f"{method}_v1.npz")
+    rows = go_on(block, method, late=True)
+    assert_same(rows, expected)
+    assert "late sample applied" in rows[0]["status"]
 
 
 def test_tuned_options_keep_every_distribution():

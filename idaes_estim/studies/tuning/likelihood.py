@@ -12,9 +12,8 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import Estimator, strides
 from idaes_estim.model.chart import Point
-from idaes_estim.runtime.runner import strides
 
 _TOLERANCE = 1e-8
 # In spreads of a parameter.

@@ -84,7 +84,7 @@ def tune(
     shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG if name != "plant"}
     table = tabulate(tunables, search, fit, confounded)
     tuned = tunables.options(_cautious(tunables, fit.theta, table))
-    final = sibling(tunables.block, "ekf", **tuned)
+    final = sibling(tunables.block, "ekf", inflation=False, **tuned)
     diagnoses = [_run(final, one).estimates.diagnose() for one in logs]
     return Tuning(
         options=shared | tuned,
@@ -153,7 +153,7 @@ def _series(run: Rehearsal, trust_model: bool) -> Series:
         if not trust_model:
             wild = estimates.status.str.contains(f"; {tag}: {WILD}", regex=False).to_numpy()
             samples[wild, i] = estimates.samples[tag].to_numpy()[wild]
-        tracking = run.tracking
+        tracking = run.tracker.options
         if tracking.screening and tag not in tracking.trusted and tag not in run.mixtures:
             expected = trust_model & (surprise[:, i] < _EXPECTED)
             samples[outliers(samples[:, i]) & ~expected, i] = np.nan
