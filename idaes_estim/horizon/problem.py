@@ -60,6 +60,8 @@ class Problem:
         self._role, self._cost_scale = role, cost_scale
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
         self._observed, self._stage_of = horizon.observed, horizon.stage_of
+        self.tree, self._later = horizon.tree, horizon.later
+        self.iterations = 0  # Of all solves so far.
         self.exposed = choice.solver is not None
         self._own: list[Any] = []
         self._latest: Iterate | None = None
@@ -96,8 +98,8 @@ class Problem:
         )
         self.newton = Newton(program, self.stages, roles or None)
         self._later_x, self._later_rows = (
-            _successors(program.variables),
-            _successors(program.rows, program.sides),
+            _successors(self._later, program.variables),
+            _successors(self._later, program.rows, program.sides),
         )
         for name in ("_cold", "_warm"):
             self.__dict__.pop(name, None)
@@ -189,12 +191,15 @@ class Problem:
     def _solve_inside(self, guess: Iterate, warm: bool, deadline: float, ipopt: bool) -> Outcome:
         if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:
             found = self.newton(guess, warm and self.choice.real_time, deadline)
+            self.iterations += self.newton.iterations
             if found is not None:
                 return Outcome(found)
         if not ipopt or perf_counter() > deadline:
             return Outcome(guess, "no convergence")
         self.used_ipopt = True
-        outcome = (self._warm if warm else self._cold)(guess, deadline)
+        solver = self._warm if warm else self._cold
+        outcome = solver(guess, deadline)
+        self.iterations += solver.iterations
         # Rounding can stall Ipopt at the solution of a badly scaled problem.
         if outcome.failure and "too small" not in outcome.failure:
             return outcome
@@ -295,12 +300,14 @@ def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:
     return element.parent_component().local_name, first, tuple(rest)
 
 
-def _successors(elements: Sequence[Any], sides: Sequence[int] | None = None) -> Indices:
+def _successors(
+    later_index: Callable[[str, int], int], elements: Sequence[Any], sides: Sequence[int] | None = None
+) -> Indices:
     """For each element the place of the same one a sample later, or else its own."""
     keys: list[Any] = [(*sample_key(element), sides[i] if sides else 0) for i, element in enumerate(elements)]
     places = {key: i for i, key in enumerate(keys)}
     later = (
-        places.get((name, k + 1, *rest), i) if isinstance(k, int) else i
+        places.get((name, later_index(name, k), *rest), i) if isinstance(k, int) else i
         for i, (name, k, *rest) in enumerate(keys)
     )
     return np.fromiter(later, dtype=int, count=len(keys))

@@ -13,6 +13,7 @@ from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Indices
 from idaes_estim.horizon.to_pyomo import Replay
+from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.dae import Unknowns
 from idaes_estim.model.ramps import jump_ends
@@ -48,10 +49,13 @@ def numbers(*sets: Any, value: float = 0.0) -> Any:
 class Transcription:
     """`model.state[k, i]` is the state at sample k, and `ends[k]` where interval k leads from it.
 
-    Add the inputs and call `collocate`. Then tie each end to the next state.
+    Add the inputs and call `collocate`. Then tie each end to the next state. On a `Tree` the samples are its
+    nodes, and interval k leads from its parent to sample k + 1.
     """
 
-    def __init__(self, name: str, chart: Chart, length: int, scheme: Scheme) -> None:
+    def __init__(self, name: str, chart: Chart, length: int | Tree, scheme: Scheme) -> None:
+        self.tree = length if isinstance(length, Tree) else Tree(length)
+        length = self.tree.n_intervals
         self.chart, self.model = chart, pyo.ConcreteModel(name=name)
         self._scheme = scheme
         self.definitions: list[tuple[Any, Any]] = []
@@ -80,12 +84,30 @@ class Transcription:
     def state(self, k: int) -> list[Any]:
         return [self.model.state[k, i] for i in self.model.entries]
 
-    def collocate(self, held: Callable[[int], list[Any]], span: Callable[[int], Any]) -> None:
-        """`held(k)` is the input over interval k, or before the first if k is -1. `span(k)` is in samples."""
-        self._held, intervals = held, list(self.model.intervals)
-        starts = [self.state(k) for k in intervals]
+    def later(self, component: str, k: int) -> int:
+        """The first index of the member that stands for member k one sample later, if there is one."""
+        tree, by_interval = self.tree, component.startswith(tuple(self._systems))
+        if tree.is_chain:
+            return k + 1
+        node = k + by_interval
+        return int(tree.successors[node]) - by_interval if 0 <= node < tree.n_decisions else k
+
+    def collocate(
+        self,
+        held: Callable[[int], list[Any]],
+        span: Callable[[int], Any],
+        start: Callable[[int], list[Any]] | None = None,
+    ) -> None:
+        """`held(k)` is the input over interval k, or before the first if k is -1. `span(k)` is in samples.
+
+        `start(k)` is where the interval begins, by default at its parent's state.
+        """
+        self._held, parents = held, self.tree.parents.tolist()
+        intervals = range(len(parents))
+        starts = [start(k) if start else self.state(parents[k]) for k in intervals]
         if "jump" in self._systems:
-            ends = (jump_ends(self.chart.ramps, starts[k], held(k - 1), held(k), span(k)) for k in intervals)
+            ramps = self.chart.ramps
+            ends = (jump_ends(ramps, starts[k], held(parents[k] - 1), held(k), span(k)) for k in intervals)
             changes = [before + after for before, after in ends]
             starts = [
                 end[:-1] for end in self._add("jump", [[*s, 0.0] for s in starts], changes, lambda k: 1.0)

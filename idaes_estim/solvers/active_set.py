@@ -94,7 +94,7 @@ class Newton:
 
     def __call__(self, guess: Iterate, once: bool = False, deadline: float = np.inf) -> Iterate | None:
         """With `once`, solve only the quadratic programme at the guess: a real-time iteration."""
-        program, n = self._program, self._n
+        program, n, self.iterations = self._program, self._n, 0
         lower = np.concatenate([program.lower, self._least_multipliers])
         upper = np.concatenate([program.upper, self._most_multipliers])
         w, pinned = np.concatenate([guess.x, guess.on_rows]).clip(lower, upper), lower == upper
@@ -136,6 +136,7 @@ class Newton:
                     return None
             forced = np.where(low, lower - w, np.where(high, upper - w, 0.0))
             rhs = residual + times(forced) if forced.any() else residual
+            self.iterations += 1
             step = factors[0](np.where(held, forced, -rhs))
             size = np.abs(step[:n]).max()
             # Old factors serve for as long as the steps shrink fast.

@@ -81,5 +81,6 @@ class InProcessIpopt:
             )
         iterate = Iterate(*(np.array(found[key].nonzeros()) for key in ("x", "lam_g", "lam_x")))
         # A failed solve returns numbers like any other.
-        self.status = self._solver.stats()["return_status"]
+        stats = self._solver.stats()
+        self.status, self.iterations = stats["return_status"], int(stats.get("iter_count", 0))
         return Outcome(iterate, "" if self.status in _SOLVED else self.status.replace("_", " ").lower())

@@ -130,8 +130,8 @@ class Program:
         """Of variables in x, or of Params in `data`."""
         return np.array([self._places[id(element)] for element in elements], dtype=int)
 
-    def cost(self, x: Vector) -> float:
-        return float(self._cost(x, self.data))
+    def cost(self, x: Vector, data: Vector | None = None) -> float:
+        return float(self._cost(x, self.data if data is None else data))
 
     def read_bounds(self) -> None:
         bounds = [(v.value, v.value) if v.fixed else bounds_of(v) for v in self.variables]
