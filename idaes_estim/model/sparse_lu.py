@@ -44,7 +44,7 @@ class Pattern(Structure):
         # SciPy gives its minimum degree order only with factors, so it gets a matrix that has some.
         dominant = to_scipy(sparsity, np.ones(sparsity.nnz())) + (size + 1) * sparse.eye_array(size)
         factors = splu(sparse.csc_array(dominant), "MMD_AT_PLUS_A", options={"SymmetricMode": True})
-        pattern.order = np.argsort(factors.perm_c)
+        pattern.order = np.argsort(factors.perm_c)  # type: ignore[assignment]
         return pattern
 
 

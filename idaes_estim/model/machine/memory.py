@@ -163,7 +163,7 @@ def _set_field(context: Any, builder: ir.IRBuilder, signature: Any, arguments: A
 @infer_global(operator.add)
 class _Offset(AbstractTemplate):
     def generic(self, arguments: Any, keywords: Any) -> Any:
-        pointer, offset = arguments if len(arguments) == 2 else (None, None)
+        pointer, offset = arguments[0], arguments[-1]
         fits = isinstance(pointer, _PointerType) and isinstance(offset, types.Integer)
         return pointer(pointer, types.int64) if fits else None
 
