@@ -9,7 +9,7 @@ import numpy as np
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
-from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.chart import Chart, Point, incidence
 from idaes_estim.model.failure import LEFT_REGION, why_stuck
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.integrators.jump import jump
@@ -19,6 +19,7 @@ from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.machine.equations import BUILDING, built_once
 from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.readout import Readout
+from idaes_estim.properties.ranges import can_change_phase
 
 SIMULATION_TOLERANCE = 1e-8
 
@@ -326,6 +327,12 @@ class CompiledModel:
             # Terms that cancel leave rounding, which is small beside the value and the other slopes.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
+        chart = self.start.chart
+        if not (on_x | on_u).all() and can_change_phase(quantities := chart.express(readout.quantities)):
+            # The vapour fraction of cold water does not move, until it boils.
+            varies = incidence(quantities, ca.vertcat(*chart.symbols[:2])).sum(axis=1) > 0
+            for i in np.flatnonzero(varies & ~on_x & ~on_u).tolist():
+                on_x[i] = can_change_phase(quantities[i])
         return on_x, on_u
 
     @built_once

@@ -13,7 +13,7 @@ from idaes_estim.model.machine.equations import MachineFunction, built_once
 from idaes_estim.model.merging import merged_function
 from idaes_estim.model.newton import HUGE, Algebra
 from idaes_estim.model.sparse_lu import Pattern
-from idaes_estim.properties.ranges import blame_fluid
+from idaes_estim.properties.ranges import blame_fluid, can_change_phase
 
 
 def magnitude(*parts: ca.SX) -> ca.SX:
@@ -79,6 +79,7 @@ class Dae:
             lower=self.unknowns.lower,
             upper=self.unknowns.upper,
             anchor=np.concatenate(self.unknowns.anchor),
+            kinked=can_change_phase(self.g),
         )
 
     def no_solution(self, x: Vector, z: Vector, u: Vector) -> EvaluationError:

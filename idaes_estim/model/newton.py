@@ -13,6 +13,9 @@ STOPPED = 1e-4  # A flow below this may be all that is left of none.
 
 _CONVERGED = 1e-9
 _BOUND_SLACK = 1e-6
+# At the saturation line a slope can change by a factor of 1e5, and no step across it need look like progress.
+# A step that is refused when it is this short starts at the line. It is taken, to get the slopes beyond.
+_ACROSS_KINK = 1e-7
 
 
 class Algebra(Structure):
@@ -26,6 +29,7 @@ class Algebra(Structure):
     lower: Floats
     upper: Floats
     anchor: Floats  # x, z and u
+    kinked: bool  # Whether a fluid in g can change its phase.
 
 
 class Newton(Structure):
@@ -82,8 +86,10 @@ def _iterate(newton: Newton, w: Floats, u: Floats) -> bool:
             solve(newton.factors, following)
             if dot(m, following, following) < (1 - damping / 4) * size:
                 break
+            if algebra.kinked and damping * damping * size < _ACROSS_KINK * _ACROSS_KINK:
+                break
             damping /= 3
-            if damping < 1e-3:
+            if damping < (1e-12 if algebra.kinked else 1e-3):
                 return False
         copy(m, trial + n, z)
     return False

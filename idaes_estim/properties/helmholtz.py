@@ -11,10 +11,17 @@ from idaes_estim.properties.free_energy import ideal_part
 from idaes_estim.properties.function import PropertyFunction
 from idaes_estim.properties.nl_file import to_casadi
 from idaes_estim.properties.phase import THERMODYNAMIC, Phase
-from idaes_estim.properties.states import ARGUMENTS, State, complaint, identifier, phases_kernel, state_kernel
+from idaes_estim.properties.states import (
+    ARGUMENTS,
+    FLASHES,
+    State,
+    complaint,
+    identifier,
+    phases_kernel,
+    state_kernel,
+)
 from idaes_estim.properties.taylor import forward_jacobian, jets, kernel, packed, polynomial
 
-_FLASHES = ("hp", "sp", "up")
 _CONSTANTS = {
     "mw": "MW",
     "sgc": "R",
@@ -47,10 +54,10 @@ def _recipes() -> dict[str, _Recipe]:
     properties = (*THERMODYNAMIC, *TRANSPORT)
     energies = [f"phi{part}{order}" for part in "0r" for order in ("", "_d", "_dd", "_t", "_dt", "_tt")]
     recipes = {name: _Recipe("delta_tau", name, "liq") for name in (*properties, *energies)}
-    for kind in _FLASHES:
+    for kind in FLASHES:
         recipes |= {f"{name}_{kind}": _Recipe(kind, name, "mix") for name in (*properties, "T", "tau", "vf")}
     for phase in "liq", "vap":
-        for kind in (*_FLASHES, "tp", "sat_t", "sat_p"):
+        for kind in (*FLASHES, "tp", "sat_t", "sat_p"):
             recipes |= {f"{name}_{phase}_{kind}": _Recipe(kind, name, phase) for name in properties}
         recipes |= {f"{name}{phase[0]}pt": _Recipe("p_tau", name, phase) for name in "hsu"}
         recipes[f"delta_{phase}"] = _Recipe("p_tau", "delta", phase)
@@ -74,7 +81,7 @@ def helmholtz_function(fluid: Fluid, name: str) -> PropertyFunction:
         return PropertyFunction(name, 0, (constant,), lambda _: f"{fluid.name} has no {name}.")
     recipe = _RECIPES[name]
     kernels = [state_kernel(fluid, recipe.kind)]
-    if recipe.kind in _FLASHES and recipe.phase != "mix":
+    if recipe.kind in FLASHES and recipe.phase != "mix":
         kernels.append(phases_kernel(fluid))
     # Every holdup needs u from h or h from u, and u = h - pv takes no further pass through the equation.
     from_other_energy = recipe.phase == "mix" and {recipe.quantity, recipe.kind[0]} == {"h", "u"}

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
-from idaes_estim.properties.states import SUBJECTS, complaint, is_state_kernel
+from idaes_estim.properties.states import FLASHES, SUBJECTS, complaint, is_state_kernel
 
 
 def states_out_of_range(function: ca.Function, inputs: Sequence[Vector], margin: float = 0.0) -> list[str]:
@@ -34,6 +34,12 @@ def blame_fluid(function: ca.Function, inputs: Sequence[Vector]) -> str:
     """
     outside = states_out_of_range(function, inputs, margin=1e-3)
     return f", because {outside[0].removesuffix('.')}" if outside else ""
+
+
+def can_change_phase(expression: ca.SX) -> bool:
+    """Whether it holds a flash. Its slopes then jump at the saturation line, and may be zero on one side."""
+    callees = ca.Function("calls", [], [expression], {"allow_free": True}).find_functions(0)
+    return any(is_state_kernel(callee) and callee.name().endswith(FLASHES) for callee in callees)
 
 
 def _state_calls(function: ca.Function) -> Iterator[ca.SX]:

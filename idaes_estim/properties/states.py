@@ -30,6 +30,7 @@ ARGUMENTS = {
     "sat_p": ("p",),
     "delta_tau": ("delta", "tau"),
 }
+FLASHES = ("hp", "sp", "up")
 _SMALLEST_DELTA, _SMALLEST_PRESSURE = 1e-14, 1e-30
 _HEADER, _JET = 3, 6
 _UNITS = {"h": " kJ/kg", "u": " kJ/kg", "s": " kJ/kg/K", "p": " kPa", "T": " K", "tau": "", "delta": ""}
@@ -110,7 +111,7 @@ def _solve(fluid: Fluid, kind: str, given: dict[str, ca.SX], offsets: ca.SX) -> 
         )
         y = ca.log(_held(tau, *limits))
 
-    if kind in ("hp", "sp", "up"):
+    if kind in FLASHES:
         flash = Flash(fluid, kind[0], given[kind[0]], p, offsets)
         return flash.state, all_of(flash.solved, *checks)
     if kind in ("tp", "p_tau"):

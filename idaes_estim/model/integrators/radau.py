@@ -14,6 +14,7 @@ from idaes_estim.model.integrators.system import (
     STALLED,
     Path,
     at_least,
+    is_kinked,
     log_step,
     next_length,
     status_after,
@@ -84,6 +85,8 @@ def _linearise_nodes(step: _Step) -> None:
 def _collocate(step: _Step) -> bool:
     """Newton's method on the changes at the nodes."""
     size, previous = step.path.system.size, math.inf
+    # A step onto the steep side of a kink overshoots, however short `h` is, and the next one comes back.
+    setbacks_allowed = 3 if is_kinked(step.path.system) else 0
     for _ in range(12):
         _linearise_nodes(step)
         if not factorise(step.stage_factors, step.matrix):
@@ -98,7 +101,9 @@ def _collocate(step: _Step) -> bool:
         if squares < 1e-2:
             return True
         if not squares < previous:
-            return False
+            setbacks_allowed -= 1
+            if setbacks_allowed < 0 or not squares < math.inf:
+                return False
         previous = squares
     return False
 

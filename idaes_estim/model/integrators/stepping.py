@@ -15,6 +15,7 @@ from idaes_estim.model.integrators.system import (
     STRAINED,
     Path,
     System,
+    is_kinked,
     make_consistent,
     new_path,
     write_unknowns,
@@ -174,7 +175,10 @@ def integrate_rows(
         arena, point, guesses = new_arena(), data(x) + row * n, data(z) + row * system.n_guesses
         path = new_path(arena, system, point, guesses, data(u), data(tolerance), 0)
         status = _begin(path, spans[row], steps[row], _MOST_IN_A_BATCH)
-        if status == GOING:
+        if status == GOING and is_kinked(system):
+            # With one Jacobian for a whole step, Rodas cannot cross a kink.
+            status = radau(path)
+        elif status == GOING:
             # Noise starts a fast transient in every row, and a large plant pays dearly to find its step anew.
             if system.size > _LARGE and likely < path.step:
                 path.step = likely

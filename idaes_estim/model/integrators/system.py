@@ -169,6 +169,11 @@ def make_consistent(path: Path) -> bool:
 
 
 @compiled
+def is_kinked(system: System) -> bool:
+    return not is_null(system.algebra) and system.algebra.kinked
+
+
+@compiled
 def write_unknowns(path: Path, z: Floats) -> None:
     system = path.system
     for i in range(system.size - system.n_states):
