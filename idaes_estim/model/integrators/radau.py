@@ -85,19 +85,22 @@ def _linearise_nodes(step: _Step) -> None:
 def _collocate(step: _Step) -> bool:
     """Newton's method on the changes at the nodes."""
     size, previous = step.path.system.size, math.inf
-    # A step onto the steep side of a kink overshoots, however short `h` is, and the next one comes back.
-    setbacks_allowed = 3 if is_kinked(step.path.system) else 0
-    for _ in range(12):
+    kinked = is_kinked(step.path.system)
+    setbacks_allowed = 3 if kinked else 0
+    for _ in range(30 if kinked else 12):
         _linearise_nodes(step)
         if not factorise(step.stage_factors, step.matrix):
             return False
         solve(step.stage_factors, step.vector)
-        add_scaled(3 * size, -1.0, step.vector, step.changes)
         squares = 0.0
         for node in range(3):
             for i in range(size):
                 weighted = step.vector[node * size + i] * step.weights[i]
                 squares += weighted * weighted
+        # However short `h` is, a step onto the steep side of a kink overshoots, and a whole step back
+        # crosses it again. Half steps stay on that side.
+        share = 0.5 if kinked and squares > 0.1 * previous else 1.0
+        add_scaled(3 * size, -share, step.vector, step.changes)
         if squares < 1e-2:
             return True
         if not squares < previous:
