@@ -1,4 +1,4 @@
-"""IDAES flowsheets on our property functions: building, solving, afterwards, and through a change of phase."""
+"""IDAES flowsheets on our property functions: building, solving, and changes of phase."""
 
 import pickle
 import subprocess

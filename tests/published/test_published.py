@@ -10,7 +10,6 @@ LARGE = {
     "mixer_settler",
     "solid_oxide_cell",
     "subcritical_boiler",
-    "feedwater_heater",
     "steam_tank_pid",
 }
 SLOW_IN_CLOSED_LOOP = {"gas_pipeline"}
