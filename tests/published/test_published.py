@@ -12,7 +12,8 @@ LARGE = {
     "subcritical_boiler",
     "steam_tank_pid",
 }
-SLOW_IN_CLOSED_LOOP = {"gas_pipeline"}
+# Its NMPC does not converge reliably; see the limits in the manual.
+OPEN_LOOP_ONLY = {"gas_pipeline"}
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in LARGE])
@@ -33,7 +34,7 @@ def test_reference_filter_and_closed_loop(name):
         outlet = ie.simulate(case.plant, inputs={"Pin": 59}, steps=100).truth["Pout"]
         assert outlet.iloc[-1] ** 2 - outlet.iloc[0] ** 2 == pytest.approx(59**2 - 57**2, rel=0.02)
 
-    if case.spec["nmpc"] and name not in SLOW_IN_CLOSED_LOOP:
+    if case.spec["nmpc"] and name not in OPEN_LOOP_ONLY:
         loop = case.closed_loop(steps=6)
         assert loop.estimates.ok.all()
         assert loop.control.ok.all()
