@@ -16,7 +16,7 @@ import pandas as pd
 
 import idaes_estim as ie
 from idaes_estim.control.nmpc import Controller
-from idaes_estim.runtime.tracker import Tracker
+from idaes_estim.runtime.runner import Runner
 from tests.published.harness import NAMES, Case
 
 Figures = Iterator[tuple[str, Any]]
@@ -61,7 +61,7 @@ def open_loop(case: Case) -> Figures:
 
 def closed_loop(case: Case, steps: int) -> Figures:
     estimating, planning = list[float](), list[float]()
-    with timing(Tracker, "step_to", estimating), timing(Controller, "respond", planning):
+    with timing(Runner, "step_to", estimating), timing(Controller, "respond", planning):
         loop = case.closed_loop(steps)
     yield "MHE, ms", 1e3 * np.median(estimating[1:])
     yield "NMPC, ms", 1e3 * np.median(planning[1:])

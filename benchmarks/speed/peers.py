@@ -64,7 +64,7 @@ def do_mpc_mhe(plant: Plant) -> Step:
     # Its arrival cost has a fixed weight, so it gets the one that our filter settles at.
     settled = plant.attach(ie.EKF, **plant.options)
     settled.run(plant.run.log)
-    cov, Q = settled.session().tracker.belief.cov, ours.process_noise.at(ours.prior.point)[2]
+    cov, Q = settled.session().runner.belief.cov, ours.process_noise.at(ours.prior.point)[2]
     floor = 1e-10 * np.eye(len(Q))
     mhe.set_default_objective(
         P_x=np.linalg.inv(cov + floor), P_v=np.linalg.inv(ours.sensor_cov), P_w=np.linalg.inv(Q + floor)

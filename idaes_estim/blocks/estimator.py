@@ -30,7 +30,7 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime import feed, saving
-from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.runtime.runner import RunnerOptions
 from idaes_estim.uncertainty.setting import Setting
 
 # Makes the numeric estimator. It pickles, so that workers can make their own.
@@ -45,7 +45,7 @@ class _Running(Cache):
 
     def latest(self) -> Any:
         session = self.items.get("session")
-        return session if session is not None and session.tracker.started else self.items.get("earlier")
+        return session if session is not None and session.runner.started else self.items.get("earlier")
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Running":
         clone, latest = _Running(), self.latest()
@@ -90,7 +90,7 @@ class EstimatorBlockData(CheckedBlockData):
     CONFIG.declare(
         "history",
         ConfigValue(
-            TrackerOptions.history, whole(1, 1_000_000), "The rows that a late sample can reach back."
+            RunnerOptions.history, whole(1, 1_000_000), "The rows that a late sample can reach back."
         ),
     )
 
@@ -211,11 +211,11 @@ class EstimatorBlockData(CheckedBlockData):
             self.note_options()
         earlier = items.get("earlier")
         # A run that is refused must not cost the running state, so that is kept until something starts.
-        if earlier is not None and not up_to_date and not session.tracker.started:
+        if earlier is not None and not up_to_date and not session.runner.started:
             saving.go_on_from(
                 session, saving.checkpoint_of(earlier) if isinstance(earlier, Session) else earlier
             )
-        if session.tracker.started:
+        if session.runner.started:
             items.pop("earlier", None)
         return session
 

@@ -47,8 +47,8 @@ class MHEData(EstimatorBlockData):
     def window(self) -> SmoothedWindow:
         """Every tag at each sample of the present window, given all samples so far."""
         session = self.session()
-        ages, mean, std = cast(MovingHorizonEstimator, session.estimator).smoothed(session.tracker.belief)
-        index = pd.Index([session.clock(session.tracker.time - age) for age in ages], name="time")
+        ages, mean, std = cast(MovingHorizonEstimator, session.estimator).smoothed(session.runner.belief)
+        index = pd.Index([session.clock(session.runner.time - age) for age in ages], name="time")
         return SmoothedWindow(*(pd.DataFrame(part, index, list(session.places)) for part in (mean, std)))
 
     def problem(self) -> Any:
@@ -58,7 +58,7 @@ class MHEData(EstimatorBlockData):
         """
         session = self.session()
         estimator = cast(MovingHorizonEstimator, session.estimator)
-        belief = session.tracker.belief
+        belief = session.runner.belief
         return estimator.parts(belief.estimate.point.chart, belief.stretched).problem.expose()
 
 

@@ -14,7 +14,7 @@ from idaes_estim.compiler.declaration import BIAS
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
-from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.runtime.runner import RunnerOptions
 from idaes_estim.uncertainty.setting import Limits, Setting, Spread, Uncertain
 
 Name = str | Address
@@ -119,7 +119,7 @@ def _interval(option: str, name: Name, pair: Any) -> tuple[float, float]:
     return lower, upper
 
 
-def tracker_options(config: Any) -> TrackerOptions:
+def runner_options(config: Any) -> RunnerOptions:
     """How an estimator block treats its data."""
     plant = config.plant
     logged = [*plant.config.measured, *plant.config.inputs]
@@ -134,7 +134,7 @@ def tracker_options(config: Any) -> TrackerOptions:
         return tag
 
     ranges = {tag_of("valid_range", key): pair for key, pair in config.valid_range.items()}
-    return TrackerOptions(
+    return RunnerOptions(
         config.screening,
         {tag: _interval("valid_range", tag, pair) for tag, pair in ranges.items()},
         [tag_of("trusted", key) for key in config.trusted],
@@ -203,7 +203,7 @@ class EstimatorOptions:
         self.sensor_noise = parse_sensor_noise(plant, config.measurement_noise)
         self.bounds = parse_bounds(plant, "bounds", config.bounds)
         check_prior(plant, *self.prior, self.bounds)
-        self.tracking = tracker_options(config)
+        self.tracking = runner_options(config)
         for tag, std in zip(plant.config.measured, np.sqrt(self.sensor_noise.cov.diagonal()), strict=True):
             names, spread = self.prior
             if tag in plant.config.biases and tag + BIAS not in names:

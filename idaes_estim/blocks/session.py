@@ -20,9 +20,8 @@ from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.inflation import BIASED, NOISY
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import TrackerOptions
+from idaes_estim.runtime.runner import Runner, RunnerOptions
 from idaes_estim.runtime.state import Cover, Record, State, Track
-from idaes_estim.runtime.tracker import Tracker
 
 
 class Session:
@@ -32,7 +31,7 @@ class Session:
         compilation: Compilation,
         estimator: Estimator,
         method: str,
-        options: TrackerOptions | None = None,
+        options: RunnerOptions | None = None,
         design: str = "",
     ) -> None:
         """`design` marks checkpoints: it is the method, with the options that shape its beliefs."""
@@ -42,19 +41,19 @@ class Session:
         self.places, self.inputs, self.sensors = (
             {tag: i for i, tag in enumerate(names)} for names in (tags.outputs, tags.inputs, tags.measured)
         )
-        self.tracker, self.clock = Tracker(estimator, float(compilation.reading.first), options), Clock()
+        self.runner, self.clock = Runner(estimator, float(compilation.reading.first), options), Clock()
         self._unsampled, self._not_given = np.full(len(self.sensors), nan), np.full(len(self.inputs), nan)
         self._readouts: dict[Any, Readout] = {}
 
     def step(self, u_prev: Mapping[str, Any], y: Mapping[str, Any], dt: float, late: Any = None) -> Estimate:
-        u, tracker = to_vector("u_prev", u_prev, self.inputs, self._not_given), self.tracker
+        u, runner = to_vector("u_prev", u_prev, self.inputs, self._not_given), self.runner
         samples = to_vector("y", y, self.sensors, self._unsampled)
-        if isnan(hypot(*u.tolist())) and (unset := np.flatnonzero(np.isnan(u) & np.isnan(tracker.u))).size:
+        if isnan(hypot(*u.tolist())) and (unset := np.flatnonzero(np.isnan(u) & np.isnan(runner.u))).size:
             names = listing(list(self.inputs)[i] for i in unset)
             raise LogError(f"u_prev: the input {names} has no value yet. Give it at the first step.")
         if late is None:
-            return self.estimate(tracker.step_to(tracker.time + dt, dt, u, samples))
-        return self.estimate(tracker.step(u, samples, dt, self._late_samples(late, tracker.time + dt)))
+            return self.estimate(runner.step_to(runner.time + dt, dt, u, samples))
+        return self.estimate(runner.step(u, samples, dt, self._late_samples(late, runner.time + dt)))
 
     def _late_samples(self, given: Any, now: float) -> list[Late]:
         if not hasattr(given, "items"):
@@ -71,7 +70,7 @@ class Session:
                     )
                 value = to_vector("late", {tag: pair[1]}, self.sensors, self._unsampled)[self.sensors[tag]]
                 time = self.clock.time_of(pair[0], f"late: the time of {tag}")
-                if time > now + self.tracker.history.slack(now):
+                if time > now + self.runner.history.slack(now):
                     raise LogError(
                         f"late: {tag} was sampled at {pair[0]}, which is after this step's time, "
                         f"{self.clock(now)}. Give (time sampled, value), on the clock of `estimate.time`."
@@ -81,9 +80,9 @@ class Session:
         return found
 
     def estimate(self, record: Record) -> Estimate:
-        tracker = self.tracker
-        time = self.clock(tracker.time)
-        return Estimate(self, record, time, tracker.u)
+        runner = self.runner
+        time = self.clock(runner.time)
+        return Estimate(self, record, time, runner.u)
 
     def run(
         self,
@@ -93,9 +92,9 @@ class Session:
         ages: Mapping[str, float] | None = None,
         observer: Callable[[Record], Any] | None = None,
     ) -> Estimates:
-        bound, tracker = BoundLog(self.plant.schema(), log), self.tracker
+        bound, runner = BoundLog(self.plant.schema(), log), self.runner
         bound.require([*self.inputs, *self.sensors])
-        resume = resume and tracker.started
+        resume = resume and runner.started
         clock, times = bound.clock, bound.times
         if resume:
             own = self.clock.time_of(bound.frame.index, "the log's first time")
@@ -103,15 +102,13 @@ class Session:
                 clock, times = self.clock, own
         samples = bound.values(list(self.sensors))
         arriving = bound.take_late(list(self.sensors), times, samples, self.usual_ages(ages or {}))
-        seen = (
-            int(np.searchsorted(times, tracker.time + tracker.history.slack(tracker.time))) if resume else 0
-        )
+        seen = int(np.searchsorted(times, runner.time + runner.history.slack(runner.time))) if resume else 0
         if seen == len(times):
             raise LogError(
                 f"the log ends at {bound.frame.index[-1]}, and the estimator is already at "
-                f"{clock(tracker.time)}. Give newer rows, or start from the prior instead of resuming."
+                f"{clock(runner.time)}. Give newer rows, or start from the prior instead of resuming."
             )
-        inputs = bound.held_inputs(list(self.inputs), slice(seen, None), tracker.u if resume else None)
+        inputs = bound.held_inputs(list(self.inputs), slice(seen, None), runner.u if resume else None)
         late = {k - seen: some for k, some in arriving.items() if k >= seen}
         if seen:
             earlier = [sample for k, some in arriving.items() if k < seen for sample in some]
@@ -119,8 +116,8 @@ class Session:
                 late[0] = added + late.get(0, [])
         self.clock, samples = clock, samples[seen:]
         given = bound.values(list(self.inputs))[seen:]
-        start = tracker.state._replace(applied=tracker.u.tolist()) if resume else None
-        track = tracker.run(times[seen:], given, samples, tick, late, resume, observer)
+        start = runner.state._replace(applied=runner.u.tolist()) if resume else None
+        track = runner.run(times[seen:], given, samples, tick, late, resume, observer)
         return self.estimates(bound.frame.index[seen:], track, inputs, samples, times[seen:], late, start)
 
     def usual_ages(self, given: Mapping[str, float]) -> Vector:
@@ -131,7 +128,7 @@ class Session:
 
     def _added_since(self, times: Vector, samples: Matrix, late: list[Late]) -> list[Late]:
         """The samples in rows already dealt with that were not there then, as a lab's results are not."""
-        history = self.tracker.history
+        history = self.runner.history
         first = int(np.searchsorted(times, history.stretches[0].start.time - history.slack(times[-1])))
         rows, sensors = np.nonzero(~np.isnan(samples[first:]))
         logged = map(
@@ -156,10 +153,10 @@ class Session:
         """`track` is that of a run with these data, from the prior or else from `start`."""
 
         def as_stated() -> Estimates:
-            tracker = Tracker(self.estimator, times[0], replace(self.tracker.options, inflation=False))
+            runner = Runner(self.estimator, times[0], replace(self.runner.options, inflation=False))
             if start is not None:
-                tracker.restore(start._replace(doubts=start.doubts._replace(inflations={})), [])
-            again = tracker.run(times, inputs, samples, late=late, resume=start is not None)
+                runner.restore(start._replace(doubts=start.doubts._replace(inflations={})), [])
+            again = runner.run(times, inputs, samples, late=late, resume=start is not None)
             return self.estimates(index, again, inputs, samples, times)
 
         was_inflated = any(BIASED in status or NOISY in status for status in set(track.status))
@@ -177,7 +174,7 @@ class Session:
             inputs=list(self.inputs),
             units=self.plant.units(),
             method=self.method,
-            screened=self.tracker.options.screening,
+            screened=self.runner.options.screening,
             as_stated=as_stated if was_inflated else None,
         )
 

@@ -13,8 +13,8 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.state import Cover, Record
-from idaes_estim.runtime.tracker import Tracker
 
 if TYPE_CHECKING:
     from idaes_estim.blocks.estimator import EstimatorBlockData
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Rehearsal:
     """It has a row more than the log, whose own are `index`, for each late sample that fell between rows."""
 
-    tracker: Tracker
+    runner: Runner
     estimates: Estimates
     index: pd.Index
     times: Vector
@@ -33,7 +33,7 @@ class Rehearsal:
 
     @property
     def estimator(self) -> Estimator:
-        return self.tracker.estimator
+        return self.runner.estimator
 
     @property
     def believed(self) -> Matrix:
@@ -58,12 +58,12 @@ def rehearse(
     session, times, kept, covers = block.new_session(), [], [], []
 
     def note(record: Record) -> None:
-        times.append(session.tracker.time)
+        times.append(session.runner.time)
         kept.append(keep(*session.estimator.to_gaussian(record.belief)))
         covers.append(record.cover and replace(record.cover, rivals=[]))
 
     estimates = session.run(log, progress, observer=note)
-    return Rehearsal(session.tracker, estimates, index, np.array(times), kept, covers)
+    return Rehearsal(session.runner, estimates, index, np.array(times), kept, covers)
 
 
 def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:

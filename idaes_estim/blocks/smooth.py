@@ -36,7 +36,7 @@ def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[]
     misses = filtered.innovations.to_numpy(), filtered.innovation_std.to_numpy()
     covers = [cover or Cover() for cover in run.covers]
     bounds = [
-        run.tracker.bounds.without(cover.released).bounds if run.estimator.keeps_bounds else None
+        run.runner.bounds.without(cover.released).bounds if run.estimator.keeps_bounds else None
         for cover in covers
     ]
     forward = Filtered(

@@ -147,7 +147,7 @@ def _resume(estimator: Any, checkpoint: Path | None) -> bool:
     for warning in caught:
         console.say(f"warning: {warning.message}")
     session = estimator.session()
-    console.say(f"Resuming from {checkpoint} at time {session.clock(session.tracker.time)}.")
+    console.say(f"Resuming from {checkpoint} at time {session.clock(session.runner.time)}.")
     return True
 
 

@@ -1,4 +1,4 @@
-"""A tracker's running state as plain data, from which it goes on in another process or compilation.
+"""A runner's running state as plain data, from which it goes on in another process or compilation.
 
 Each belief is held twice. Packed as it is, it lets the same estimator on the same model go on exactly. As a
 mean and covariance by variable name, it can be read by any estimator, and by any later release.
@@ -18,10 +18,10 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.runtime.innovation_tests import NEUTRAL
 from idaes_estim.runtime.late_samples import Stretch
+from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.screening import NEW_SENSOR
 from idaes_estim.runtime.serialisation import Packer, PackingError, unpack
 from idaes_estim.runtime.state import Doubts, State
-from idaes_estim.runtime.tracker import Tracker
 
 ROLES = ("inputs", "measured", "parameters")
 # What reading data of the wrong form raises.
@@ -36,9 +36,9 @@ class Checkpoint:
     arrays: dict[str, np.ndarray]
 
 
-def capture(tracker: Tracker, design: str) -> Checkpoint:
+def capture(runner: Runner, design: str) -> Checkpoint:
     """`design` names the method, and the options that shape its beliefs."""
-    estimator, model = tracker.estimator, tracker.model
+    estimator, model = runner.estimator, runner.model
     pack, places = Packer(model.charts), _coordinates(model)
 
     def stored(state: State) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def capture(tracker: Tracker, design: str) -> Checkpoint:
     width = 2 + len(model.tags.inputs) + len(model.tags.measured)
     facts = {role: getattr(model.tags, role) for role in ROLES} | {
         "design": design,
-        "started": tracker.started,
+        "started": runner.started,
         "variables": model.variables.names,
         "coordinates": [model.variables.names[i] for i in places],
         "differentiated": _differentiated(model),
@@ -77,15 +77,15 @@ def capture(tracker: Tracker, design: str) -> Checkpoint:
             {"layout": _layout(chart), "values": pack(model.everything.values(chart.anchor)[1])}
             for chart in model.charts
         ],
-        "behaviour": pack(_behaviour(estimator, tracker.belief)),
-        "held": tracker.u.tolist(),
-        "present": stored(tracker.state),
+        "behaviour": pack(_behaviour(estimator, runner.belief)),
+        "held": runner.u.tolist(),
+        "present": stored(runner.state),
         "history": [
             {
                 "start": stored(start),
                 "rows": pack(np.array([[t, dt, *u, *y] for t, dt, u, y in rows]).reshape(-1, width)),
             }
-            for start, rows in tracker.history.thinned()
+            for start, rows in runner.history.thinned()
         ],
     }
     return Checkpoint(facts, pack.arrays())
@@ -103,32 +103,32 @@ def check_fit(checkpoint: Checkpoint, model: CompiledModel) -> None:
             raise StorageError(f"it is of another plant: among its {what} it {' and '.join(parts)}")
 
 
-def resume(tracker: Tracker, checkpoint: Checkpoint, design: str) -> str:
+def resume(runner: Runner, checkpoint: Checkpoint, design: str) -> str:
     """Go on from `checkpoint`. Returns why only a mean and covariance were taken over, or else nothing.
 
     Tags and variables are matched by name, and those that the checkpoint lacks start from the prior.
-    The tracker is changed only once all has been read.
+    The runner is changed only once all has been read.
     """
-    facts, tags = checkpoint.facts, tracker.model.tags
+    facts, tags = checkpoint.facts, runner.model.tags
     if not facts["started"]:
-        tracker.reset(float(facts["present"]["time"]))
+        runner.reset(float(facts["present"]["time"]))
         return ""
-    reader = _Reader(tracker, checkpoint)
+    reader = _Reader(runner, checkpoint)
     reason = reader.try_exact(design)
     present = reader.state(facts["present"])
-    if not np.isfinite(tracker.estimator.outputs(present.belief)).all():
+    if not np.isfinite(runner.estimator.outputs(present.belief)).all():
         raise ValueError("the stored estimate is not finite")
     held = np.array(reader.by_tag("inputs", facts["held"]), dtype=float)
     # Past rows cannot be done again without an input that they never had.
     replayable = set(tags.inputs) <= set(facts["inputs"])
-    tracker.restore(present, [reader.stretch(entry) for entry in facts["history"] if replayable])
-    tracker.u = held
+    runner.restore(present, [reader.stretch(entry) for entry in facts["history"] if replayable])
+    runner.u = held
     return reason
 
 
 class _Reader:
-    def __init__(self, tracker: Tracker, checkpoint: Checkpoint) -> None:
-        self._estimator, self._model, self._bounds = tracker.estimator, tracker.model, tracker.bounds
+    def __init__(self, runner: Runner, checkpoint: Checkpoint) -> None:
+        self._estimator, self._model, self._bounds = runner.estimator, runner.model, runner.bounds
         self._facts, self._arrays = checkpoint.facts, checkpoint.arrays
         self._charts: list[Chart] | None = None  # Known only where beliefs can be taken as they are.
         self._places = {

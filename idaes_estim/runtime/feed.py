@@ -35,65 +35,65 @@ def follow(
 class _Follower:
     def __init__(self, session: Session, units: Mapping[str, str], ages: Mapping[str, float]) -> None:
         self._units, self._usual_ages = units, session.usual_ages(ages)
-        self._session, self._tracker = session, session.tracker
+        self._session, self._runner = session, session.runner
         self._schema = session.plant.schema()
         self._names = [*session.inputs, *session.sensors, *(tag + AGE for tag in session.sensors)]
         self._places = {name: i for i, name in enumerate(self._names)}
         self._columns: dict[str, tuple[str, Conversion] | None] = {}
         # After a restart, a feed often begins with rows that were dealt with before it.
-        self._catching_up = self._tracker.started
+        self._catching_up = self._runner.started
         self._latest: Record | None = None
-        self._given = self._tracker.u  # The inputs that came with the present row.
+        self._given = self._runner.u  # The inputs that came with the present row.
 
     def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
-        session, tracker = self._session, self._tracker
-        if not self._columns and (not tracker.started or isinstance(session.clock.origin, float)):
+        session, runner = self._session, self._runner
+        if not self._columns and (not runner.started or isinstance(session.clock.origin, float)):
             clock = self._schema.clock(stamp, self._units.get("time"))
-            if tracker.started:
+            if runner.started:
                 session.clock.time_of(stamp, "a row's time")
             session.clock = clock
         u, y, ages = self._split(values)
         ages = np.where(np.isnan(ages), self._usual_ages, ages)
-        if not tracker.started:
-            tracker.reset(session.clock.time_of(stamp, "a row's time"))
+        if not runner.started:
+            runner.reset(session.clock.time_of(stamp, "a row's time"))
         time = session.clock.time_of(stamp, "a row's time")
-        slack, late = tracker.history.slack(time), []
+        slack, late = runner.history.slack(time), []
         for tag, i in session.sensors.items():
             if not isnan(y[i]) and checked_age(ages[i], tag, stamp) > 0:
                 late.append(Late(i, time - float(ages[i]), float(y[i])))
                 y[i] = nan
-        if tracker.started and time <= tracker.time + slack:
+        if runner.started and time <= runner.time + slack:
             late += [Late(i, time, value) for i, value in enumerate(y.tolist()) if not isnan(value)]
-            return self._look_back(late, u, time >= tracker.time - slack)
-        if tracker.started and np.isnan(tracker.u).any():
-            unset = [tag for tag, i in session.inputs.items() if np.isnan(tracker.u[i])]
+            return self._look_back(late, u, time >= runner.time - slack)
+        if runner.started and np.isnan(runner.u).any():
+            unset = [tag for tag, i in session.inputs.items() if np.isnan(runner.u[i])]
             raise LogError(
                 f"the input {listing(unset)} has no value before time {stamp}. Send it with the first row, "
                 "or name its column, as in --column 'column=" + unset[0] + "'."
             )
         self._catching_up = False
-        record = tracker.step_to(time, time - tracker.time, tracker.model.input_between(self._given, u), y)
-        tracker.u, self._given = np.where(np.isnan(u), tracker.u, u), u
-        self._latest = tracker.amend(late, record) if late else record
+        record = runner.step_to(time, time - runner.time, runner.model.input_between(self._given, u), y)
+        runner.u, self._given = np.where(np.isnan(u), runner.u, u), u
+        self._latest = runner.amend(late, record) if late else record
         return self._latest
 
     def _look_back(self, late: list[Late], u: np.ndarray, is_present: bool) -> Record | None:
-        tracker, history = self._tracker, self._tracker.history
+        runner, history = self._runner, self._runner.history
         if self._catching_up:
             late = [s for s in late if history.reaches(s.time) and isnan(history.reading(s.sensor, s.time))]
         else:
             late = [
                 s for s in late if not history.reaches(s.time) or history.reading(s.sensor, s.time) != s.value
             ]
-        changed = [tag for tag, i in self._session.inputs.items() if not isnan(u[i]) and u[i] != tracker.u[i]]
+        changed = [tag for tag, i in self._session.inputs.items() if not isnan(u[i]) and u[i] != runner.u[i]]
         if is_present:
-            tracker.u, self._given = (np.where(np.isnan(u), old, u) for old in (tracker.u, self._given))
+            runner.u, self._given = (np.where(np.isnan(u), old, u) for old in (runner.u, self._given))
         elif self._catching_up:
             changed = []
         if not late and not changed:
             return None
         failed = self._latest is not None and not self._latest.ok
-        record = tracker.amend(late, self._latest if failed else None)
+        record = runner.amend(late, self._latest if failed else None)
         if not is_present:
             record.status += "".join(f"; {tag}: {LATE_INPUT}" for tag in changed)
         return record

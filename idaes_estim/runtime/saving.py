@@ -18,7 +18,7 @@ KIND, VERSION = "checkpoint", 2
 
 
 def checkpoint_of(session: "Session") -> Checkpoint:
-    state = capture(session.tracker, session.design)
+    state = capture(session.runner, session.design)
     timing = {"clock": stored_clock(session.clock), "seconds": session.seconds}
     return Checkpoint(state.facts | timing, state.arrays)
 
@@ -26,7 +26,7 @@ def checkpoint_of(session: "Session") -> Checkpoint:
 def go_on_from(session: "Session", checkpoint: Checkpoint) -> str:
     """Returns why only a mean and covariance were taken over, or else nothing."""
     clock = read_clock(checkpoint.facts["clock"])
-    reason = resume(session.tracker, checkpoint, session.design)
+    reason = resume(session.runner, checkpoint, session.design)
     session.clock = clock
     return reason
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.control.state_transfer import Feedback, places_of
 from idaes_estim.errors import EvaluationError
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.state import Record
-from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.runtime.runner import Runner
+from idaes_estim.runtime.state import Record, Track
 from idaes_estim.studies.sensors import Sensor
 from idaes_estim.studies.simulated_plant import Process
 
@@ -38,7 +39,8 @@ class Loop:
     ok: Mask
     status: list[str]
     track: Track | None
-    late: dict[int, list[Late]]  # The samples that reached the tracker late, by row of arrival.
+    late: dict[int, list[Late]]  # The samples that reached the runner late, by row of arrival.
+    seconds: Vector  # The processor time that the estimator took at each row.
 
 
 def _arriving(
@@ -58,7 +60,7 @@ def _arriving(
 
 def run_loop(
     process: Process,
-    tracker: Tracker | None,
+    runner: Runner | None,
     controller: Controller,
     times: Vector,
     given: Mapping[str, Vector],
@@ -66,11 +68,11 @@ def run_loop(
     watch: Callable[[int, Record | None], Any] | None = None,
     sensors: Mapping[str, Sensor] | None = None,
 ) -> Loop:
-    """With no tracker the controller gets the true state. Both start afresh.
+    """With no runner the controller gets the true state. Both start afresh.
 
     `given` has a value for each row of some inputs that the controller does not move. It is told their
     present values, or with `preview` their future too. `watch(row, record)` is called after each row.
-    The tracker gets the readings of `sensors` only when they arrive, but the result holds every reading.
+    The runner gets the readings of `sensors` only when they arrive, but the result holds every reading.
     """
     tags, own = process.model.tags, controller.model.tags
     absent = "is not among the simulated plant's {}. Give both plants the same tags."
@@ -80,23 +82,23 @@ def run_loop(
     ramped = process.model.ramped
     for tag in given.keys() & {tags.inputs[j] for j in ramped}:
         given[tag] = np.append(given[tag][1:], given[tag][-1])  # From each row it moves to the next.
-    if tracker is None:
+    if runner is None:
         feedback = Feedback(process.model, controller.model, with_parameters=False)
     else:
-        feedback, seen = Feedback(tracker.model, controller.model), tracker.model.tags
+        feedback, seen = Feedback(runner.model, controller.model), runner.model.tags
         known = places_of(seen.inputs, tags.inputs, absent.format("inputs"))
         read = places_of(seen.measured, tags.measured, absent.format("measured tags"))
         timing = {
             seen.measured.index(tag): one for tag, one in (sensors or {}).items() if tag in seen.measured
         }
-        tracker.reset(float(times[0]))
+        runner.reset(float(times[0]))
     controller.reset()
     told = [tag for tag in given if tag in own.inputs and tag not in controller.disturbances]
     truth, samples, inputs = (
         np.empty((len(times), len(n))) for n in (tags.outputs, tags.measured, tags.inputs)
     )
     arrived: dict[int, list[Late]] = {}
-    records, verdicts, u = [], [], process.point.u
+    records, verdicts, u, seconds = [], [], process.point.u, np.zeros(len(times))
     for k, time in enumerate(times.tolist()):
         dt, record = time - times[k - 1] if k else 0.0, None
         try:
@@ -105,24 +107,26 @@ def run_loop(
             truth[k], samples[k] = process.read()
         except EvaluationError as error:
             raise PlantFailure(k, str(error)) from None
-        if tracker is not None:
+        if runner is not None:
             y, late = _arriving(samples[: k + 1], read, times, timing)
-            record = tracker.step_to(time, dt, u[known], y)
+            started = thread_time()
+            record = runner.step_to(time, dt, u[known], y)
             if late:
                 arrived[k] = late
-                record = tracker.amend(late, record)
+                record = runner.amend(late, record)
+            seconds[k] = thread_time() - started
             records.append(
                 (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
             )
         for tag in told:
             rows = slice(None) if preview else slice(k, k + 1)
             controller.disturbances[tag] = Schedule(times[rows], given[tag][rows])
-        if tracker is None or record is None:
+        if runner is None or record is None:
             decision = controller.step(
                 feedback.situation(time, process.point, None, u, np.full(len(tags.measured), np.nan))
             )
         else:
-            decision = controller.respond(feedback, tracker.estimator, record, time, u[known])
+            decision = controller.respond(feedback, runner.estimator, record, time, u[known])
         u = u.copy()
         u[moved] = decision.u
         for tag, values in given.items():
@@ -136,13 +140,20 @@ def run_loop(
     for tag in told:
         del controller.disturbances[tag]
     track = None
-    if tracker is not None:
-        tracker.u = u[known]
+    if runner is not None:
+        runner.u = u[known]
         mean, std, ok, status, *innovations = zip(*records, strict=True)
         innovation, innovation_std = (
             np.array([np.full(len(read), row) for row in part]) for part in innovations
         )
         track = Track(np.array(mean), np.array(std), np.array(ok), list(status), innovation, innovation_std)
     return Loop(
-        truth, samples, inputs, np.array([v[0] for v in verdicts]), [v[1] for v in verdicts], track, arrived
+        truth,
+        samples,
+        inputs,
+        np.array([v[0] for v in verdicts]),
+        [v[1] for v in verdicts],
+        track,
+        arrived,
+        seconds,
     )

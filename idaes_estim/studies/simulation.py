@@ -174,8 +174,8 @@ def _closed_loop(
     block.reset()
     controller = block.controller(up_to_date=True, clock=clock)
     session = None if estimator is None else estimator.session(up_to_date=True)
-    tracker = None if session is None else session.tracker
-    loop = run_loop(process, tracker, controller, times, given, preview, sensors=sensors)
+    runner = None if session is None else session.runner
+    loop = run_loop(process, runner, controller, times, given, preview, sensors=sensors)
     estimates = None
     if session is not None and loop.track is not None:
         session.clock = clock

@@ -96,9 +96,8 @@ def test_many_rows_at_once_leave_the_same_state_as_one_by_one():
     m, log = Linear.build(), Linear.log(rows=700)
     log.iloc[400, 0] = 9999
     m.filter = ie.EKF(plant=m.plant, **Linear.options())
-    at_once, tracker = m.filter.run(log), m.filter.session().tracker
-    state = tracker.state
-    tracker.row_by_row = True
-    assert m.filter.run(log).to_frame().equals(at_once.to_frame())
-    assert tracker.state[3:] == state[3:]
+    at_once, runner = m.filter.run(log), m.filter.session().runner
+    state = runner.state
+    assert m.filter.session().run(log, None, observer=lambda _: None).to_frame().equals(at_once.to_frame())
+    assert runner.state[3:] == state[3:]
     assert "y1" in at_once.status.iloc[400]

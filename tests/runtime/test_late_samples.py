@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import idaes_estim as ie
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import TrackerOptions
-from idaes_estim.runtime.tracker import Tracker
+from idaes_estim.runtime.runner import Runner, RunnerOptions
 from tests.plants import Linear, random_walk
 
 METHODS = [name for name in ("EKF", "AGSEKF", "UKF", "GSF", "ParticleFilter", "MHE") if hasattr(ie, name)]
@@ -111,7 +110,7 @@ def test_dates_and_an_age_in_its_own_unit():
 def test_history_is_bounded_and_says_when_it_does_not_reach():
     estimator, log = linear_filter(history=20), Linear.log(rows=200)
     expected = last(estimator.run(log))
-    assert 20 <= sum(len(rows) for _, rows in estimator.session().tracker.history.stretches) <= 40
+    assert 20 <= sum(len(rows) for _, rows in estimator.session().runner.history.stretches) <= 40
     estimate = step_to_last_row(estimator, log, {"y1": (log.index[100], 0.3)})
     assert (estimate.ok, estimate.status) == (True, "ok; y1: too late, set aside")
     assert moments(estimate) == expected
@@ -150,11 +149,11 @@ def test_inputs_logged_on_change_slow_sensors_and_a_long_gap():
     assert Linear.distance_from_kalman(estimates, log.assign(u=log["u"].ffill())) < 1e-3
 
 
-def test_a_tracker_needs_only_what_pickles():
+def test_a_runner_needs_only_what_pickles():
     session = linear_filter().session()
-    parts = session.estimator.model, session.estimator.setting, TrackerOptions(valid_range={"y1": (0, 2)})
+    parts = session.estimator.model, session.estimator.setting, RunnerOptions(valid_range={"y1": (0, 2)})
     model, setting, options = pickle.loads(pickle.dumps(parts))
-    tracker = Tracker(type(session.estimator)(model, setting), 0.0, options)
-    assert tracker.begin(np.array([3.0, np.nan])).status == "ok; y1: out of range, set aside"
-    record = tracker.step(np.zeros(1), np.full(2, np.nan), 0.5, [Late(0, 0.0, 1.1)])
+    runner = Runner(type(session.estimator)(model, setting), 0.0, options)
+    assert runner.begin(np.array([3.0, np.nan])).status == "ok; y1: out of range, set aside"
+    record = runner.step(np.zeros(1), np.full(2, np.nan), 0.5, [Late(0, 0.0, 1.1)])
     assert record.status == "ok; y1: late sample applied"

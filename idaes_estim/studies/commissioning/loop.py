@@ -36,7 +36,7 @@ class LoopUnderTest:
         self.estimator, self.controller = self._first_copies
         if self.estimator is not None:
             # Unlike the block's own `reset`, this keeps what has been built for the method.
-            self.estimator.session().tracker.reset(0.0)
+            self.estimator.session().runner.reset(0.0)
         if self.controller is not None:
             self.controller.reset()
 

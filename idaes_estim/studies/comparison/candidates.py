@@ -155,7 +155,7 @@ def _entrant(block: Any) -> Entrant:
     estimator = session.estimator
     if isinstance(estimator, MovingHorizonEstimator):
         refuse_additions(block, estimator.parts(estimator.model.start.chart, False).problem)
-    return Entrant(block.recipe(), estimator.model, estimator.setting, session.tracker.options)
+    return Entrant(block.recipe(), estimator.model, estimator.setting, session.runner.options)
 
 
 def refuse_additions(block: Any, problem: Any) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Record, TrackerOptions
-from idaes_estim.runtime.tracker import Track, Tracker
+from idaes_estim.runtime.runner import Runner, RunnerOptions
+from idaes_estim.runtime.state import Track
 from idaes_estim.studies.comparison.scores import Outcome, Yardstick
 from idaes_estim.studies.simulated_plant import Process
 from idaes_estim.uncertainty.setting import Setting, Spread, Uncertain
@@ -38,14 +38,14 @@ class Entrant:
     recipe: Callable[[CompiledModel, Setting], Estimator]
     model: CompiledModel
     setting: Setting
-    options: TrackerOptions
+    options: RunnerOptions
 
-    def tracker(self, run: int) -> "_TimedTracker":
+    def runner(self, run: int) -> Runner:
         recipe = self.recipe
         if isinstance(recipe, partial) and "seed" in recipe.keywords:
             # Other draws in each run, so that the intervals cover a sampling filter's own luck too.
             recipe = partial(recipe, seed=(recipe.keywords["seed"] or 0) + run)
-        return _TimedTracker(recipe(self.model, self.setting), options=self.options)
+        return Runner(recipe(self.model, self.setting), options=self.options)
 
 
 @dataclass(frozen=True)
@@ -106,23 +106,6 @@ class Logged:
     yardstick: Yardstick
 
 
-class _TimedTracker(Tracker):
-    """It counts this thread's processor time, which other jobs on the machine do not inflate."""
-
-    row_by_row = True  # Rows that are taken in a batch would pass by `step_to`, and so go untimed.
-
-    def reset(self, time: float) -> None:
-        super().reset(time)
-        self.calls, self.seconds = 0, 0.0
-
-    def step_to(self, *arguments: Any) -> Record:
-        started = time.thread_time()
-        record = super().step_to(*arguments)
-        self.calls += 1
-        self.seconds += (time.thread_time() - started) * (self.calls > _UNTIMED_ROWS)
-        return record
-
-
 def simulated_trial(study: Simulated, run: int) -> list[Outcome]:
     """Every estimator, on the same noise."""
     if study.control is not None:
@@ -160,16 +143,26 @@ def _columns(table: Matrix, names: list[str], wanted: list[str]) -> Matrix:
 
 def _open_loop(entrant: Entrant, data: Data, truth: Matrix, yardstick: Yardstick, run: int) -> Outcome:
     try:
-        tracker = entrant.tracker(run)
-        track = tracker.run(data.times, data.inputs, data.samples, late=data.late)
+        runner = entrant.runner(run)
+        # This thread's processor time, which other jobs on the machine do not inflate.
+        clock = [time.thread_time()]
+        track = runner.run(
+            data.times,
+            data.inputs,
+            data.samples,
+            late=data.late,
+            observer=lambda _: clock.append(time.thread_time()),
+        )
     except Exception as error:  # One estimator's crash must not cost the others their results.
         return yardstick.lost(truth, _cause(error))
-    return _judged(tracker, track, truth, yardstick, run)
+    return _judged(runner, track, np.diff(clock), truth, yardstick, run)
 
 
-def _judged(tracker: _TimedTracker, track: Track, truth: Matrix, yardstick: Yardstick, run: int) -> Outcome:
-    outcome = yardstick.judge(track, tracker.model.tags.outputs, truth, keep_trace=run == 0)
-    return replace(outcome, seconds=tracker.seconds / (len(truth) - _UNTIMED_ROWS))
+def _judged(
+    runner: Runner, track: Track, seconds: Vector, truth: Matrix, yardstick: Yardstick, run: int
+) -> Outcome:
+    outcome = yardstick.judge(track, runner.model.tags.outputs, truth, keep_trace=run == 0)
+    return replace(outcome, seconds=float(seconds[_UNTIMED_ROWS:].mean()))
 
 
 def _cause(error: Exception) -> str:
@@ -189,10 +182,10 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
         process, aims = world.process(run), []
         before = process.point.u
         try:
-            tracker = entrant.tracker(run)
+            runner = entrant.runner(run)
             loop = run_loop(
                 process,
-                tracker,
+                runner,
                 controller,
                 world.times,
                 given,
@@ -204,7 +197,12 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
             return replace(yardstick.lost(unknown, cause), cost=math.inf, broken=math.nan)
         assert loop.track is not None
         outcome = _judged(
-            tracker, loop.track, _columns(loop.truth, tags.outputs, yardstick.tags), yardstick, run
+            runner,
+            loop.track,
+            loop.seconds,
+            _columns(loop.truth, tags.outputs, yardstick.tags),
+            yardstick,
+            run,
         )
         costs, broken = _control_scores(control, world, loop, np.array(aims), before)
         scored = slice(max(yardstick.skip - 1, 0), None)

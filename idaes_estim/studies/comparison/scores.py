@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.runtime.tracker import Track
+from idaes_estim.runtime.state import Track
 
 # A run has diverged if, over its last quarter, a tag's error is this many of its own standard deviations.
 DIVERGED = 10.0

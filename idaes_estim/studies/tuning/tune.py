@@ -153,7 +153,7 @@ def _series(run: Rehearsal, trust_model: bool) -> Series:
         if not trust_model:
             wild = estimates.status.str.contains(f"; {tag}: {WILD}", regex=False).to_numpy()
             samples[wild, i] = estimates.samples[tag].to_numpy()[wild]
-        tracking = run.tracker.options
+        tracking = run.runner.options
         if tracking.screening and tag not in tracking.trusted and tag not in run.mixtures:
             expected = trust_model & (surprise[:, i] < _EXPECTED)
             samples[outliers(samples[:, i]) & ~expected, i] = np.nan
