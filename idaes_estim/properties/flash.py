@@ -56,7 +56,7 @@ class Flash:
         for _ in range(_STEPS):
             point = _step(fluid, name)(ca.vertcat(point, given0, p0))
         unknowns = ca.SX.sym("unknowns", 2)
-        phase = Phase(fluid, *ca.vertsplit(point + unknowns), unknowns)
+        phase = Phase(fluid, point[0] + unknowns[0], point[1] + unknowns[1], unknowns)
         solution = ImplicitSolution(_residual(phase, name, given, p), unknowns, offsets)
         found = solution.expand(point + unknowns)
 
@@ -95,7 +95,9 @@ def _step(fluid: Fluid, name: str) -> ca.Function:
     """Newton's method in both x and y, which unlike one in T alone is regular at the critical point."""
     inputs, unknowns = ca.SX.sym("inputs", 4), ca.SX.sym("unknowns", 2)
     point, given, p = inputs[:2], inputs[2], inputs[3]
-    residual = _residual(Phase(fluid, *ca.vertsplit(point + unknowns), unknowns), name, given, p)
+    residual = _residual(
+        Phase(fluid, point[0] + unknowns[0], point[1] + unknowns[1], unknowns), name, given, p
+    )
     step = ca.inv_minor(at_zero(forward_jacobian(residual, unknowns), unknowns)) @ at_zero(residual, unknowns)
     return kernel("flash_step", inputs, point - step)
 

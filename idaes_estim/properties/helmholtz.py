@@ -124,7 +124,8 @@ def _of_phase(fluid: Fluid, name: str, x: ca.SX, state: State) -> ca.SX:
 def _phase_kernel(fluid: Fluid, name: str) -> ca.Function:
     """From the jets of x and y to that of a property."""
     point, offsets = ca.SX.sym("point", 2, 6), ca.SX.sym("offsets", 2)
-    phase = Phase(fluid, *ca.vertsplit(polynomial(point, offsets)), offsets)
+    x, y = ca.vertsplit(polynomial(point, offsets))
+    phase = Phase(fluid, x, y, offsets)
     return kernel(identifier(fluid, f"{name} of phase"), ca.vec(point), jets(phase[name], offsets))
 
 
