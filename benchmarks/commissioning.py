@@ -195,7 +195,7 @@ def main():
     parser.add_argument("--scenario", action="append", choices=[kind.replace(" ", "-") for kind in KINDS])
     parser.add_argument("--severity", type=float, default=1.0)
     parser.add_argument("--per-kind", type=int, default=1)
-    parser.add_argument("--steps", type=int, default=60)
+    parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="list every run, not only those off target")
     parser.add_argument("--csv", help="save every run's row")

@@ -105,14 +105,14 @@ class Row:
         sensors, verdicts = self._judge(main, self._borne_out(main, rivals))
         rivals = [(self._scored(rival, its, main, verdicts), its) for rival, its in rivals]
         adopted: Collection[int] = ()
-        stated_stds = main.std
+        superseded = main
         if winner := self._winner(rivals, verdicts):
             main, adopted = self._adopt(*winner), winner[0].believes
             rivals = [entry for entry in rivals if entry is not winner]
             sensors, verdicts = self._judge(main, adopted)
         belief, used = self._update(main, verdicts)
         self._sensors = sensors
-        self._learn(main, used, verdicts, adopted, stated_stds)
+        self._learn(main, used, verdicts, adopted, superseded)
         self._notes[:0] = [
             f"{self._tags.measured[i]}: {screening.note_on(verdict)}"
             for i, verdict in sorted((dict.fromkeys(adopted, FOLLOWED) | verdicts).items())
@@ -196,7 +196,7 @@ class Row:
         used: Vector,
         verdicts: Mapping[int, str],
         adopted: Collection[int],
-        stated_stds: Vector,
+        superseded: Forecast,
     ) -> None:
         """Raise or lower the inflation, by the innovations of the readings that were used."""
         if self._services.tests is None:
@@ -207,13 +207,14 @@ class Row:
             scales[i] = item.innovation_std(stds[i], noise[i])
         followed = [i for i, verdict in verdicts.items() if verdict == FOLLOWED]
         for i in followed:
-            tested[i] = math.nan
+            # It counts as one large innovation, so that a change that keeps coming raises an alarm.
+            tested[i] = math.copysign(GATE * scales[i], superseded.innovation[i])
         self._statistics, alarms = self._services.tests(self._statistics, self._sensors, tested, scales)
         evidence = {
             i: (bias_in(alarm) * scales[i], size_in(alarm) * scales[i]) for i, alarm in alarms.items()
         }
         for i in followed:
-            self._statistics[i], size = NEUTRAL, abs(innovations[i])
+            size = abs(innovations[i])
             # One step needs no inflation. A change that goes on, even from the first reading of it, does.
             goes_on = i in adopted or i in self._inflations or self._sensors[i][5].wild > 2
             if goes_on and size > SURPRISE * stds[i]:
@@ -221,7 +222,7 @@ class Row:
         for i, (bias, scatter) in evidence.items():
             if i in alarms:
                 self._at_least[i] = bias  # The inflation acts only from the next row on.
-            stated = min(stds[i], float(stated_stds[i]))
+            stated = min(stds[i], float(superseded.std[i]))
             self._inflations[i] = inflation.raised(self._inflations.get(i), bias, scatter, stated, noise[i])
         for i, item in list(self._inflations.items()):
             if not math.isnan(innovations[i]):

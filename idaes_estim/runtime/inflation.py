@@ -58,6 +58,10 @@ class Inflation(NamedTuple):
     change_square: float = 0.0
     change_product: float = 0.0
 
+    def stated_noise(self, noise: float) -> float:
+        """The process noise on this sensor that would give the filter's gain before the alarm."""
+        return max(self.stated_std**2 - noise**2, 0.0) / self.stated_std
+
     def innovation_std(self, std: float, noise: float) -> float:
         """The filter's, with the sensor's noise as it was found."""
         return sqrt(std * std + 2 * max(self.sensor_variance - noise * noise, 0.0))
@@ -91,7 +95,7 @@ def after_reading(old: Inflation, innovation: float, std: float, noise: float) -
     noisier = change_product > max(change_square / 4, 2 * noise**2)
     variance = change_product if noisier else max(noise**2, _DEFLATION**2 * old.sensor_variance)
 
-    stated = max(old.stated_std**2 - noise**2, 0.0) / old.stated_std
+    stated = old.stated_noise(noise)
 
     def chance(count: float) -> float:
         """The standard deviation of a mean of so many corrections, if the model were right."""
@@ -136,14 +140,25 @@ class Inflator:
         """The loading of the noise to add to a prediction over so many samples."""
         point, _, jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))
         coordinates, noise, stds, widest, is_parameter = self._everywhere
+        estimator, sensor_std = self._estimator, self._estimator.sensor_std
         loading = noise.at(point)[0] * stds
         wanted = {i: item.added / sqrt(item.interval) for i, item in inflations.items() if jacobian[i].any()}
         effects = {i: float(np.linalg.norm(jacobian[i] @ loading)) for i in wanted}
         level = max((wanted[i] / effects[i] for i in wanted if effects[i]), default=0.0)
-        room = np.maximum(widest**2 - self._estimator.moments(belief, coordinates)[1] ** 2, 0.0)
         is_read = np.abs(jacobian[: len(self._estimator.sensor_std)] @ loading).sum(axis=0) > 0
         margin = np.where(is_read | is_parameter, 1.0, _HIDDEN_MARGIN)
-        added = np.minimum(np.minimum(level * margin, _MOST_INFLATION) * stds * sqrt(samples), np.sqrt(room))
+        sizes = np.minimum(level * margin, _MOST_INFLATION) * stds
+        # The stated noise says where disturbances enter, such as in a speed where a position is read.
+        factor = max(
+            (wanted[i] / (inflations[i].stated_noise(sensor_std[i]) + 1e-100) for i in wanted), default=0.0
+        )
+        stated = coordinates.linearize(point)[2] @ estimator.process_noise.at(point)[0]
+        stated = np.sqrt(np.square(stated) @ estimator.process_noise.spread.cov.diagonal())
+        stated[is_parameter] = 0.0
+        sizes = np.maximum(sizes, min(factor, _MOST_INFLATION) * stated)
+        widest = np.maximum(widest, _WIDEST / DEFAULT_NOISE * stated)
+        room = np.maximum(widest**2 - estimator.moments(belief, coordinates)[1] ** 2, 0.0)
+        added = np.minimum(sizes * sqrt(samples), np.sqrt(room))
         columns = [noise.at(point)[0] * added]
         for i, size in wanted.items():
             left = size**2 * samples - np.square(jacobian[i] @ columns[0]).sum()

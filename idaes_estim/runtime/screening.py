@@ -201,7 +201,7 @@ class Screen:
         if y == 0:
             return ""
         was_changing = doubt.verdict in (WILD, FOLLOWED)
-        if finest < noise and _is_too_quiet(state, doubt, beyond):
+        if finest < noise and _is_too_quiet(state, doubt, noise, beyond):
             # After a change, the plant may have left the sensor's range.
             return MAYBE_FROZEN if was_changing or std > SURPRISE * noise else FROZEN
         # A coarse sensor may rest for ever, but not while the plant moves away by more than a step.
@@ -274,7 +274,9 @@ def _weigh(
     rests = moves > 1 and (y == last or (known is not None and known.repeats > 0))
     if rests and size < 1.5 * finest and abs(y - last) < 1.5 * finest and doubt.verdict not in DOUBTFUL:
         beyond = False
-    goes_on = beyond and wild and innovation * before > 0 and size > abs(before) / 2
+    # The reading before bears this one out if it was doubted, or was already half as far off.
+    is_alike = size > abs(before) / 2 if wild else abs(before) > size / 2 and not doubt.settling
+    goes_on = beyond and innovation * before > 0 and is_alike
     if (borne_out and doubt.verdict in DOUBTFUL) or goes_on or (beyond and wild > 1):
         return FOLLOWED, doubt._replace(verdict=FOLLOWED, wild=wild + 1 if beyond else 0, settling=0)
     if not beyond:
@@ -284,10 +286,13 @@ def _weigh(
     return WILD, doubt._replace(verdict=WILD, wild=wild + 1)
 
 
-def _is_too_quiet(state: SensorState, doubt: Doubt, beyond: bool) -> bool:
+def _is_too_quiet(state: SensorState, doubt: Doubt, noise: float, beyond: bool) -> bool:
     """Whether its noise would have moved it by now."""
-    lively = state[3]
-    return lively >= _LIVELY and (beyond or doubt.repeats >= max(_STILLNESS / lively, _FEWEST_REPEATS))
+    _, _, finest, lively, moves, _ = state
+    # Any repeat takes half of `lively` away, so one that has kept this much has hardly ever repeated.
+    is_fine = lively > moves / 5 and finest < noise / 5
+    needed = _FEWEST_REPEATS if is_fine else max(_STILLNESS / max(lively, 1.0), _FEWEST_REPEATS)
+    return lively >= _LIVELY and (beyond or doubt.repeats >= needed)
 
 
 def _after_rest(state: SensorState, y: float) -> float:
