@@ -60,7 +60,7 @@ def rehearse(
     def note(record: Record) -> None:
         times.append(session.runner.time)
         kept.append(keep(*session.estimator.to_gaussian(record.belief)))
-        covers.append(record.cover and replace(record.cover, rivals=[]))
+        covers.append(record.cover and replace(record.cover, rivals=[], hedged=None))
 
     estimates = session.run(log, progress, observer=note)
     return Rehearsal(session.runner, estimates, index, np.array(times), kept, covers)

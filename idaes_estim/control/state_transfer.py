@@ -52,7 +52,8 @@ class Feedback:
             )
 
     def from_record(self, estimator: Estimator, record: Record, time: float, u: Vector) -> Situation:
-        point, cov = estimator.to_gaussian(record.belief)
+        hedged = record.cover and record.cover.hedged
+        point, cov = estimator.to_gaussian(record.belief if hedged is None else hedged)
         count = len(estimator.sensor_mean)
         residual = np.full(count, np.nan)
         if record.expected is not None:

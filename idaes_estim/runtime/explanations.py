@@ -111,6 +111,7 @@ class Row:
             rivals = [entry for entry in rivals if entry is not winner]
             sensors, verdicts = self._judge(main, adopted)
         belief, used = self._update(main, verdicts)
+        self._cover.hedged = self._hedged(main, used, verdicts)
         self._sensors = sensors
         self._learn(main, used, verdicts, adopted, superseded)
         self._notes[:0] = [
@@ -189,6 +190,16 @@ class Row:
         # The model has no state that would give such a reading.
         verdicts.update(dict.fromkeys(followed, WILD))
         return self._update(main, verdicts)
+
+    def _hedged(self, main: Forecast, used: Vector, verdicts: Mapping[int, str]) -> Any:
+        """The update with each wild reading taken at the gate, so that a controller loses no time on it."""
+        if not (wild := [i for i, verdict in verdicts.items() if verdict == WILD]):
+            return None
+        readings, gates = used.copy(), GATE * np.array(self._gate_stds(main))
+        readings[wild] = (main.expected + np.clip(main.innovation, -gates, gates))[wild]
+        with suppress(EvaluationError):
+            return self._estimator.correct(main.belief, readings)
+        return None
 
     def _learn(
         self,

@@ -78,6 +78,7 @@ class Cover:
     rivals: list[Any] = field(default_factory=list)  # Beliefs.
     from_sensor_noise: Matrix | None = None  # The loading of an error in the state.
     inputs: dict[int, float] = field(default_factory=dict)  # Standard deviations of unknown inputs.
+    hedged: Any = None  # The belief to plan from, if a doubted reading should count a little in that.
     added_noise: Matrix | None = None  # The loading of the process noise that inflation added.
     released: tuple[int, ...] = ()
     widening: Vector | None = None  # What all this adds to the tags' variances.
