@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from idaes.core import FlowsheetBlockData, declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
+from pyomo.core import value
 
 from idaes_estim.blocks.base import (
     CheckedBlock,
@@ -239,9 +240,17 @@ class PlantModelData(CheckedBlockData):
             tag: [names] if isinstance(names, str) else list(names) for tag, names in config.aliases.items()
         }
         seconds = self.seconds_per_time_unit()
+        sizes = {tag: self._size(tag) for tag in (*config.inputs, *config.measured) if not units.get(tag)}
+        if seconds is None:
+            sizes["time"] = config.sample_time
         return Schema(
-            config.sample_time, seconds, units, aliases, self.tags, list(config.measured), self.name
+            config.sample_time, seconds, units, aliases, self.tags, list(config.measured), self.name, sizes
         )
+
+    def _size(self, tag: str) -> float:
+        """A tag's value at the start or, if that is zero, half its upper bound."""
+        element = locate(self.model(), self.address(tag), self.time_set().first())
+        return float(value(element, exception=False) or (getattr(element, "ub", None) or 0) / 2)
 
     def address(self, tag: str) -> Address:
         role = next(role for role in ROLES if tag in self.config[role])

@@ -118,7 +118,11 @@ class Session:
         given = bound.values(list(self.inputs))[seen:]
         start = runner.state._replace(applied=runner.u.tolist()) if resume else None
         track = runner.run(times[seen:], given, samples, tick, late, resume, observer)
-        return self.estimates(bound.frame.index[seen:], track, inputs, samples, times[seen:], late, start)
+        estimates = self.estimates(
+            bound.frame.index[seen:], track, inputs, samples, times[seen:], late, start
+        )
+        estimates.units["time"] = bound.units.get("time", estimates.units["time"])
+        return estimates
 
     def usual_ages(self, given: Mapping[str, float]) -> Vector:
         ages = to_vector("ages", given, self.sensors, np.zeros(len(self.sensors)))

@@ -48,7 +48,10 @@ def with_log_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapped(**arguments: Any) -> None:
         given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
         if "columns" in given:
-            given["columns"] = pairs("--column", given["columns"], "COLUMN=TAG")
+            given["columns"] = {
+                name: None if tag == "-" else tag
+                for name, tag in pairs("--column", given["columns"], "COLUMN=TAG").items()
+            }
         if "units" in given:
             given["units"] = pairs("--unit", given["units"], "COLUMN=UNIT")
         command(**arguments, log_options=given)

@@ -31,16 +31,5 @@ def screen(
         )
         write_csv(table.set_index("tag"), out)
     if cleaned is not None:
-        write_csv(_with_units(found.cleaned), cleaned)
+        write_csv(found.cleaned, cleaned)
     print(found, file=console.results())
-
-
-def _with_units(log: Any) -> Any:
-    """A unit that stood in a row or column of its own goes into the header, so that it is not lost."""
-    from idaes_estim.logs.columns import split_unit
-
-    def named(name: str) -> str:
-        unit = log.attrs.get("units", {}).get(name)
-        return f"{name} [{unit}]" if unit and unit != split_unit(name)[1] else name
-
-    return log.rename(columns=named).rename_axis(named("time"))

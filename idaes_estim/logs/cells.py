@@ -26,7 +26,7 @@ DOUBTFUL = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 _BLANK = re.compile(r"|[+-]?nan|na|n/a|n\.a\.|null|none|nil|nat|<na>|\\n|[-–—?*.]+")
 _STATUS = re.compile(
     r"(bad|uncertain)([ _:(,-].*|[a-z]{5,})?|#[a-z/0!?]+|-?1\.#(ind|qnan)0*|(\[-?\d+\] )?no good data.*"
-    r"|err(or)?|fail(ed|ure)?|fault|invalid|missing|questionable|suspect|stale|offline|unknown|n\.?d\.?"
+    r"|err(or)?|fail(ed|ure)?|fault|invalid|missing|questionable|suspect|stale|offline|unavailable|unknown|n\.?d\.?"
     r"|no ?(data|value|result|sample|signal)|not connect(ed)?|disconnected|(i/o )?time ?out|timed out"
     r"|(comm|calc|sensor|device|equip) ?(fail(ed|ure)?|error|fault|off)|(scan|intf) (off|shut|timeout)"
     r"|shutdown|pt created|configure|arc off-line|unit down|out of serv(ice)?|out of range"

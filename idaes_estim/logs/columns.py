@@ -6,16 +6,40 @@ from functools import lru_cache
 
 from idaes_estim.errors import LogError, listing
 from idaes_estim.logs.cells import NARROW
-from idaes_estim.logs.spellings import ANY_CASE, BARE, SECONDS
+from idaes_estim.logs.spellings import AFTER_QUANTITY, ANY_CASE, BARE, SECONDS
 
 _BRACKETS = re.compile(r"(.*?\S)[\s_]*(?:\(((?:[^()]|\([^()]*\))+)\)|\[([^\[\]]+)\]|\{([^{}]+)\})")
-_BEFORE_UNIT = re.compile(r"(?: in | / |, |[ _])")
+_BEFORE_UNIT = re.compile(r"(?: in | / |[,:] |[ _./-]|(?<=\w)(?=°)|(?<=[a-z])(?=[A-Z]))")
+_INNER_BRACKETS = re.compile(r"(.*?\S) [(\[]([^()\[\]]+)[)\]]( .+)")
+_AFTER_QUANTITY = re.compile(
+    "|".join(rf"(?:.*[\W_])?(?:{name})[ _]?\d*[ _]?(?:{units})" for name, units in AFTER_QUANTITY.items()),
+    re.IGNORECASE,
+)
 # A unit's own parts, which may follow one another as in kg_h or deg_C.
 _COMPOUND = re.compile(
     r"(?:m[3³]|nm[3³]|kg|t|l|ml|lbs?|k?mol|gal|bbl|mg|g)(?: ?/ ?|_|_per_)(?:h|hr|s|min|d|day|l|m[3³])"
     r"|deg(?:rees?)?[ _.][cfk]|(?:wt|mol|vol)[ _]?(?:%|pct)|(?:bar|psi|kpa)[ _][ag]",
     re.IGNORECASE,
 )
+
+
+def _is_spelled(text: str) -> bool:
+    """Whether this is made of the table's spellings, as kJ/h and kg/m3 are. C/N and in/out are not."""
+    if _COMPOUND.fullmatch(text) or text.lower() in BARE:
+        return True
+    parts = text.split("/")
+    is_known = all(part.lower().rstrip("23²³") in ANY_CASE for part in parts)
+    return len(parts) > 1 and is_known and not re.fullmatch(r"[A-Z]/[A-Z]", text)
+
+
+def is_plain_unit(text: str) -> bool:
+    """Whether the tables of spellings show this to be a unit. Unlike `units.is_unit`, it needs no pint."""
+    return text.lower() in ANY_CASE or _is_spelled(text)
+
+
+def has_short_ending(name: str) -> bool:
+    """Whether a name is like temp_F, which may also be a feed's temperature."""
+    return _AFTER_QUANTITY.fullmatch(name) is not None
 
 
 @lru_cache(maxsize=4096)
@@ -26,14 +50,21 @@ def split_unit(name: str) -> tuple[str, str | None]:
         unit = (match[2] or match[3] or match[4]).strip()
         if re.fullmatch(r"[\d,.:* ]*", unit):
             return name, None
-        # The brackets of "P bar(g)" belong to the unit.
-        stem, pressure = split_unit(match[1]) if unit.lower() in ("g", "a") else ("", None)
-        return (stem, f"{pressure}({unit})") if pressure else (name[: match.end(1)], unit)
+        # The brackets of "P bar(g)" belong to the unit, and those of "T degF (outlet)" to the name.
+        stem, earlier = split_unit(match[1])
+        if earlier and unit.lower() in ("g", "a"):
+            return stem, f"{earlier}({unit})"
+        if earlier and _is_spelled(earlier) and not is_plain_unit(unit):
+            return stem + name[match.end(1) :], earlier
+        return name[: match.end(1)], unit
     for gap in _BEFORE_UNIT.finditer(name, 1):
         unit = name[gap.end() :]
-        announced = gap[0] in (" in ", " / ", ", ") and unit.lower() in ANY_CASE
-        if announced or unit.lower() in BARE or _COMPOUND.fullmatch(unit):
+        announced = (gap[0] in (" in ", " / ", ", ") and unit.lower() in ANY_CASE) or name == "T/K"
+        if announced or _is_spelled(unit) or (unit.isalnum() and has_short_ending(name)):
             return name[: gap.start()], unit
+    inner = _INNER_BRACKETS.fullmatch(name)
+    if inner and (_is_spelled(inner[2]) or has_short_ending(f"{inner[1]} {inner[2]}")):
+        return inner[1] + inner[3], inner[2]
     return name, None
 
 

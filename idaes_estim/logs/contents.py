@@ -96,7 +96,7 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
             cells = pc.if_else(pa.array(bad[which[chosen]]), blank, cells)
         flagged = readings.status.copy()
         values, kinds = readings.add_column(cells, table.rows[chosen], options.missing)
-        if readings.is_text() and (written := readings.unit_in_cells()):
+        if readings.is_text() and (written := readings.unit_in(readings.first[Kind.TEXT][1])):
             bare = Readings(table.source, name, status=flagged)
             numbers = pc.replace_substring_regex(cells, rf"(\d) ?\Q{written}\E$", r"\1")
             found = bare.add_column(numbers, table.rows[chosen], options.missing)

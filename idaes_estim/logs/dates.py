@@ -24,7 +24,7 @@ ORDERS = ("day", "month", "year")
 
 _STAMP = (
     r"^(?P<date>.*?)[\s,T_]*(?:(?P<hour>[0-9]{1,4}):(?P<minute>[0-9]{2})"
-    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+)?))?[\s\x{a0}\x{202f}]*(?P<half>[AaPp]\.?[Mm]\.?)?"
+    r"(?::(?P<second>[0-9]{2}(?:[.,][0-9]+|:[0-9]{3})?))?[\s\x{a0}\x{202f}]*(?P<half>[AaPp]\.?[Mm]\.?)?"
     r"\s*(?P<zone>[A-Za-z]{0,5} ?(?:[+-][0-9]{1,2}(?::?[0-9]{2})?)?))?$"
 )
 _COMPACT = r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])[T_ ]?([0-2][0-9])([0-5][0-9])([0-5][0-9])"
@@ -98,6 +98,10 @@ def _split(cells: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
     return {part.name: pc.struct_field(parts, part.name).fill_null("?") for part in parts.type}
 
 
+def _with_point(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring(pc.replace_substring(cells, ",", "."), ":", ".")
+
+
 def serial_dates(days: np.ndarray, epoch: datetime = EPOCH) -> list[str]:
     """Write out a spreadsheet's counts of days, to the coarsest part of a second that their digits allow."""
     seconds = days * 86_400
@@ -148,7 +152,7 @@ def read_stamps(source: str, name: str, cells: pa.ChunkedArray, rows: np.ndarray
     )
     refuse((days == _NO_DAY).all(axis=1)[which_date], unreadable)
     hour, minute, second = (
-        np.array(pc.cast(pc.utf8_lpad(pc.replace_substring(parts[part], ",", "."), 1, "0"), pa.float64()))
+        np.array(pc.cast(pc.utf8_lpad(_with_point(parts[part]), 1, "0"), pa.float64()))
         for part in ("hour", "minute", "second")
     )
     halves, which_half = distinct(parts["half"])

@@ -63,9 +63,13 @@ def split_rows(source: str, lines: Iterable[str], dialect: Dialect) -> Iterator[
     )
 
 
+def _last(lines: Sequence[str]) -> str:
+    return next((line.strip() for line in reversed(lines) if line.strip()), "")
+
+
 def _dialects(lines: Sequence[str]) -> list[Dialect]:
     """Those in the last line come first. Titles and decimal commas mislead, so a header must confirm one."""
-    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    last = _last(lines)
     quoted = any(re.search(r"(^|[\t;,|])'[^']+'[\t;,|]", line) for line in lines[:20])
     separators = sorted(_SEPARATORS, key=lambda separator: separator == " " or separator not in last)
     return [Dialect(separator, "'" if quoted else '"') for separator in separators]
@@ -84,9 +88,9 @@ def find_table(
     source: str, lines: Sequence[str], options: Options, live: bool = False
 ) -> tuple[Dialect, Layout] | None:
     """The dialect in which the first lines show a header with data under it."""
+    last = _last(lines)
     for dialect in _dialects(lines):
         # Any title splits at spaces, so they count only where nothing else separates the data.
-        last = next((line.strip() for line in reversed(lines) if line.strip()), "")
         if dialect.separator == " " and (live or options.interval) and any(s in last for s in "\t;,|"):
             continue
         if options.interval and dialect.separator not in last and any(s in last for s in _SEPARATORS):
@@ -98,7 +102,7 @@ def find_table(
 
 def no_delimited_table(source: str, lines: Sequence[str], options: Options) -> LogError:
     """The error that says why `find_table` found nothing."""
-    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    last = _last(lines)
     dialects = _dialects(lines)
     dialect = next((dialect for dialect in dialects if dialect.separator in last), dialects[0])
     return no_table(source, _head(source, lines, dialect), options)

@@ -1,12 +1,18 @@
 """The units that a log states, and keeping them with it through pandas."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from idaes_estim.logs.columns import split_unit, time_unit_in
-from idaes_estim.logs.units import differ
+from idaes_estim.logs.units import RATIO, differ, is_unit
+
+# The first rows of the logs that were read last, newest first, with their units.
+_RECENT: deque[tuple[pd.DataFrame, dict[str, str]]] = deque(maxlen=16)
+_CELLS_KEPT = 100_000
 
 
 def stated_units(log: pd.DataFrame) -> dict[str, str]:
@@ -21,6 +27,44 @@ def orphaned_units(log: pd.DataFrame) -> dict[str, str]:
     """Those recorded for columns that the log no longer has."""
     recorded = log.attrs.get("units", {})
     return {name: unit for name, unit in recorded.items() if name != "time" and name not in log.columns}
+
+
+def remember(log: pd.DataFrame) -> None:
+    """Keep the start of a log, so that `lost_units` can know its columns again."""
+    start = pd.DataFrame(log.iloc[: _CELLS_KEPT // log.shape[1] + 1], copy=True)
+    _RECENT.appendleft((start, dict(log.attrs["units"])))
+
+
+def lost_units(log: pd.DataFrame, given: pd.DataFrame) -> dict[str, str]:
+    """The units that columns and times were read with, and that `log`, the tidy `given`, no longer states.
+
+    A plain DataFrame drops the units of whatever is joined onto it, and pandas offers no hook there.
+    A column is known again by its name, and by having the same varied values at the same times.
+    A `Log` with no notes at all, as `rolling` returns, is known by its names alone.
+    """
+    stated, lost = {*stated_units(log), *log.attrs.get("units", {})}, {}
+    recent = list(_RECENT)
+    while recent and recent[-1][1].keys() <= stated:
+        recent.pop()
+    unknown, is_stripped = set(log.columns), isinstance(given, Log) and "unitless" not in given.attrs
+    for start, units in recent:
+        if is_stripped and units and set(log.columns) <= set(start.columns):
+            return {name: unit for name, unit in units.items() if name not in stated}
+        if (
+            not (shared := unknown.intersection(start.columns))
+            or start.index.dtype.kind != log.index.dtype.kind
+        ):
+            continue
+        rows = log.index.get_indexer(start.index)
+        same = set()
+        for name in shared:
+            old, new = start[name].to_numpy()[rows >= 0], log[name].to_numpy()[rows[rows >= 0]]
+            if np.array_equal(new[~np.isnan(old)], old[~np.isnan(old)]):
+                same.add(name)
+        if any(start.loc[rows >= 0, name].nunique() >= 3 for name in same):
+            lost |= {name: units[name] for name in (*same, "time") if name in units and name not in stated}
+            unknown -= same
+    return lost
 
 
 def with_attrs(log: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:
@@ -66,6 +110,25 @@ class Log(pd.DataFrame):
         joined._take_units([self, *(other if isinstance(other, list | tuple) else [other])])
         return joined
 
+    def to_csv(self, *arguments: Any, **options: Any) -> Any:
+        """As pandas' own, with each unit in the header."""
+        return super().to_csv(*arguments, **self._labelled(options))
+
+    def to_excel(self, *arguments: Any, **options: Any) -> None:
+        """As pandas' own, with each unit in the header."""
+        super().to_excel(*arguments, **self._labelled(options))
+
+    def _labelled(self, options: dict[str, Any]) -> dict[str, Any]:
+        units, columns = self.attrs.get("units", {}), options.get("columns")
+        if options.get("header", True) is not True or self.columns.nlevels > 1:
+            return options
+        header = [
+            _with_unit(name, units.get(name)) for name in (self.columns if columns is None else columns)
+        ]
+        if self.index.name == "time":
+            options = {"index_label": _with_unit("time", units.get("time"))} | options
+        return options | {"header": header}
+
     def combine_first(self, other: pd.DataFrame) -> "Log":
         combined = Log(super().combine_first(other))
         combined._take_units([self, other])
@@ -79,6 +142,13 @@ class Log(pd.DataFrame):
         unitless = set(log.attrs.get("unitless", ()))
         log.attrs["unitless"] = [new for old, new in zip(before, log.columns, strict=True) if old in unitless]
         return renamed
+
+
+def _with_unit(name: Any, unit: str | None) -> Any:
+    stem, own = split_unit(str(name))
+    if not unit or unit == own:
+        return name
+    return f"{stem if own and is_unit(own) else name} [{'-' if unit == RATIO else unit}]"
 
 
 def _renamed(units: Mapping[str, str], before: list[str], after: list[str]) -> dict[str, str]:

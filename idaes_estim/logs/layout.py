@@ -69,7 +69,6 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
     rows = [(number, cells) for number, cells in head if "".join(cells).strip()]
     marks = [k for k, (_, cells) in enumerate(rows) if cells[0].startswith(names.END_OF_PREAMBLE)]
     preamble, rows = (rows[: marks[-1]], rows[marks[-1] + 1 :]) if marks else ([], rows)
-    labelled = [["s", *cells[1:]] for _, cells in preamble if cells[0] == names.UNITS_ROW][-1:]
     data = [_is_data(cells) for _, cells in rows]
     if options.header and any(data):
         first = data.index(True)
@@ -96,11 +95,13 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
             ):
                 continue
             between = [cells for _, cells in rows[k + 1 : start] if not cells[0].startswith("#")]
-            layout = Layout(header, rows[start][0], _units(header, between or labelled), time)
+            labelled = _labelled_units([cells for _, cells in (*preamble, *rows[:k], *rows[k + 1 : start])])
+            layout = Layout(header, rows[start][0], _units(header, between + labelled), time)
             if time:
                 _classify_time(layout, body, options)
             assign_roles(layout, body, options.columns)
             _refuse_twins(source, rows[k][0], layout)
+            _refuse_second_clock(source, layout, body, options)
             return layout
     return None
 
@@ -194,10 +195,24 @@ def _with_partner(column: int, header: list[str], first: list[str]) -> list[int]
     return [column, partner] if has_date else [partner, column]
 
 
+def _labelled_units(rows: list[list[str]]) -> list[list[str]]:
+    """The last row that calls itself one of units, be it above the header or in a comment."""
+    for label, *cells in reversed(rows):
+        label = label.strip("#: ")
+        if label == names.UNITS_ROW:
+            return [["s", *cells]]
+        if cells and (names.UNIT[0].fullmatch(names.words(label)) or label.strip("[]()") in SECONDS):
+            return [[label, *cells]]
+    return []
+
+
 def _units(header: list[str], between: list[list[str]]) -> dict[int, str]:
     units = {k: unit for k, name in enumerate(header) if (unit := split_unit(name)[1])}
-    # Of the rows between header and data, descriptions are long and units short.
-    row = min(between, key=lambda cells: max(map(len, cells)), default=[])
+    # Descriptions are long and units short. Under Campbell's units comes a row of Avg, Smp and Min.
+    rows = sorted(between, key=lambda cells: max(map(len, cells)))
+    if len(rows) > 1:
+        rows.sort(key=lambda cells: -sum(is_unit(cell.strip("[]() ")) for cell in cells if cell.strip()))
+    row = rows[0] if rows else []
     for k, cell in enumerate(row[: len(header)]):
         unit = split_unit(f"x {cell}")[1] if cell.strip()[:1] in ("(", "[") else cell.strip()
         if unit and not names.UNIT[0].fullmatch(unit.casefold()) and not is_flag(unit):
@@ -215,6 +230,29 @@ def _refuse_twins(source: str, row: int, layout: Layout) -> None:
     counts = Counter(name for k, name in enumerate(layout.header) if name and k not in layout.flags)
     if twice := next((name for name, count in counts.items() if count > 1), None):
         raise LogError(f"{source}, row {row}: two columns are named {twice!r}. Rename or remove one.")
+
+
+def _refuse_second_clock(source: str, layout: Layout, body: list[list[str]], options: Options) -> None:
+    """Pairs of time and value side by side would all be put at the times of one pair."""
+    if len(layout.time) != 1 or layout.tag is not None:
+        return
+    header, (time,) = layout.header, layout.time
+    last_word = [names.words(re.sub(r"\d", " ", split_unit(name)[0])).rpartition(" ")[2] for name in header]
+    starts = [k for k in range(len(header) - 1) if last_word[k] == last_word[time]]
+    if time not in starts or not time_columns([last_word[time]]) or 1 in np.diff(starts):
+        return
+    for k in starts:
+        # "Residence time" holds readings, and "Report time" is followed by no pair of its own.
+        is_twin = re.sub(r"[\W\d_]", "", header[k]) == re.sub(r"[\W\d_]", "", header[time])
+        stem = names.plain(header[k]).removesuffix(last_word[k]).strip()
+        is_pair = is_twin or (stem and _is_stamp(cell_at(body[0], k)) and stem in names.words(header[k + 1]))
+        differs = any(cell_at(row, k) not in ("", cell_at(row, time)) for row in body)
+        if is_pair and differs and header[k] not in options.columns:
+            raise LogError(
+                f"{source}: columns {header[time]!r} and {header[k]!r} give their tags different times. "
+                "Export each tag to a file of its own, or all in one table of time, tag and value. "
+                f"To ignore a column of times, use columns={{{header[k]!r}: None}}."
+            )
 
 
 def no_table(source: str, head: Sequence[Row], options: Options) -> LogError:

@@ -32,17 +32,27 @@ TAG = _patterns(
     r"|analyte|entity|display|browse) (name|id|path|no|number)?|name|path|dpe|key|topic|messstelle",
     r"measurement|(device|asset|equipment|host|location|station|site) (name|id)?",
 )
+(_EQUIPMENT,) = _patterns(
+    r".*\b(id|no|nr|number)|addr(ess)?|(reactor|tank|vessel|line|well|zone|probe|unit|meter|machine) (id)?"
+)
 # Several may stand side by side, one for each type of value.
 TYPED_VALUE = _patterns(
     r"(float|real|double|numeric|analog) value|value (float|double)", r"(int|integer|long) value"
 )
 VALUE = (*_patterns(rf"{_VENDOR}(value|val)|(mess)?wert|valeur|valor"), *TYPED_VALUE)
 VALUE += _patterns(r"reading|pv|(process|present|raw|measured) value", r"result|measurement")
-UNIT = _patterns(r"(eng(ineering)? |ip eng )?units?( abbreviation| of measure(ment)?)?|uom|egu|eu|einheit")
+UNIT = _patterns(
+    r"(eng(ineering)? |ip eng )?units?( abbreviation| of measure(ment)?)?|uom|egu|eu|einheit|unité|unidad"
+)
 # Text that describes a row, and does not say which sensor it is of.
 REMARK = re.compile(
     r"\b(comments?|notes?|remarks?|desc(ription)?|operator|user|analyst|batch|lot|message|event|run|shift|mode"
     r"|state|status|phase|step|grade|product|recipe|alarm|sample id|(string|date|v) ?value)\b"
+)
+
+# Cells that give the state of equipment, and name no sensor.
+POSITION = re.compile(
+    r"(?i)open(ed)?|closed?|auto(matic)?|man(ual)?|hand|cas(cade)?|run(ning)?|stop(ped)?|idle"
 )
 
 # What is meant to stay still.
@@ -50,16 +60,19 @@ SET_POINT = re.compile(r"\b(set ?point|sp|target|soll(wert)?)\d*\b")
 
 # The kinds of quality column. A STATUS may also be a pump's.
 OPC_DA, QUALITY, STATUS, IS_GOOD, IS_BAD = "opc da", "quality", "status", "is good", "is bad"
+# Honeywell PHD's is 100 for a good sample, and 0 or -1 for a bad one.
+CONFIDENCE = "confidence"
 FLAGS = dict(
     zip(
-        (OPC_DA, QUALITY, IS_GOOD, IS_BAD, STATUS),
+        (OPC_DA, QUALITY, IS_GOOD, IS_BAD, STATUS, CONFIDENCE),
         _patterns(
             r"opc (da )?quality( code)?",
             rf"{_VENDOR}(quality( code| flag| id)?|qual|qlty|qc|q status|q level"
-            r"|status code|integrity|qualität)",
+            r"|status code|integrity|qualität|güte|qualité|calidad)",
             r"(is )?(good|valid)|validity",
             r"(is )?(bad|invalid|questionable|suspect)",
-            rf"{_VENDOR}(status( flag)?|flags?|sts)|q",
+            rf"{_VENDOR}(status( flag)?|flags?|sts|health)|q",
+            r"confidence",
         ),
         strict=True,
     )
@@ -89,6 +102,11 @@ def named(patterns: Iterable[re.Pattern[str]], header: Sequence[str], among: Ite
     return list(
         dict.fromkeys(k for pattern in patterns for k, name in names.items() if pattern.fullmatch(name))
     )
+
+
+def may_number_sensors(name: str) -> bool:
+    """Whether whole numbers under this name may say which sensor a row is of."""
+    return bool(named((*TAG, _EQUIPMENT), [name], [0])) and not REMARK.search(plain(name))
 
 
 def is_identifier(name: str) -> bool:

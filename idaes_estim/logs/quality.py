@@ -11,23 +11,15 @@ from dataclasses import dataclass
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind, quoted, read_cell
-from idaes_estim.logs.names import IS_BAD, IS_GOOD, OPC_DA, QUALITY, STATUS, plain
+from idaes_estim.logs.names import CONFIDENCE, IS_BAD, IS_GOOD, OPC_DA, QUALITY, STATUS, plain
 from idaes_estim.logs.options import option
 
 _PREFIX = re.compile(r"^(status ?code\W*|opc_quality_|ihopc|\d+\W+(?=good|bad|uncertain))")
 _GOOD = re.compile(r"good(?![ _]?no ?data).*|ok|valid|normal|gut")
 _OPC_WORD = re.compile(r"good|bad|uncertain")
 _SHORT = {"g": True, "b": False, "u": False, "doubtful": False, "schlecht": False}
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "y": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "n": False,
-    "0": False,
-}
+_TRUTH = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+_CONFIDENCES = {"100": True, "0": False, "-1": False}
 # Notations of a code, with their bases.
 _NOTATIONS = (
     (re.compile(r"(?:0b|2#)([01_]{1,40})"), 2),
@@ -120,6 +112,8 @@ class Flags:
             return False
         if self._good.intersection([*words, *codes]) and not (column.alone and column.kind == STATUS):
             return True
+        if column.kind == CONFIDENCE:
+            return "100" in words and set(words) <= _CONFIDENCES.keys()
         is_named = column.kind != STATUS and not column.alone
         if not codes:
             # A dead sensor's own column says Bad too, so a vague name needs a word of approval.
@@ -157,6 +151,13 @@ class Flags:
             return None
         return kind != OPC_DA
 
+    def awaits_code(self, k: int, flag: str) -> bool:
+        """Whether `flag` is a zero that only later rows can show to be DA's or UA's."""
+        column = self._columns[k]
+        if self._good or column.kind != QUALITY or not re.fullmatch(r"0|0\.0|0x0{1,4}", flag.strip()):
+            return False
+        return not (self._others(QUALITY) - {0} or re.search(r"(?i)status.?code|opc.?ua", column.name))
+
     def is_good(self, k: int, flag: str, row: int) -> bool:
         """Whether `flag`, in column `k`, vouches for its sample."""
         if (verdict := self._verdict(k, _word(flag))) is not None:
@@ -177,6 +178,8 @@ class Flags:
             return None if truth is None else not truth
         if self._good:
             return word in self._good or code in self._good or (kind == IS_GOOD and word == "true")
+        if kind == CONFIDENCE:
+            return _CONFIDENCES.get(word.removesuffix(".0"))
         if is_flag(word) or word in _SHORT:
             return _SHORT.get(word, bool(_GOOD.fullmatch(word)))
         if truth is not None and (kind == IS_GOOD or (kind == QUALITY and code is None)):

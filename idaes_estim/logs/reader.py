@@ -14,7 +14,7 @@ from idaes_estim.logs.contents import Contents, describe, read_contents
 from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import Stamps
 from idaes_estim.logs.formats import open_table
-from idaes_estim.logs.frame import with_attrs
+from idaes_estim.logs.frame import remember, with_attrs
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.zones import count_midnights, to_utc
@@ -101,7 +101,9 @@ def read_log(
             raise LogError(f"{files[0].source} has a column {row_column!r}. Choose another row_column.")
         rows_read = pd.Series(np.concatenate([file.rows for file in files]))
         log[row_column] = rows_read.groupby(np.concatenate(times)).last().to_numpy()
-    return with_attrs(log, attrs)
+    log = with_attrs(log, attrs)
+    remember(log)
+    return log
 
 
 def _paths(source: Any) -> list[Path]:

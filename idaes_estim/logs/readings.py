@@ -11,11 +11,13 @@ import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import DOUBTFUL, Kind, quoted, read_cell
+from idaes_estim.logs.columns import is_plain_unit
 from idaes_estim.logs.options import option
 
 _LABELS = re.compile(
     r"(?:^|[\W_])(comments?|notes?|remarks?|description|operator|batch|lot|id|message|event)(?:$|[\W_])", re.I
 )
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]*\d( ?)([^\W\d]\S*|°\S*|deg \w)")
 _SHOWN_BY = {".": Kind.POINT, ",": Kind.COMMA}
 _IN_DOUBT = {".": Kind.DOUBTFUL_POINT, ",": Kind.DOUBTFUL_COMMA}
 _ORDINARY = r"^-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?$"
@@ -101,10 +103,13 @@ class Readings:
         texts = self.counts[Kind.TEXT]
         return texts > 4 * numbers or (texts > 0 and bool(_LABELS.search(self.name)))
 
-    def unit_in_cells(self) -> str | None:
-        """What follows the number in the first text cell, if that is like "21.5 °C"."""
-        found = re.fullmatch(r"[+-]?[\d.,]*\d(?: |(?=°))([^\W\d]\S*|°\S*)", self.first[Kind.TEXT][1])
-        return found[1] if found and not _LABELS.search(self.name) else None
+    def unit_in(self, cell: str) -> str | None:
+        """What follows the number in a cell such as "21.5 °C" or "3bar"."""
+        found = _WITH_UNIT.fullmatch(cell)
+        if not found or _LABELS.search(self.name):
+            return None
+        gap, unit = found.groups()
+        return unit if gap or (len(unit) > 1 and is_plain_unit(unit)) else None
 
     def refuse_text(self) -> None:
         """Raise if any cell was neither a number nor a status word."""

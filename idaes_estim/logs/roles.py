@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from idaes_estim.logs import names
 from idaes_estim.logs.cells import Kind, is_number, read_cell
+from idaes_estim.logs.columns import is_plain_unit
 from idaes_estim.logs.quality import FlagColumn, is_flag
+from idaes_estim.logs.spellings import SECONDS
 from idaes_estim.logs.units import is_unit
 
 # TI-101, Reactor.Level or ns=2;s=Flow, as opposed to a word such as Auto.
@@ -71,6 +73,13 @@ def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collecti
         kinds: dict[int, str] = {}
         for kind, pattern in names.FLAGS.items():
             kinds |= {k: kind for k in names.named([pattern], header, free) if k not in kinds}
+        # Whatever their columns are called, Good and Bad are flags, and degF is a unit.
+        for k in (k for k in free if k not in (*kinds, layout.tag, *layout.qualifiers, *layout.values)):
+            cells = {cell_at(row, k).casefold() for row in body if not layout.is_aside(row)} - {""}
+            if any(cell.startswith("good") for cell in cells) and all(map(is_flag, cells)):
+                kinds[k] = names.STATUS
+            elif any(len(cell) > 2 for cell in cells - SECONDS.keys()) and all(map(is_plain_unit, cells)):
+                layout.unit_columns.setdefault(layout.values[0], k)
         # Beside OPC's own codes, a historian's summary of them adds nothing.
         summaries = (names.QUALITY, names.STATUS) if names.OPC_DA in kinds.values() else ()
         kinds = {k: kind for k, kind in kinds.items() if kind not in summaries}
@@ -137,7 +146,13 @@ def _assign_wide_units(layout: Layout, body: Sequence[Sequence[str]], free: list
             if j < k and j not in layout.flags and any(is_number(cell_at(row, j)) for row in body)
         ]
         column = stems.get(owner, numeric[-1] if numeric else None)
-        if column is not None and cells and all(not is_number(cell) and is_unit(cell) for cell in cells):
+        # A column "Unit" alone may also name a part of the plant.
+        is_owned = bool(owner) and owner in stems
+        if (
+            column is not None
+            and cells
+            and all(not is_number(cell) and (is_owned or is_unit(cell)) for cell in cells)
+        ):
             layout.unit_columns[column] = k
     layout.values = [k for k in layout.values if k not in layout.unit_columns.values()]
 

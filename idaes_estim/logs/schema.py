@@ -12,10 +12,11 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import LogError, TagError, listing, suggestion
-from idaes_estim.logs.columns import match_columns, split_unit
-from idaes_estim.logs.frame import orphaned_units, stated_units
+from idaes_estim.logs.codes import are_codes
+from idaes_estim.logs.columns import has_short_ending, match_columns, split_unit
+from idaes_estim.logs.frame import lost_units, orphaned_units, stated_units
 from idaes_estim.logs.tidy import tidy_log
-from idaes_estim.logs.units import RATIO, Conversion, UnitError, between, convert, is_unit, seconds_in
+from idaes_estim.logs.units import RATIO, Conversion, UnitError, between, convert, differ, is_unit, seconds_in
 
 # The column `<tag>_age` says how long before its row the tag's sample was taken.
 AGE = "_age"
@@ -67,6 +68,7 @@ class Schema:
 
     `seconds` are those in one unit of its time, if that is known. `units` has one for "time" too.
     `sensors` are the `tags` that may have an age, and `name` is the model's in messages.
+    `sizes` are the flowsheet's own values of the tags that have no unit, and its step if time has none.
     """
 
     sample_time: float
@@ -76,6 +78,7 @@ class Schema:
     tags: Sequence[str] = ()
     sensors: Sequence[str] = ()
     name: str = "the model"
+    sizes: dict[str, float] = field(default_factory=dict, compare=False)
 
     def columns(self, names: Sequence[str]) -> dict[str, str]:
         """The column of each tag, and of each sensor's age, that has one."""
@@ -85,9 +88,9 @@ class Schema:
         return match_columns(names, [*self.tags, *ages], aliases)
 
     def conversion(self, tag: str, column: str, stated: str | None) -> Conversion:
-        """From a column's unit to its tag's. A tag that has no unit takes the numbers as they are."""
+        """From a column's unit to its tag's. For a tag that has no unit, see `check_size`."""
         own, in_name = self.units.get(tag), split_unit(column)[1]
-        if not stated or not own:
+        if not stated or not own or (column == tag and stated == in_name and has_short_ending(tag)):
             return Conversion()
         try:
             return convert(stated, own)
@@ -102,6 +105,28 @@ class Schema:
                 f"column {column!r} is in {stated}, and {tag} is "
                 f"{'a ratio' if own == RATIO else 'in ' + own}, but {error}. {_state_unit(column, own)}"
             ) from None
+
+    def check_size(self, tag: str, column: str, stated: str | None, values: Vector) -> bool:
+        """Refuse a stated unit that a tag with none may not be in. Returns False if `values` cannot tell.
+
+        Nothing can be converted, so the flowsheet's own value must be about as large as the readings.
+        """
+        if not stated or tag not in self.sizes:
+            return True
+        sizes, own = np.abs(values[(np.abs(values) > 0) & ~are_codes(values)]), self.sizes[tag]
+        if not len(sizes):
+            return False
+        is_name = column == tag and stated == split_unit(tag)[1]
+        fits = sizes.min() / 2 <= abs(own) <= 2 * sizes.max()
+        if fits or is_name or not stated.strip("-–") or not is_unit(stated):
+            return True
+        what, setting = ("steps", "time_unit=...") if tag == "time" else ("values", f"units={{{tag!r}: ...}}")
+        raise LogError(
+            f"column {column!r} is in {stated}, with {what} near {np.median(sizes):.3g}, but {self.name} has "
+            f"no unit for {tag}, and {what} near {own:.3g}. Name the flowsheet's unit, with "
+            f"PlantModel({setting}), or take the numbers as they are, with "
+            f"read_log(..., units={{{column!r}: ''}}) or --unit '{column}=-'."
+        )
 
     def clock(self, first: Any, stated_unit: str | None = None) -> Clock:
         """The clock of a log whose first time is `first`."""
@@ -139,7 +164,7 @@ def _seconds(column: str, stated: str) -> float:
 def _state_unit(column: str, example: str) -> str:
     return (
         f"State its unit, as in read_log(..., units={{{column!r}: {example!r}}}), "
-        f"--unit '{column}={example}' or log.attrs['units'][{column!r}] = {example!r}."
+        f"--unit '{column}={example}' or log.attrs.setdefault('units', {{}})[{column!r}] = {example!r}."
     )
 
 
@@ -192,8 +217,12 @@ class BoundLog:
         self.units = stated_units(self.frame)
         self.clock = schema.clock(self.frame.index[0], self.units.get("time"))
         self.times: Vector = self.clock.time_of(self.frame.index, "the log's first time")
-        if len(self.times) > 1 and self.frame.index.dtype.kind in "fiu" and "time" not in self.units:
-            self._check_time_unit(log)
+        self._lost = lost_units(self.frame, log)
+        if len(self.times) > 1 and self.frame.index.dtype.kind in "fiu":
+            schema.check_size("time", "time", self.units.get("time"), np.diff(self.times))
+            if "time" not in self.units:
+                self._refuse_lost_unit("time", "time")
+                self._check_time_unit(log)
 
     def _check_time_unit(self, log: pd.DataFrame) -> None:
         """Bare numbers are in the model's time unit, so those that cannot be meant so are refused."""
@@ -236,17 +265,20 @@ class BoundLog:
                 self._refuse_lost_unit(tag, column)
                 conversion = self.schema.conversion(tag, column, self.units.get(column))
                 values[:, i] = conversion.to_tag(self.frame[column].to_numpy())
+                self.schema.check_size(tag, column, self.units.get(column), values[:, i])
         return values
 
     def _refuse_lost_unit(self, tag: str, column: str) -> None:
-        """A column with a new name and no unit may be one that is gone, whose unit would have mattered."""
+        """A column with no unit may have had one, or be made from one that is gone."""
         own, attrs = self.schema.units.get(tag), self.frame.attrs
-        if (
-            not own
-            or column in self.units
-            or column in attrs.get("units", {})
-            or column in attrs.get("unitless", ())
-        ):
+        if not own or column in self.units or column in attrs.get("units", {}):
+            return
+        if differ(unit := self._lost.get(column, ""), own):
+            raise LogError(
+                f"column {column!r} was read in {unit}, but pandas has dropped that unit since, as it does "
+                f"in `rolling`, or a join onto a plain DataFrame. {_state_unit(column, unit)}"
+            )
+        if column == "time" or column in attrs.get("unitless", ()):
             return
         for old, unit in orphaned_units(self.frame).items():
             if (found := between(unit, own)) and found.changes:

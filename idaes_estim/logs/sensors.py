@@ -1,7 +1,9 @@
 """Which rows are of which sensor, in a table that holds several one under another."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +11,11 @@ import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs import names
-from idaes_estim.logs.cells import Kind
+from idaes_estim.logs.cells import Kind, read_cell
 from idaes_estim.logs.columns import split_unit
+from idaes_estim.logs.options import option
 from idaes_estim.logs.readings import distinct, read_cells
-from idaes_estim.logs.roles import flag_name
+from idaes_estim.logs.roles import Layout, flag_name
 from idaes_estim.logs.table import Table
 from idaes_estim.logs.units import differ
 
@@ -46,9 +49,7 @@ def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: s
         return [_sensor(table, name, value, at) for name, at in parts]
 
     candidates = _label_columns(table, [k for k in columns if k not in ignored])
-    numbers = (
-        [k for k in columns if k not in candidates and not _is_text(table.columns[k])] if candidates else []
-    )
+    numbers = [k for k in columns if candidates and k not in candidates and not _is_text(table.columns[k])]
     parts, keys = [("", np.arange(len(times)))], []
     for k in candidates if numbers else ():
         labels = distinct(table.columns[k])
@@ -59,6 +60,7 @@ def find_sensors(table: Table, columns: list[int], times: np.ndarray, ignored: s
         return [_sensor(table, header[k], k, None) for k in columns]
     for k in numbers:
         table.columns[k] = pa.chunked_array([table.columns[k].combine_chunks()])
+    numbers = sorted({*numbers, *(k for k in candidates if k not in keys and not _is_text(table.columns[k]))})
     if len(numbers) > 1:
         return [_sensor(table, f"{n}.{header[k]}", k, at) for n, at in parts for k in numbers]
     return [_sensor(table, name, numbers[0], at) for name, at in parts]
@@ -98,9 +100,14 @@ def _is_text(cells: pa.ChunkedArray) -> bool:
     return bool((kinds == Kind.TEXT).mean() > 0.5)
 
 
+def _is_whole(cells: pa.ChunkedArray) -> bool:
+    values = read_cells(cells[:_LOOKED_AT])[0]
+    return bool((values == values.round()).all())
+
+
 def _label_columns(table: Table, columns: list[int]) -> list[int]:
     header = table.layout.header
-    numbered = [k for k in names.named(names.TAG, header, columns) if names.is_identifier(header[k])]
+    numbered = [k for k in columns if names.may_number_sensors(header[k]) and _is_whole(table.columns[k])]
     described = [k for k in columns if flag_name(header[k]) or names.REMARK.search(names.plain(header[k]))]
     return [k for k in columns if k in numbered or (k not in described and _is_text(table.columns[k]))]
 
@@ -118,9 +125,13 @@ def _subdivided(
     which = labels[1][at]
     count = len(np.unique(which))
     if count > 1 and (k in layout.qualifiers or count <= len(at) / 2):
-        is_named = bool(names.named(names.TAG, layout.header, [k]))
-        # Beside several columns of numbers, labels that take turns may be a valve's positions.
-        values = read_cells(table.columns[numbers[0]].take(at))[0] if is_named or len(numbers) == 1 else None
+        is_text = _is_text(table.columns[k])
+        is_named = bool(names.named(names.TAG, layout.header, [k]) or names.plain(layout.header[k]) == "id")
+        is_named &= is_text or names.is_identifier(layout.header[k])
+        # Other labels that come and go may be a valve's positions, or a coarse sensor's readings.
+        values = read_cells(table.columns[numbers[0]].take(at))[0] if is_named or is_text else None
+        if len(numbers) > 1 and not is_named and any(map(names.POSITION.fullmatch, labels[0])):
+            values = None
         if k in layout.qualifiers or _are_several(which, times[at], values, is_named):
             for label, rows in _split(labels, at):
                 yield ".".join(filter(None, (label, name))), rows
@@ -135,6 +146,9 @@ def _are_several(which: np.ndarray, times: np.ndarray, values: np.ndarray | None
     same = np.diff(which[order]) == 0
     direction = np.sign(np.median(np.diff(times[order])[same]))
     if np.mean(direction * np.diff(times)[changes] <= 0) >= 0.4:
+        return True
+    count = np.count_nonzero(~same) + 1
+    if changes.mean() > 0.9 and np.mean(which[count:] == which[:-count]) > 0.8:
         return True
     if values is None or changes.mean() < 0.05 or np.unique(which, return_counts=True)[1].min() < 2:
         return False
@@ -165,3 +179,70 @@ def _sensor(table: Table, name: str, column: int, at: np.ndarray | None) -> Sens
             return Sensor(name, column, at, units[0])
     in_label = None if name.endswith(layout.header[column]) else split_unit(name)[1]
     return Sensor(name, column, at, in_label or layout.units.get(column))
+
+
+class LabelWatch:
+    """Stops a feed at the row that shows a second sensor. Rows already given cannot be renamed."""
+
+    def __init__(self, source: str, layout: Layout, mapped: Collection[str]) -> None:
+        self._source, self._layout = source, layout
+        taken = {*layout.time, layout.tag, *layout.flags, *layout.unit_columns.values()}
+        taken |= set(layout.values if layout.tag is not None else ())
+        self._columns = [
+            k
+            for k, name in enumerate(layout.header)
+            if name and k not in taken and name not in mapped
+            if not flag_name(name) and not names.REMARK.search(names.plain(name))
+        ]
+        self._numbered = {k for k in self._columns if names.may_number_sensors(layout.header[k])}
+        self._named = set(names.named(names.TAG, layout.header, self._columns))
+        self._last: dict[str, tuple[list[str], Any]] = {}
+        self._rows: Counter[str] = Counter()
+        self._changes: Counter[tuple[str, int]] = Counter()
+        self._labels: dict[tuple[str, int], set[str]] = {}
+
+    def check(self, row: int, cells: list[str], time: Any, readings: Collection[str]) -> None:
+        """Raise if a label changes in a column named for tags, while time stands, or in most rows.
+
+        The columns in `readings` hold numbers with their unit.
+        """
+        layout = self._layout
+        tag = "" if layout.tag is None else cells[layout.tag]
+        last, before = self._last.get(tag, (cells, time))
+        self._last[tag] = cells, time
+        self._rows[tag] += 1
+        for k in (k for k in self._columns if cells[k] != last[k] and layout.header[k] not in readings):
+            pair, name = (last[k], cells[k]), layout.header[k]
+            is_text = all(map(_is_label, pair)) and not any(map(names.POSITION.fullmatch, pair))
+            is_number = k in self._numbered and all(map(str.isdigit, pair))
+            if not (is_text or is_number or k in layout.qualifiers):
+                continue
+            self._changes[tag, k] += 1
+            takes_turns = self._changes[tag, k] >= self._rows[tag] / 3
+            is_certain = k in layout.qualifiers or (
+                k in self._named and (is_text or names.is_identifier(name))
+            )
+            if not is_text and not is_certain:
+                # A count of rows changes too, but never comes back.
+                seen = self._labels.setdefault((tag, k), {last[k]})
+                is_back = cells[k] in seen
+                if len(seen) < _LOOKED_AT:
+                    seen.add(cells[k])
+                if not is_back:
+                    continue
+                # A coarse sensor's readings come back too, but do not change in every row for long.
+                enough = 0 if names.is_identifier(name) else 6 * len(seen)
+                takes_turns = self._changes[tag, k] == self._rows[tag] - 1 >= enough
+            if is_certain or takes_turns or time <= before:
+                raise LogError(
+                    f"{self._source}, row {row}, column {name!r}: {last[k]!r} and {cells[k]!r} seem to be "
+                    "different sensors. Give each its own tag, in columns named as in "
+                    f"{option('header', 'time,tag,value')}. If they are not, use columns={{{name!r}: None}} "
+                    f"(--column '{name}=-')."
+                )
+
+
+def _is_label(cell: str) -> bool:
+    """Text that is neither a sentence nor a date or a number with its unit."""
+    is_code = re.search(r"^[^\W\d]|^\S*[^\W\dTZ]\S*$|^(\d+\.){3}\d+$", cell) is not None
+    return is_code and cell.count(" ") < 3 and read_cell(cell)[1] == Kind.TEXT

@@ -16,14 +16,18 @@ from idaes_estim.logs.contents import refuse_no_time
 from idaes_estim.logs.date_order import ambiguous_date, sole_reading
 from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_dates
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
-from idaes_estim.logs.layout import HEAD_ROWS
-from idaes_estim.logs.names import IS_BAD, IS_GOOD, REMARK, plain
+from idaes_estim.logs.layout import HEAD_ROWS, Row
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import Flags
 from idaes_estim.logs.readings import Readings
 from idaes_estim.logs.roles import Layout
+from idaes_estim.logs.sensors import LabelWatch
 from idaes_estim.logs.table import data_rows
+from idaes_estim.logs.units import differ
 from idaes_estim.logs.zones import instants
+
+# A feed that starts with quality 0 is held back for at least this many rows, unless other codes come.
+_HELD_ROWS = 5
 
 
 def follow_log(
@@ -52,16 +56,29 @@ def follow_log(
     values = _Values(source, layout, settings)
     clock = _Clock(source, layout, settings)
     rows = data_rows(source, layout, split_rows(source, chain(head, lines), dialect))
-    for count, (row, cells) in enumerate(rows):
-        time, sample = values.read(row, [cell.strip() for cell in cells])
-        if units is not None and (not count or layout.tag is not None):
-            units |= values.units(cells)
+    labels = LabelWatch(source, layout, settings.columns)
+    for count, (row, cells) in enumerate(chain(values.look_ahead(rows), rows)):
+        cells = [cell.strip() for cell in cells]
+        time, sample = values.read(row, cells)
+        if (
+            not count
+            or layout.tag is not None
+            or layout.unit_columns
+            or values.in_cells
+            or "%" in "".join(cells)
+        ):
+            stated = values.units(row, cells)
+            if units is not None:
+                units |= stated
         if layout.serial_dates:
             cells[layout.time[0]] = serial_dates(np.array([time]))[0]
         if layout.dated or layout.serial_dates:
-            yield clock.read(row, cells), sample
-        else:
-            yield time if layout.time else count * float(settings.interval or 1), sample
+            time = clock.read(row, cells)
+        elif not layout.time:
+            time = count * float(settings.interval or 1)
+        if sample:
+            labels.check(row, cells, time, values.in_cells)
+        yield time, sample
 
 
 class _Values:
@@ -71,14 +88,15 @@ class _Values:
         self.source, self.layout, self.options = source, layout, options
         self.seen: dict[str | None, Readings] = {None: Readings(source, layout.time_name)}
         self.flags = Flags(source, layout.flags, options.good_quality)
-        self.trusted_zeros: set[int] = set()
-        self.last_row: list[str] = []
-        self.qualified: dict[str, list[str]] = {}
+        # By column, the first flag whose sample was passed on.
+        self.trusted: dict[int, str] = {}
+        self.stated: dict[str, str] = {}
+        self.in_cells: dict[str, str] = {}
         self.renamed: dict[str, str | None] = {}
         if layout.tag is None:
             names = list(dict.fromkeys(layout.header[column] for column in layout.values))
             found = self._meet(names)
-            if lost := [name for name in options.columns if name not in found]:
+            if lost := [name for name in options.columns if name not in (*found, *layout.header)]:
                 raise LogError(f"{source}: there is no column {lost[0]!r}. {suggestion(lost[0], names)}")
 
     def _meet(self, names: list[str]) -> dict[str, str]:
@@ -93,6 +111,31 @@ class _Values:
             )
         return found
 
+    def look_ahead(self, rows: Iterator[Row]) -> list[Row]:
+        """Take the first rows, until they show what quality 0 means.
+
+        Another code shows it. So does a reading that moves, since OPC DA holds a bad one still.
+        """
+        layout, held, moves = self.layout, [], False
+        first: dict[tuple[str, int], str] = {}
+        for row, cells in rows:
+            held.append((row, cells))
+            self.flags.show({k: [cells[k].strip()] for k in layout.flags})
+            zeros = [k for k in layout.flags if self.flags.awaits_code(k, cells[k])]
+            tag = "" if layout.tag is None else cells[layout.tag]
+            for k in layout.values:
+                if layout.tag is not None or set(zeros).intersection(layout.quality.get(k, ())):
+                    moves |= first.setdefault((tag, k), cells[k]) != cells[k]
+            if not zeros or (moves and len(held) >= _HELD_ROWS):
+                break
+            if len(held) >= HEAD_ROWS + len(first):
+                raise LogError(
+                    f"{self.source}, column {layout.header[zeros[0]]!r}: no reading moves, and quality 0 is "
+                    f"good in OPC UA but bad in OPC DA. Name the good flags, as in "
+                    f"{option('good_quality', 0)} or {option('good_quality', 192)}."
+                )
+        return held
+
     def read(self, row: int, cells: list[str]) -> tuple[float, dict[str, float]]:
         """The row's time, if that is a number, and its values."""
         layout = self.layout
@@ -106,10 +149,7 @@ class _Values:
         self.flags.show({k: [cells[k]] for k in layout.flags})
         columns = [k for k in layout.values if k not in self.flags.codes]
         if layout.tag is not None:
-            self._refuse_second_sensor(row, cells, cells[layout.tag])
             columns = [next((k for k in columns if read_cell(cells[k])[1] != Kind.BLANK), columns[0])]
-        else:
-            self._refuse_turns(row, cells)
         for column in columns:
             name = layout.header[column] if layout.tag is None else cells[layout.tag]
             if not name:
@@ -120,6 +160,11 @@ class _Values:
                 continue
             readings = self.seen[name]
             text = cells[column] if self._is_good(row, cells, column) else ""
+            is_first = not readings.counts.keys() - {Kind.BLANK, Kind.STATUS}
+            if is_first and read_cell(text)[1] == Kind.TEXT and (unit := readings.unit_in(text)):
+                self.in_cells[name] = unit
+            if name in self.in_cells and readings.unit_in(text) == self.in_cells[name]:
+                text = text.removesuffix(self.in_cells[name])
             value = readings.add_cell(text, row, self.options.missing)
             if name in self.renamed or not readings.is_text():
                 readings.refuse_text()
@@ -128,61 +173,43 @@ class _Values:
         sample = {self.renamed.get(name) or name: value for name, value in numbers.items() if name}
         return numbers.get(None, math.nan), sample
 
-    def units(self, cells: list[str]) -> dict[str, str]:
+    def units(self, row: int, cells: list[str]) -> dict[str, str]:
         """Those stated for the time, and for the tags in a row that has been read."""
         layout, given = self.layout, self.options.units
         found = {"time": layout.units.get(layout.time[0]) if layout.time else None}
         for column in layout.values if layout.tag is None else layout.values[:1]:
             name, unit = layout.header[column], layout.units.get(column)
             if layout.tag is not None:
-                name = cells[layout.tag].strip()
+                name = cells[layout.tag]
                 unit = split_unit(name)[1] or unit
             if column in layout.unit_columns:
-                unit = cells[layout.unit_columns[column]].strip() or unit
-            if cells[column].strip().endswith("%") and "%" not in (unit or ""):
-                unit = "%"
+                unit = cells[layout.unit_columns[column]] or self.stated.get(name, unit)
+            if cells[column].endswith("%") and "%" not in (unit or ""):
+                self.in_cells[name] = "%"
+            unit = self.in_cells.get(name, unit)
             if tag := self.renamed.get(name, name):
+                if unit and differ(self.stated.setdefault(name, unit), unit):
+                    raise LogError(
+                        f"{self.source}, row {row}: {name!r} is logged in {self.stated[name]!r} and in "
+                        f"{unit!r}. Use one unit."
+                    )
                 found[tag] = next((given[key] for key in (name, split_unit(name)[0]) if key in given), unit)
         return {tag: given.get(tag, unit) for tag, unit in found.items() if unit is not None}
-
-    def _refuse_second_sensor(self, row: int, cells: list[str], name: str) -> None:
-        """Rows already given cannot be renamed, as a file's are."""
-        labels = [cells[k] for k in self.layout.qualifiers]
-        if self.qualified.setdefault(name, labels) != labels:
-            raise LogError(
-                f"{self.source}, row {row}: {name!r} comes from {'.'.join(self.qualified[name])!r} and from "
-                f"{'.'.join(labels)!r}. Send one of them, or give each its own tag."
-            )
-
-    def _refuse_turns(self, row: int, cells: list[str]) -> None:
-        """A second label at one time shows that a log which looked wide holds several sensors in a column."""
-        layout, last, self.last_row = self.layout, self.last_row, cells
-        if not (last and layout.time) or any(cells[k] != last[k] for k in layout.time):
-            return
-        for k in layout.values:
-            name, kinds = layout.header[k], {read_cell(cells[k])[1], read_cell(last[k])[1]}
-            is_label = kinds == {Kind.TEXT} and not REMARK.search(plain(name)) and name not in self.renamed
-            if is_label and cells[k] != last[k] and k not in layout.flags:
-                raise LogError(
-                    f"{self.source}, row {row}, column {name!r}: {last[k]!r} and {cells[k]!r} seem to be "
-                    f"different sensors. Name the columns, as in {option('header', 'time,tag,value')}."
-                )
 
     def _is_good(self, row: int, cells: list[str], column: int) -> bool:
         layout, flags = self.layout, self.flags
         columns = layout.quality.get(column if layout.tag is None else layout.values[0], ())
-        for k in (k for k in columns if k in flags.codes):
-            if not self.options.good_quality and layout.flags[k].kind not in (IS_GOOD, IS_BAD):
-                if k in self.trusted_zeros and not flags.zero_is_good(k):
-                    raise LogError(
-                        f"{self.source}, row {row}: quality {cells[k]!r} shows that the earlier rows of "
-                        "quality 0 were not good, as they would be in OPC UA. Start again with the good "
-                        f"flags named, as in {option('good_quality', 192)}."
-                    )
-                if 0 in flags.codes[k] and flags.zero_is_good(k):
-                    self.trusted_zeros.add(k)
-            if not flags.is_good(k, cells[k], row):
-                return False
+        known = [k for k in columns if k in flags.codes]
+        for k in known:
+            if k in self.trusted and not flags.is_good(k, self.trusted[k], row):
+                raise LogError(
+                    f"{self.source}, row {row}: quality {cells[k]!r} shows that the earlier rows of "
+                    f"quality {self.trusted[k]} were not good. Start again with the good "
+                    f"flags named, as in {option('good_quality', 192)}."
+                )
+        if not all(flags.is_good(k, cells[k], row) for k in known):
+            return False
+        self.trusted |= {k: cells[k] for k in columns if k not in self.trusted and cells[k].isdigit()}
         return True
 
     def _settled(self, name: str | None, value: float, kind: Kind) -> float:

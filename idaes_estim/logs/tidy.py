@@ -62,7 +62,7 @@ def tidy_log(frame: pd.DataFrame, *, good_quality: Sequence[str | int] = ()) -> 
 
 @lru_cache(maxsize=4096)
 def _has_role(name: str) -> bool:
-    return bool(flag_name(name) or names.named(names.TAG, [name], [0]))
+    return bool(flag_name(name) or names.may_number_sensors(name))
 
 
 def _time_column(log: pd.DataFrame) -> str | None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # The unit of a ratio, as opposed to no stated unit.
 RATIO = "1"
 _WORD = re.compile(r"(°?[^\W\d]\w*|[%‰])")
+# pint reads almost any first letter as a prefix, so that a plant's own word could pass for attometres.
+_FAR_PREFIX = re.compile(r"\b(femto|atto|zepto|yocto|ronto|quecto|peta|exa|zetta|yotta|ronna|quetta)")
 _ADDED = {definition.split()[0] for definition in DEFINITIONS}
 _LONGEST, _MOST_READINGS = 120, 64
 
@@ -60,7 +62,10 @@ def _meanings(word: str) -> list[str]:
         return [name if name.isidentifier() else f"({name})" for name in names]
     if power := re.fullmatch(r"(\D*[^\d_])([2-9])", word):
         return [f"{name}**{power[2]}" for name in _meanings(power[1])]
-    return [word, word.lower()] if len(word) > 1 and (word.isupper() or word.istitle()) else [word]
+    if len(word) == 1 or not (word.isupper() or word.istitle()):
+        return [word]
+    # Capitals do not tell milli from mega.
+    return list(dict.fromkeys([word, word.lower(), *([word.title()] if word[0] == "M" else [])]))
 
 
 @lru_cache(maxsize=1024)
@@ -95,7 +100,7 @@ def _units(text: str, registry: "UnitRegistry", angular: bool = False) -> list[A
             found.append(registry.Unit(reading if angular else re.sub(r"\brpm\b", "(1/minute)", reading)))
         except (pint.PintError, ValueError, TypeError, AssertionError, TokenError, ArithmeticError):
             continue
-    return found
+    return [unit for unit in found if not _FAR_PREFIX.search(str(unit))]
 
 
 def _basis(unit: Any, text: str) -> str | None:

@@ -40,6 +40,7 @@ class _Follower:
         self._names = [*session.inputs, *session.sensors, *(tag + AGE for tag in session.sensors)]
         self._places = {name: i for i, name in enumerate(self._names)}
         self._columns: dict[str, tuple[str, Conversion] | None] = {}
+        self._sized: set[str] = set()
         # After a restart, a feed often begins with rows that were dealt with before it.
         self._catching_up = self._runner.started
         self._latest: Record | None = None
@@ -71,6 +72,9 @@ class _Follower:
                 f"the input {listing(unset)} has no value before time {stamp}. Send it with the first row, "
                 "or name its column, as in --column 'column=" + unset[0] + "'."
             )
+        if tracker.started and len(values) > 1 and "time" not in self._sized:
+            self._schema.check_size("time", "time", self._units.get("time"), np.array([time - tracker.time]))
+            self._sized.add("time")
         self._catching_up = False
         record = runner.step_to(time, time - runner.time, runner.model.input_between(self._given, u), y)
         runner.u, self._given = np.where(np.isnan(u), runner.u, u), u
@@ -106,7 +110,11 @@ class _Follower:
         known = {column: found for column in values if (found := self._columns[column])}
         by_name = {name: values[column] for column, (name, _) in known.items()}
         row = to_vector("a row", by_name, self._places, np.full(len(self._names), nan))
-        for name, conversion in known.values():
+        for column, (name, conversion) in known.items():
+            if name in self._schema.sizes and name not in self._sized:
+                stated = self._units.get(column, split_unit(column)[1])
+                if self._schema.check_size(name, column, stated, row[[self._places[name]]]):
+                    self._sized.add(name)
             row[self._places[name]] = conversion.to_tag(row[self._places[name]])
         return np.split(row, [len(session.inputs), len(session.inputs) + len(session.sensors)])
 

@@ -16,6 +16,7 @@ from idaes_estim.blocks.nmpc_options import ControlOptions
 from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.errors import EvaluationError, LogError, listing
+from idaes_estim.logs.frame import with_attrs
 from idaes_estim.logs.schema import AGE, BoundLog, Clock, to_vector
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
@@ -119,11 +120,12 @@ def simulate(
     for tag, age in ages.items():
         log[tag + AGE] = age / plant.schema().age_factor(clock, tag + AGE, None)
     if isinstance(inputs, pd.DataFrame) and (unit := BoundLog(plant.schema(), inputs).units.get("time")):
-        log.attrs["units"] = {"time": unit}
+        log = with_attrs(log, {"units": {"time": unit}})
     if estimator is not None and controller is None:
         estimates = estimator.run(log)
     truth_table = pd.DataFrame(np.hstack([truth, applied]), index, tags.outputs + tags.inputs)
-    return Simulation(log, truth_table, tags.inputs, plant.units(), estimates, control)
+    units = plant.units() | log.attrs.get("units", {})
+    return Simulation(log, truth_table, tags.inputs, units, estimates, control)
 
 
 def clock_of(plant: PlantModelData, inputs: Any) -> Clock:

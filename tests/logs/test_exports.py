@@ -96,7 +96,7 @@ def test_one_name_on_two_devices_is_two_sensors(read, header, row, columns):
 
 
 def test_a_feed_refuses_one_name_on_two_devices():
-    with pytest.raises(LogError, match="'north' and from 'south'"):
+    with pytest.raises(LogError, match="'north' and 'south'"):
         list(follow_log(io.StringIO("_time,_field,_value,device\n0,T,1,north\n0,T,2,south\n")))
 
 
@@ -194,6 +194,10 @@ def test_single_quotes(read):
         "time（min）,T（K）\n0,３．５\n1,4\n",
         "time_min,T,Unit\n0,3.5,K\n1,4,K\n",
         "time_min,T unit,T\n0,K,3.5\n1,K,4\n",
+        "Units,K\ntime_min,T\n0,3.5\n1,4\n",
+        "time,T\n# min,K\n0,3.5\n1,4\n",
+        "time,T\nmin,K\n,Av\n0,3.5\n1,4\n",
+        "time_min,T/K\n0,3.5\n1,4\n",
     ],
 )
 def test_every_place_for_a_unit(read, text):
@@ -213,3 +217,56 @@ def test_a_feed_does_not_merge_sensors_under_unknown_names():
         list(follow_log(io.StringIO(text)))
     rows = follow_log(io.StringIO(text), header="time,tag,value")
     assert [values for _, values in rows] == [{"Temp": 80}, {"Level": 2}]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "labels", "columns"),
+    [
+        ("time,id,value", "{t},{label},{v}", "12", ["1", "2"]),
+        ("time,sensor,temp", "{t},{label},{v}", "12", ["1", "2"]),
+        ("time,address,T,P", "{t},{label},{v},1", "12", ["1.T", "1.P", "2.T", "2.P"]),
+        ("time,Raum,T,P", "{t},{label},{v},1", "AB", ["A.T", "A.P", "B.T", "B.P"]),
+        ("time,Was,Wieviel", "{t},{label},{v}", "AB", ["A", "B"]),
+        ("time,tag,value,Halle", "{t},T,{v},{label}", "AB", ["A.T", "B.T"]),
+    ],
+)
+def test_sensors_that_never_share_a_time_are_not_merged(read, header, row, labels, columns):
+    text = "\n".join([header, *(row.format(t=t, label=labels[t % 2], v=20 + t / 8) for t in range(20))])
+    assert list(read(text)) == list(tidy_log(pd.read_csv(io.StringIO(text)))) == columns
+    with pytest.raises(LogError, match="different sensors"):
+        list(follow_log(io.StringIO(text)))
+
+
+def test_row_numbers_and_modes_are_not_sensors(read):
+    text = "id,time,T,valve,crew\n" + "".join(
+        f"{k},{k},20.{k},{['Open', 'Closed'][k % 3 > 0]},{'AB'[k // 10]}\n" for k in range(20)
+    )
+    assert list(read(text)) == ["id", "T"]
+    assert len(list(follow_log(io.StringIO(text)))) == 20
+    turns = io.StringIO("time,T,crew\n0,1,A\n1,2,B\n")
+    assert len(list(follow_log(turns, columns={"crew": None}))) == 2
+
+
+def test_pairs_of_time_and_value_do_not_share_one_clock(read):
+    with pytest.raises(LogError, match="'Time' and 'Time 2'"):
+        read("Time,T,Time 2,P\n0,1,5,2\n10,2,15,3\n")
+    assert len(read("time,T,Residence time,P\n0,1,5,2\n10,2,15,3\n").columns) == 3
+
+
+def test_a_feed_reads_units_in_cells_and_refuses_a_change_of_unit(read):
+    text, units = "time,tag,value\n0,T,21.5 degF\n0,P,3bar\n1,P,4bar\n", {}
+    assert [values for _, values in follow_log(io.StringIO(text), units)] == [{"T": 21.5}, {"P": 3}, {"P": 4}]
+    assert units == read(text).attrs["units"] == {"T": "degF", "P": "bar"}
+    with pytest.raises(LogError, match="'degF' and in 'degC'"):
+        list(follow_log(io.StringIO("time,tag,value,Dim\n0,T,70,degF\n1,T,20,degC\n")))
+
+
+def test_milliseconds_after_a_colon(read):
+    assert read("time,T\n2024-01-01 08:00:00:250,1\n").index[0] == pd.Timestamp("2024-01-01 08:00:00.25")
+
+
+def test_units_in_names(read):
+    units = {"temp_F": "F", "Level mm": "mm", "Q kJ/h": "kJ/h", "T°F": "°F", "TI-1 (degF) PV": "degF"}
+    units |= {"FlowGPM": "GPM", "p/bar": "bar", "Temp °F (S/N: 12)": "°F"}
+    names = [*units, "T_c", "F in/out", "Ratio C/N"]
+    assert read(f"time,{','.join(names)}\n0{',1' * len(names)}\n").attrs["units"] == units

@@ -55,6 +55,9 @@ def test_every_code_of_opc_ua(read):
         ("time,A,A quality,T,T quality\n0,1,192,55,24\n1,2,192,55,24\n", {}, [NAN, NAN]),
         ("time,A,A quality,T,T quality\n0,1,192,55,0\n1,2,192,55,0\n", {}, [NAN, NAN]),
         ("time,A,A status,T,T status\n0,1,192,55,24\n1,2,192,55,24\n", {}, [NAN, NAN]),
+        ("time,tag,value,State\n0,T,1,Good\n1,T,2,Bad\n", {}, [1, NAN]),
+        ("time,T,T_Health\n0,1,Good\n1,2,Bad\n", {}, [1, NAN]),
+        ("time,Tagname,Value,Confidence\n0,T,1,100\n1,T,2,-1\n2,T,3,0\n", {}, [1, NAN, NAN]),
         ("time,T,Quality\n0,1,24\n1,2,24\n", {}, [NAN, NAN]),
         ("time,T,T_Q\n0,1,Good\n1,2,Bad\n", {}, [1, NAN]),
         ("time,T,Quality of T\n0,1,192\n1,2,8\n", {}, [1, NAN]),
@@ -100,6 +103,17 @@ def test_a_products_quality_and_a_pumps_status_are_data(read):
     assert read(wet, columns={"steam quality": "x"})["x"].tolist() == [1, 1]
 
 
-def test_a_feed_that_took_zero_for_good_says_so():
-    with pytest.raises(LogError, match=r"row 3.*--good-quality"):
-        list(follow_log(io.StringIO("time,tag,value,quality\n0,T,0,0\n1,T,20,192\n")))
+def test_a_feed_waits_to_learn_what_zero_means():
+    def readings(header, rows):
+        feed = follow_log(io.StringIO(header + "".join(f"\n{k},{row}" for k, row in enumerate(rows))))
+        return [values["T"] for _, values in feed]
+
+    for header in ("time,T,T quality", "time,T,Quality"):
+        np.testing.assert_equal(readings(header, ["0,0"] * 30 + ["20,192"]), [NAN] * 30 + [20])
+        assert readings(header, [f"{k},0" for k in range(9)]) == list(range(9))
+        with pytest.raises(LogError, match=r"no reading moves.*--good-quality"):
+            readings(header, ["0,0"] * 300)
+        with pytest.raises(LogError, match=r"row 11.*earlier rows.*--good-quality"):
+            readings(header, [f"{k},0" for k in range(9)] + ["20,192"])
+    with pytest.raises(LogError, match="earlier rows of quality 24"):
+        readings("time,T,T status", ["5,24", "20,192"])

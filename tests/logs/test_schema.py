@@ -1,6 +1,7 @@
 """What a log says of its units reaches the estimates."""
 
 import io
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -78,8 +79,13 @@ def estimator():
     yield m.estimator
 
 
+@cache
+def clean_mean(estimator):
+    return estimator.run(CLEAN).mean
+
+
 def assert_clean(estimator, log):
-    np.testing.assert_allclose(estimator.run(log).mean, estimator.run(CLEAN).mean, rtol=1e-7, atol=1e-12)
+    np.testing.assert_allclose(estimator.run(log).mean, clean_mean(estimator), rtol=1e-7, atol=1e-12)
 
 
 def table(chosen, layout):
@@ -135,7 +141,7 @@ def test_any_unit_layout_and_encoding_gives_the_clean_estimates(
         log = log.iloc[:, :3].join(log.iloc[:, 3:])
     assert_clean(estimator, log)
     if route == "feed" and form != "xlsx":
-        right, stated = estimator.run(CLEAN).mean["volume"].iloc[-1], {}
+        right, stated = clean_mean(estimator)["volume"].iloc[-1], {}
         estimator.reset()
         *_, last = estimator.follow(follow_log(io.StringIO(text), stated), units=stated)
         assert last["volume"] == pytest.approx(right, rel=1e-7)
@@ -167,6 +173,8 @@ def test_units_survive_pandas(estimator, read):
         named.merge(lab, how="left", left_index=True, right_index=True),
         lab.combine_first(named),
         named.reset_index(),
+        read(named.to_csv()),
+        pd.read_csv(io.StringIO(named.reset_index().to_csv(index=False))),
         ie.screen_log(named).cleaned,
         read(in_minutes(flow="FI-1 (L/s)")).rename(columns={"FI-1 (L/s)": "flow"}),
     ):
@@ -219,6 +227,8 @@ def test_the_units_option_never_only_relabels(tag, wanted):
 
 def test_a_simulation_keeps_the_time_unit_of_its_inputs(estimator):
     run = ie.simulate(estimator.config.plant, inputs=pd.read_csv(io.StringIO(in_minutes())))
+    assert run.units["time"] == "min"
+    assert run.log.to_csv().startswith("time [min],")
     assert estimator.run(run.log.assign(volume=np.nan)).mean["volume"].iloc[-1] == pytest.approx(0.12)
 
 
@@ -229,3 +239,42 @@ def test_an_identified_model_converts_a_later_log():
     model = ie.identify_switched(log, output="y", inputs=["u"], modes=1, na=1, nb=1)
     other = pd.DataFrame({"y (K)": log["y (degC)"].to_numpy() + 273.15, "u": u}).rename_axis("time (min)")
     np.testing.assert_allclose(model.predict(other).mean, model.predict(log).mean)
+
+
+def test_units_that_pandas_drops_are_missed(estimator, read):
+    varied = CLEAN.assign(temp=[80.6, 82.4, 85.1])
+    log = read(varied.to_csv(), units={"temp": "degF"})
+    for changed in (CLEAN[["flow"]].join(log.drop(columns="flow")), log.rolling(1).mean()):
+        with pytest.raises(ie.LogError, match="'temp' was read in degF"):
+            estimator.run(changed)
+        changed.attrs.setdefault("units", {})["temp"] = "degF"
+        assert_clean(estimator, changed)
+    assert_clean(estimator, CLEAN)
+    assert estimator.run(read(varied.to_csv())).ok.all()
+
+
+def test_estimates_name_the_unit_of_their_own_index(estimator, read):
+    assert estimator.run(read(in_minutes())).units["time"] == "min"
+    assert estimator.run(CLEAN).units["time"] == "s"
+
+
+def test_a_flowsheet_without_units_must_bear_out_a_stated_one(read):
+    m = pyo.ConcreteModel()
+    m.t = ContinuousSet(bounds=(0, 600))
+    m.T, m.Q = pyo.Var(m.t, initialize=300), pyo.Var(m.t, initialize=0, bounds=(0, 100))
+    m.dT = DerivativeVar(m.T)
+    m.balance = pyo.Constraint(m.t, rule=lambda m, t: m.dT[t] == m.Q[t] / 3000)
+    m.T[0].fix()
+    m.plant = ie.PlantModel(inputs={"Q": m.Q}, measured={"T": m.T}, sample_time=60)
+    m.ekf = ie.EKF(plant=m.plant, process_noise={"T": 0.1}, measurement_noise={"T": 0.1})
+    assert m.ekf.run(read("time (s),Q (%),T (K)\n0,50,300\n60,0,301\n")).ok.all()
+    for text, remedy in (
+        ("time,Q,T (degC)\n0,50,27\n60,0,28\n", "units="),
+        ("time (min),Q,T\n0,50,300\n1,0,301\n", "time_unit="),
+    ):
+        with pytest.raises(ie.LogError, match=f"no unit for.*PlantModel.{remedy}"):
+            m.ekf.run(read(text))
+        m.ekf.reset()
+        with pytest.raises(ie.LogError, match="no unit for"):
+            list(m.ekf.follow(follow_log(io.StringIO(text), stated := {}), units=stated))
+        assert len(m.ekf.run(read(text, units={"T": "", "time": ""})).mean) == 2

@@ -111,3 +111,10 @@ def test_units_in_names():
         assert split_unit(name) == (name, None)
     times = ("Time (Min)", "time_min", "TimeSec", "t/h", "Minutes", "time", "t")
     assert [time_unit_in(name) for name in times] == ["Min", "min", "Sec", "h", "Minutes", None, None]
+
+
+def test_a_plants_letters_are_not_taken_for_far_prefixes():
+    assert convert("Am3/h", "m3/h").factor == 1
+    for source, target in (("MGAL/D", "m3/s"), ("Mm3/d", "m3/s"), ("MSCFD", "mol/s"), ("Em3/h", "m3/s")):
+        with pytest.raises(UnitError, match=r"ambiguous|not a known"):
+            convert(source, target)
