@@ -144,6 +144,10 @@ def read_stamps(source: str, name: str, cells: pa.ChunkedArray, rows: np.ndarray
         stamps.offsets = np.full(len(cells), 0.0 if "%z" in options.time_format.lower() else np.nan)
         return stamps
 
+    minutes_first = re.search(r"(?i)(?<![h:])\b(mm?|min):(ss?|sec)\b", name) is not None
+    if minutes_first:
+        # They take the place of the hours, which may pass 59.
+        cells = pc.replace_substring_regex(cells, r"^([0-9]+):", r"\1:00:")
     parts = _split(cells)
     dates, which_date = distinct(parts["date"])
     days = np.array([_days(text) for text in dates], dtype=np.int32)
@@ -161,7 +165,7 @@ def read_stamps(source: str, name: str, cells: pa.ChunkedArray, rows: np.ndarray
     wrong = (minute > 59) | (second >= 61) | ((half >= 0) & (hour > 12)) | (stamps.dated & (hour > 24))
     refuse(wrong | np.array([bool(text) != stamps.dated for text in dates])[which_date], unreadable)
     hour = np.where(half >= 0, hour % 12 + half, hour)
-    clock = np.rint((3600 * hour + 60 * minute + second) * SECOND).astype(np.int64)
+    clock = np.rint(((60 if minutes_first else 3600) * hour + 60 * minute + second) * SECOND).astype(np.int64)
 
     zones, which_zone = distinct(parts["zone"])
     stamps.offsets = np.array([_offset(zone) for zone in zones], dtype=float)[which_zone]

@@ -24,6 +24,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError, listing
+from idaes_estim.logs.columns import is_plain_unit
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
 from idaes_estim.logs.layout import HEAD_ROWS, Row, find_layout, no_table
 from idaes_estim.logs.options import Options, option
@@ -101,12 +102,21 @@ def _is_percent(number_format: str) -> bool:
     return "%" in re.sub(r'"[^"]*"|\\.', "", number_format)
 
 
+@cache
+def _unit_shown(number_format: str) -> str:
+    """The ending of a format such as 0.0" °F", if that is a unit."""
+    text = "".join(map("".join, re.findall(r'"([^"]*)"|\\(.)', number_format.partition(";")[0]))).strip()
+    return f" {text}" if text != "%" and is_plain_unit(text) else ""
+
+
 def _shown(cell: Any) -> str:
     """A cell that is formatted as 45% holds 0.45."""
     value = cell.value
-    if type(value) in (int, float) and _is_percent(cell.number_format):
+    if type(value) not in (int, float):
+        return _as_text(value)
+    if _is_percent(cell.number_format):
         return _as_text(float(Decimal(repr(value)).scaleb(2))) + "%"
-    return _as_text(value)
+    return _as_text(value) + _unit_shown(cell.number_format)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:

@@ -10,7 +10,7 @@ import numpy as np
 from idaes_estim.errors import LogError, listing, suggestion
 from idaes_estim.logs import names
 from idaes_estim.logs.cells import is_number, read_cell
-from idaes_estim.logs.columns import match_columns, split_unit, time_unit_in
+from idaes_estim.logs.columns import is_plain_unit, match_columns, split_unit, time_unit_in
 from idaes_estim.logs.dates import stamp_parts
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import is_flag
@@ -49,7 +49,7 @@ def _is_stamp(text: str) -> bool:
 
 def _typed_unit(text: str) -> str | None:
     """That of a time such as "5 min"."""
-    typed = re.fullmatch(r"[\d.,]+ ?([^\W\d]+)", text)
+    typed = re.fullmatch(r"[\d.,]+(?:e-?\d+)? ?([^\W\d]+)", text)
     return typed[1] if typed and typed[1].lower() in SECONDS else None
 
 
@@ -95,7 +95,9 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
             ):
                 continue
             between = [cells for _, cells in rows[k + 1 : start] if not cells[0].startswith("#")]
-            labelled = _labelled_units([cells for _, cells in (*preamble, *rows[:k], *rows[k + 1 : start])])
+            labelled = _labelled_units(
+                [cells for _, cells in (*preamble, *rows[:k], *rows[k + 1 : start])], header
+            )
             layout = Layout(header, rows[start][0], _units(header, between + labelled), time)
             if time:
                 _classify_time(layout, body, options)
@@ -195,13 +197,18 @@ def _with_partner(column: int, header: list[str], first: list[str]) -> list[int]
     return [column, partner] if has_date else [partner, column]
 
 
-def _labelled_units(rows: list[list[str]]) -> list[list[str]]:
+def _labelled_units(rows: list[list[str]], header: list[str]) -> list[list[str]]:
     """The last row that calls itself one of units, be it above the header or in a comment."""
-    for label, *cells in reversed(rows):
-        label = label.strip("#: ")
+    for first, *cells in reversed(rows):
+        label = first.strip("#:[]() ")
         if label == names.UNITS_ROW:
             return [["s", *cells]]
-        if cells and (names.UNIT[0].fullmatch(names.words(label)) or label.strip("[]()") in SECONDS):
+        is_labelled = names.UNIT[0].fullmatch(names.words(label)) or (
+            first.startswith("#") and label in SECONDS
+        )
+        # A title such as "Unit, CDU-1" names a part of the plant.
+        is_full = len(header_names(cells)) == len(header) - 1 > 1
+        if is_labelled and (is_full or any(is_plain_unit(cell.strip("[]() ")) for cell in cells)):
             return [[label, *cells]]
     return []
 

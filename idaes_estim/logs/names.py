@@ -33,7 +33,8 @@ TAG = _patterns(
     r"measurement|(device|asset|equipment|host|location|station|site) (name|id)?",
 )
 (_EQUIPMENT,) = _patterns(
-    r".*\b(id|no|nr|number)|addr(ess)?|(reactor|tank|vessel|line|well|zone|probe|unit|meter|machine) (id)?"
+    r".*\bid|addr(ess)?|(reactor|tank|vessel|line|well|zone|probe|unit|meter|machine)"
+    r" (no|nr|number)?"
 )
 # Several may stand side by side, one for each type of value.
 TYPED_VALUE = _patterns(
@@ -47,7 +48,7 @@ UNIT = _patterns(
 # Text that describes a row, and does not say which sensor it is of.
 REMARK = re.compile(
     r"\b(comments?|notes?|remarks?|desc(ription)?|operator|user|analyst|batch|lot|message|event|run|shift|mode"
-    r"|state|status|phase|step|grade|product|recipe|alarm|sample id|(string|date|v) ?value)\b"
+    r"|state|status|phase|step|grade|product|recipe|alarm|sample id|bemerkung|kommentar|(string|date|v) ?value)\b"
 )
 
 # Cells that give the state of equipment, and name no sensor.
@@ -106,7 +107,9 @@ def named(patterns: Iterable[re.Pattern[str]], header: Sequence[str], among: Ite
 
 def may_number_sensors(name: str) -> bool:
     """Whether whole numbers under this name may say which sensor a row is of."""
-    return bool(named((*TAG, _EQUIPMENT), [name], [0])) and not REMARK.search(plain(name))
+    return bool(named((*TAG, _EQUIPMENT), [name], [0])) and not (
+        REMARK.search(plain(name)) or split_unit(name)[1]
+    )
 
 
 def is_identifier(name: str) -> bool:

@@ -17,7 +17,7 @@ from idaes_estim.logs.options import option
 _LABELS = re.compile(
     r"(?:^|[\W_])(comments?|notes?|remarks?|description|operator|batch|lot|id|message|event)(?:$|[\W_])", re.I
 )
-_WITH_UNIT = re.compile(r"[+-]?[\d.,]*\d( ?)([^\W\d]\S*|°\S*|deg \w)")
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]*\d(?:e-?\d+)?( ?)([^\W\d]\S*|°\S*|deg \w)")
 _SHOWN_BY = {".": Kind.POINT, ",": Kind.COMMA}
 _IN_DOUBT = {".": Kind.DOUBTFUL_POINT, ",": Kind.DOUBTFUL_COMMA}
 _ORDINARY = r"^-?[0-9]+([.,][0-9]+)?([eE][+-]?[0-9]+)?$"

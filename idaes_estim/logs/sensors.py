@@ -211,35 +211,38 @@ class LabelWatch:
         last, before = self._last.get(tag, (cells, time))
         self._last[tag] = cells, time
         self._rows[tag] += 1
-        for k in (k for k in self._columns if cells[k] != last[k] and layout.header[k] not in readings):
-            pair, name = (last[k], cells[k]), layout.header[k]
-            is_text = all(map(_is_label, pair)) and not any(map(names.POSITION.fullmatch, pair))
-            is_number = k in self._numbered and all(map(str.isdigit, pair))
-            if not (is_text or is_number or k in layout.qualifiers):
-                continue
-            self._changes[tag, k] += 1
-            takes_turns = self._changes[tag, k] >= self._rows[tag] / 3
-            is_certain = k in layout.qualifiers or (
-                k in self._named and (is_text or names.is_identifier(name))
-            )
-            if not is_text and not is_certain:
-                # A count of rows changes too, but never comes back.
-                seen = self._labels.setdefault((tag, k), {last[k]})
-                is_back = cells[k] in seen
-                if len(seen) < _LOOKED_AT:
-                    seen.add(cells[k])
-                if not is_back:
-                    continue
-                # A coarse sensor's readings come back too, but do not change in every row for long.
-                enough = 0 if names.is_identifier(name) else 6 * len(seen)
-                takes_turns = self._changes[tag, k] == self._rows[tag] - 1 >= enough
-            if is_certain or takes_turns or time <= before:
+        for k in self._columns:
+            name, changed = layout.header[k], cells[k] != last[k]
+            if changed and name not in readings and self._is_second(tag, k, last, cells, time <= before):
                 raise LogError(
                     f"{self._source}, row {row}, column {name!r}: {last[k]!r} and {cells[k]!r} seem to be "
                     "different sensors. Give each its own tag, in columns named as in "
                     f"{option('header', 'time,tag,value')}. If they are not, use columns={{{name!r}: None}} "
                     f"(--column '{name}=-')."
                 )
+
+    def _is_second(self, tag: str, k: int, last: list[str], cells: list[str], time_stands: bool) -> bool:
+        pair, is_identifier = (last[k], cells[k]), names.is_identifier(self._layout.header[k])
+        is_text = all(map(_is_label, pair)) and not any(map(names.POSITION.fullmatch, pair))
+        is_number = k in self._numbered and all(map(str.isdigit, pair))
+        if k in self._layout.qualifiers or (k in self._named and (is_text or (is_number and is_identifier))):
+            return True
+        if not (is_text or is_number):
+            return False
+        self._changes[tag, k] += 1
+        changes, rows = self._changes[tag, k], self._rows[tag]
+        seen = self._labels.setdefault((tag, k), {last[k]})
+        is_back = cells[k] in seen
+        if len(seen) < _LOOKED_AT:
+            seen.add(cells[k])
+        if is_text:
+            is_long = sum(read_cell(cells[j])[1] >= Kind.PLAIN for j in self._layout.values) == 1
+            is_likely = is_back or is_long or all(re.search(r"\d", label) for label in pair)
+            return time_stands or (is_likely and changes >= rows / 3)
+        # A count of rows never comes back. A coarse sensor's readings do, but not in every row for long.
+        if time_stands and (is_back or changes < rows / 2):
+            return is_identifier or changes == rows - 1
+        return is_back and changes == rows - 1 >= (0 if is_identifier else 6 * len(seen))
 
 
 def _is_label(cell: str) -> bool:

@@ -72,8 +72,8 @@ class _Follower:
                 f"the input {listing(unset)} has no value before time {stamp}. Send it with the first row, "
                 "or name its column, as in --column 'column=" + unset[0] + "'."
             )
-        if tracker.started and len(values) > 1 and "time" not in self._sized:
-            self._schema.check_size("time", "time", self._units.get("time"), np.array([time - tracker.time]))
+        if runner.started and len(values) > 1 and "time" not in self._sized:
+            self._schema.check_size("time", "time", self._units.get("time"), np.array([time - runner.time]))
             self._sized.add("time")
         self._catching_up = False
         record = runner.step_to(time, time - runner.time, runner.model.input_between(self._given, u), y)

@@ -270,3 +270,26 @@ def test_units_in_names(read):
     units |= {"FlowGPM": "GPM", "p/bar": "bar", "Temp °F (S/N: 12)": "°F"}
     names = [*units, "T_c", "F in/out", "Ratio C/N"]
     assert read(f"time,{','.join(names)}\n0{',1' * len(names)}\n").attrs["units"] == units
+
+
+def test_a_unit_in_a_number_format(tmp_path):
+    log = workbook(tmp_path, [["time", "T"], [0, 70.5], [1, 71]], ['0.0" °F"', "0\\ \\°\\F"])
+    assert (log["T"].tolist(), log.attrs["units"]) == ([70.5, 71], {"T": "°F"})
+
+
+def test_minutes_and_seconds_are_not_hours_and_minutes(read):
+    for name, first, second, step in (("mm:ss", "59:30", "60:00.5", 30.5), ("hh:mm:ss", "0:01", "0:02", 60)):
+        log = read(f"Time ({name}),T\n{first},1\n{second},2\n")
+        assert (log.index[1] - log.index[0]).total_seconds() == step
+
+
+@pytest.mark.parametrize("title", ["Unit,CDU-1", "Units,Metric", "h,2"])
+def test_a_title_is_no_row_of_units(read, title):
+    assert read(f"{title}\ntime,T,P\n0,1,2\n").attrs["units"] == {}
+
+
+def test_a_feed_goes_on_beside_a_changing_state_and_a_coarse_sensor():
+    text = "time,T,NO,pump\n0,1,10,Standby\n1,2,11,Duty\n2,3,10,Duty\n"
+    assert len(list(follow_log(io.StringIO(text)))) == 3
+    with pytest.raises(LogError, match=r"row 4.*different sensors"):
+        list(follow_log(io.StringIO("time,id,value\n0,1,20\n1,1,21\n0,2,80\n")))
