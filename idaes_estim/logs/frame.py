@@ -42,7 +42,8 @@ def lost_units(log: pd.DataFrame, given: pd.DataFrame) -> dict[str, str]:
     A column is known again by its name, and by having the same varied values at the same times.
     A `Log` with no notes at all, as `rolling` returns, is known by its names alone.
     """
-    stated, lost = {*stated_units(log), *log.attrs.get("units", {})}, {}
+    stated = {*stated_units(log), *log.attrs.get("units", {})}
+    lost: dict[str, str] = {}
     recent = list(_RECENT)
     while recent and recent[-1][1].keys() <= stated:
         recent.pop()
