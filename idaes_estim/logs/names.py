@@ -48,7 +48,8 @@ UNIT = _patterns(
 # Text that describes a row, and does not say which sensor it is of.
 REMARK = re.compile(
     r"\b(comments?|notes?|remarks?|desc(ription)?|operator|user|analyst|batch|lot|message|event|run|shift|mode"
-    r"|state|status|phase|step|grade|product|recipe|alarm|sample id|bemerkung|kommentar|(string|date|v) ?value)\b"
+    r"|state|status|phase|step|grade|product|recipe|alarm|sample id"
+    r"|bemerkung|kommentar|(string|date|v) ?value)\b"
 )
 
 # Cells that give the state of equipment, and name no sensor.
