@@ -226,7 +226,7 @@ def against_ekf(name, case, network, folder):
             field["Neural LOX that estimates the constant"] = attached(
                 widened, ie.NeuralLOX(plant=widened.fs.plant, network=with_constant)
             )
-        for entrant, block in field.items():
+        for spec, block in field.items():
             estimates, times = [], []
             for run in runs:
                 start = time.process_time()
@@ -236,7 +236,7 @@ def against_ekf(name, case, network, folder):
             stds = np.vstack([e.std[case.hidden].iloc[rows or slice(case.skip, None)] for e in estimates])
             row(
                 label,
-                entrant,
+                spec,
                 rms(errors),
                 f"{np.mean(np.abs(errors) < 2 * stds):.0%}",
                 f"{1e6 * np.median(times):.0f}",

@@ -97,8 +97,8 @@ class _Equations:
         euler = on_rate * identity[self._rates] - on_change * identity[self.states]
         values, tolerance = before.copy(), 1e-9 if length == inf else 1e-2
         for iteration in range(1, _MOST_ITERATIONS + 1):
-            residuals, slopes = self._linearise(values)
-            matrix = sparse.vstack([sparse.csr_array(slopes.sparse()), euler])
+            residuals, derivatives = self._linearise(values)
+            matrix = sparse.vstack([sparse.csr_array(derivatives.sparse()), euler])
             right = np.append(residuals.full(), euler @ values + on_change * before[self.states])
             weights = 1 / np.maximum(abs(matrix).max(axis=1).toarray().ravel(), 1e-100)
             try:

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
-    from idaes_estim.blocks.plant import PlantModel
     from idaes_estim.distributions import Gaussian, GaussianMixture
     from idaes_estim.identification.block import IdentifiedModel
     from idaes_estim.identification.identify import identify_switched
@@ -32,6 +31,7 @@ if TYPE_CHECKING:
     from idaes_estim.studies.commissioning.commission import commission
     from idaes_estim.studies.commissioning.upsets import Upset
     from idaes_estim.studies.comparison.compare import compare
+    from idaes_estim.studies.report.block import PlantModel
     from idaes_estim.studies.sensors import Sensor
     from idaes_estim.studies.simulation import simulate
     from idaes_estim.studies.tuning.result import read_options
@@ -54,7 +54,7 @@ _HOMES = {
     "NeuralLOX": "lox.block",
     "load_lox": "lox.network",
     "train_lox": "lox.training.train",
-    "PlantModel": "blocks.plant",
+    "PlantModel": "studies.report.block",
     "Sensor": "studies.sensors",
     "UKF": "blocks.filters",
     "Upset": "studies.commissioning.upsets",

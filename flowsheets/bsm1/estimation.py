@@ -95,8 +95,8 @@ def estimator_options(plant: Any) -> dict[str, Any]:
     if not knows_influent(fs):
         parts.append(fs.sewage.uncertainty(plant.config.sample_time))
     return {
-        "prior": {key: spread for prior, _ in parts for key, spread in prior.items()},
-        "process_noise": {key: spread for _, noise in parts for key, spread in noise.items()},
+        "prior": {key: joint for prior, _ in parts for key, joint in prior.items()},
+        "process_noise": {key: joint for _, noise in parts for key, joint in noise.items()},
         "measurement_noise": {tag: _sensor_noise(plant, tag) for tag in plant.config.measured},
         "bounds": {tag: (0.1 * c.value, None) for tag, c in constant_tags(fs).items() if tag in estimated},
     }
@@ -113,11 +113,11 @@ def _in_tanks(fs: Any) -> _Uncertainty:
             # The recycles mix the sludge within hours, so an error in it is nearly the same in every tank.
             # Part of it is in the amount of sludge, and part in each component's share.
             alike, shares = kinds[:, None] == kinds, np.where(kinds == "X_BA", 0.2, 0.07) * sizes
-            spread = _covariance(0.07 * sizes, 0.01 * sizes) + alike * np.outer(shares, shares)
+            joint = _covariance(0.07 * sizes, 0.01 * sizes) + alike * np.outer(shares, shares)
             noise = (1 + alike) * np.outer(sizes, sizes) * _SLUDGE_DRIFT**2 + np.diag((drifts * sizes) ** 2)
         else:
-            spread, noise = _covariance(0.2 * sizes, 0.2 * sizes), np.diag((drifts * sizes) ** 2)
-        prior[tags] = ie.Gaussian(mean=values, cov=spread)
+            joint, noise = _covariance(0.2 * sizes, 0.2 * sizes), np.diag((drifts * sizes) ** 2)
+        prior[tags] = ie.Gaussian(mean=values, cov=joint)
         process_noise[tags] = ie.Gaussian(mean=0 * values, cov=noise)
     return prior, process_noise
 
@@ -135,8 +135,8 @@ def _of_parameters(fs: Any, estimated: Collection[str]) -> _Uncertainty:
     prior, noise = {}, {}
     for tag, constant in constant_tags(fs).items():
         if tag in estimated:
-            spread = constant.value * (0.05 if tag.startswith("Y") else 0.2)
-            prior[tag], noise[tag] = ie.Gaussian(mean=constant.value, std=spread), spread / 200
+            joint = constant.value * (0.05 if tag.startswith("Y") else 0.2)
+            prior[tag], noise[tag] = ie.Gaussian(mean=constant.value, std=joint), joint / 200
     for j in COMPONENTS:
         if (tag := f"{j}_0") in estimated:
             usual = concentration(fs.influent, j, fs.time.first()).value

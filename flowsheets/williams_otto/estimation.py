@@ -60,9 +60,9 @@ def estimator_options(plant: Any) -> dict[str, Any]:
     for tag, constant in _constants(fs).items():
         if tag in plant.config.parameters:
             # One percent on an activation temperature moves its rate by 20 to 30 percent.
-            spread = constant.value * (0.01 if tag.startswith("b") else 0.2)
-            prior[tag] = ie.Gaussian(mean=constant.value, std=spread)
-            process_noise[tag] = spread / 200
+            joint = constant.value * (0.01 if tag.startswith("b") else 0.2)
+            prior[tag] = ie.Gaussian(mean=constant.value, std=joint)
+            process_noise[tag] = joint / 200
             bounds[tag] = (0, None)
     return {
         "prior": prior,

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks import smooth
+from idaes_estim.arrays import Vector
+from idaes_estim.blocks import feed, saving, smooth
 from idaes_estim.blocks.base import (
     Cache,
     CheckedBlockData,
@@ -25,12 +26,11 @@ from idaes_estim.blocks.session import Session
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.files import PathLike
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
-from idaes_estim.runtime import feed, saving
 from idaes_estim.runtime.runner import RunnerOptions
+from idaes_estim.storage import PathLike
 from idaes_estim.uncertainty.setting import Setting
 
 # Makes the numeric estimator. It pickles, so that workers can make their own.
@@ -56,6 +56,7 @@ class _Running(Cache):
 
 class EstimatorBlockData(CheckedBlockData):
     METHOD: ClassVar[str]
+    KNOWS_NOISE: ClassVar[bool] = True  # Whether its noise is among its options, and not settled in training.
 
     CONFIG = CheckedBlockData.CONFIG()
     CONFIG.declare("plant", ConfigValue(domain=plant_option, description="The PlantModel to estimate."))
@@ -111,6 +112,16 @@ class EstimatorBlockData(CheckedBlockData):
     def recipe(self) -> Recipe:
         raise NotImplementedError
 
+    def check_times(self, times: Vector) -> None:
+        """Raise if the method cannot run on rows at these times."""
+
+    def check_portable(self) -> None:
+        """Raise if `recipe` would not make the same estimator elsewhere."""
+
+    def trained_on(self, true_stds: Mapping[str, float] | None) -> dict[str, str]:
+        """For a comparison, what takes the place of the noise options unless it `KNOWS_NOISE`."""
+        raise NotImplementedError
+
     def step(
         self,
         *,
@@ -160,11 +171,11 @@ class EstimatorBlockData(CheckedBlockData):
         return (self.session() if resume else session).run(log, progress, resume, ages)
 
     def smooth(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
-        """The best estimate in hindsight: row k is x(k|N), from the whole log. The running state is kept.
+        """The smoothed estimate: row k is x(k|N), from the whole log. The running state is kept.
 
         `progress` is called twice for each row.
         """
-        return smooth.smooth(self, log, progress)
+        return smooth.smooth(self.new_session(), log, progress)
 
     def follow(
         self,

@@ -4,9 +4,9 @@ from typing import Any
 
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import OptionError, flag, mapping, one_of, positive, whole
+from idaes_estim.blocks.base import CheckedBlockData, OptionError, flag, mapping, one_of, positive, whole
 from idaes_estim.horizon.interval import Discretisation
-from idaes_estim.horizon.problem import SolverChoice
+from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.solvers.pyomo_ipopt import is_installed
 
@@ -52,3 +52,11 @@ def horizon_choices(config: Any, model: CompiledModel) -> tuple[Discretisation, 
         Discretisation(config.discretisation, config.collocation_points, config.elements),
         SolverChoice(config.solver, config.solver_options, config.time_limit, config.real_time),
     )
+
+
+def refuse_additions(block: CheckedBlockData, problem: Problem) -> None:
+    if problem.is_extended():
+        raise OptionError(
+            f"{block.name}: each run builds its own horizon problem, which would lack what you added to "
+            "problem(). State it in `bounds`, or use ie.simulate."
+        )

@@ -4,22 +4,22 @@ from typing import Any
 
 from pyomo.core import Block
 
-import idaes_estim
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData
+from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
+from idaes_estim.blocks.mhe import MHE
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import listing, suggestion
 
-# Each method's block, and the options that make it that method.
-METHODS: dict[str, tuple[str, dict[str, Any]]] = {
-    "ekf": ("EKF", {}),
-    "ukf": ("UKF", {}),
-    "ags-ekf": ("AGSEKF", {"variant": "closed-form"}),
-    "ags-ekf-published": ("AGSEKF", {"variant": "published"}),
-    "gsf": ("GSF", {}),
-    "particle-filter": ("ParticleFilter", {}),
-    "mhe": ("MHE", {}),
-    "neural-lox": ("NeuralLOX", {}),
+# Each method's block, and the options that make it that method. Blocks defined elsewhere add theirs.
+METHODS: dict[str, tuple[type, dict[str, Any]]] = {
+    "ekf": (EKF, {}),
+    "ukf": (UKF, {}),
+    "ags-ekf": (AGSEKF, {"variant": "closed-form"}),
+    "ags-ekf-published": (AGSEKF, {"variant": "published"}),
+    "gsf": (GSF, {}),
+    "particle-filter": (ParticleFilter, {}),
+    "mhe": (MHE, {}),
 }
 _SHORT_NAMES = {"pf": "particlefilter"}
 
@@ -63,7 +63,7 @@ def block_class(method: str) -> tuple[Any, dict[str, Any]]:
     key = _SHORT_NAMES.get(key, key)
     if key not in by_key:
         raise OptionError(f"there is no method {method!r}. {suggestion(method, METHODS)}")
-    return getattr(idaes_estim, by_key[key][0]), by_key[key][1]
+    return by_key[key]
 
 
 def sibling(estimator: EstimatorBlockData, method: str, **changes: Any) -> EstimatorBlockData:

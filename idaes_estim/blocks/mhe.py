@@ -9,10 +9,15 @@ from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks.base import CheckedBlock, one_of
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
-from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options, horizon_choices
+from idaes_estim.blocks.horizon_options import (
+    check_solver,
+    declare_horizon_options,
+    horizon_choices,
+    refuse_additions,
+)
 from idaes_estim.estimators.mhe import MovingHorizonEstimator, WindowOptions
 from idaes_estim.horizon.noise_cost import LOSSES
-from idaes_estim.results.window import SmoothedWindow
+from idaes_estim.results.estimates import SmoothedWindow
 
 
 @declare_process_block_class("MHE", block_class=CheckedBlock, doc="Moving horizon estimator.")
@@ -43,6 +48,10 @@ class MHEData(EstimatorBlockData):
             MovingHorizonEstimator,
             options=WindowOptions(config.horizon, config.arrival, config.loss, *choices),
         )
+
+    def check_portable(self) -> None:
+        estimator = cast(MovingHorizonEstimator, self.session(up_to_date=True).estimator)
+        refuse_additions(self, estimator.parts(estimator.model.start.chart, False).problem)
 
     def window(self) -> SmoothedWindow:
         """Every tag at each sample of the present window, given all samples so far."""

@@ -33,11 +33,11 @@ from idaes_estim.control.nmpc import Controller, Decision, Memory, Plan, Schedul
 from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError, suggestion
-from idaes_estim.files import PathLike
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move
+from idaes_estim.storage import PathLike
 
 
 def _names(value: Any) -> list[Any]:

@@ -7,14 +7,13 @@ import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.blocks.nmpc_changes import Changes
+from idaes_estim.blocks.saving import read_clock, stored_clock
 from idaes_estim.control.nmpc import Memory
 from idaes_estim.control.offset_free import Learnt
 from idaes_estim.errors import StorageError, listing
-from idaes_estim.files import PathLike
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.runtime.saving import read_clock, stored_clock
-from idaes_estim.storage import read_archive, write_archive
+from idaes_estim.storage import PathLike, read_archive, write_archive
 
 KIND, VERSION = "controller", 1
 _LEARNT = "learnt_"

@@ -15,12 +15,12 @@ from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
 from idaes_estim.runtime.runner import RunnerOptions
-from idaes_estim.uncertainty.setting import Limits, Setting, Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Limits, Setting, Uncertain
 
 Name = str | Address
 
 # The prior of a sensor's bias, in standard deviations of that sensor's noise.
-DEFAULT_BIAS_SPREAD = 10.0
+DEFAULT_BIAS_STD = 10.0
 
 
 def label(name: Name) -> str:
@@ -34,7 +34,9 @@ def identify(plant: PlantModelData, option: str, key: Any) -> Name:
         raise OptionError(f"{option}: {error}") from None
 
 
-def parse_spread(plant: PlantModelData, option: str, given: Mapping[Any, Any]) -> tuple[list[Name], Spread]:
+def parse_distributions(
+    plant: PlantModelData, option: str, given: Mapping[Any, Any]
+) -> tuple[list[Name], JointDistribution]:
     """The quantities named, and their distributions. For noise, a bare number is a standard deviation."""
     names: list[Name] = []
     groups = []
@@ -52,7 +54,7 @@ def parse_spread(plant: PlantModelData, option: str, given: Mapping[Any, Any]) -
                 )
             names.append(name)
         groups.append((np.arange(len(names) - len(these), len(names)), distribution))
-    return names, Spread(len(names), groups)
+    return names, JointDistribution(len(names), groups)
 
 
 def _distribution(value: Any, where: str, option: str, size: int) -> Distribution:
@@ -73,9 +75,11 @@ def _distribution(value: Any, where: str, option: str, size: int) -> Distributio
     return value
 
 
-def parse_sensor_noise(plant: PlantModelData, given: Mapping[Any, Any], required: bool = True) -> Spread:
+def parse_sensor_noise(
+    plant: PlantModelData, given: Mapping[Any, Any], required: bool = True
+) -> JointDistribution:
     """In the order of the measured tags. An estimator `required` noise on each of them."""
-    names, spread = parse_spread(plant, "measurement_noise", given)
+    names, joint = parse_distributions(plant, "measurement_noise", given)
     measured = list(plant.config.measured)
     for name in names:
         if name not in measured:
@@ -88,7 +92,7 @@ def parse_sensor_noise(plant: PlantModelData, given: Mapping[Any, Any], required
             f"measurement_noise: nothing is given for {listing(missing)}. Give each sensor's standard "
             f"deviation, as in measurement_noise={{{missing[0]!r}: 0.1}}."
         )
-    for places, distribution in spread.groups if required else ():
+    for places, distribution in joint.groups if required else ():
         stds = np.sqrt(distribution.covs.diagonal(axis1=1, axis2=2))
         if (
             not stds.all()
@@ -99,7 +103,9 @@ def parse_sensor_noise(plant: PlantModelData, given: Mapping[Any, Any], required
                 "positive. Give an exact sensor a small one."
             )
     order = np.array([measured.index(label(name)) for name in names], dtype=int)
-    return Spread(len(measured), [(order[places], distribution) for places, distribution in spread.groups])
+    return JointDistribution(
+        len(measured), [(order[places], distribution) for places, distribution in joint.groups]
+    )
 
 
 def _interval(option: str, name: Name, pair: Any) -> tuple[float, float]:
@@ -160,7 +166,9 @@ def parse_bounds(
     return bounds
 
 
-def check_prior(plant: PlantModelData, names: list[Name], prior: Spread, bounds: Mapping[Name, Any]) -> None:
+def check_prior(
+    plant: PlantModelData, names: list[Name], prior: JointDistribution, bounds: Mapping[Name, Any]
+) -> None:
     for name, mean in zip(names, prior.mean, strict=True):
         (low, high), own = bounds.get(name, (-inf, inf)), plant.own_bounds(name)
         low, high = max(low, own[0]), min(high, own[1])
@@ -171,7 +179,9 @@ def check_prior(plant: PlantModelData, names: list[Name], prior: Spread, bounds:
             )
 
 
-def uncertain(compilation: Compilation, option: str, names: list[Name], spread: Spread) -> Uncertain:
+def uncertain(
+    compilation: Compilation, option: str, names: list[Name], joint: JointDistribution
+) -> Uncertain:
     quantities = compilation.readout(names)
     inert = [
         name
@@ -183,7 +193,7 @@ def uncertain(compilation: Compilation, option: str, names: list[Name], spread: 
             f"{option}: {listing(inert)} does not depend on the states, but on inputs and constants alone. "
             f"Leave it out of `{option}`, or list the constant behind it in the plant's `parameters`."
         )
-    return Uncertain(quantities, spread)
+    return Uncertain(quantities, joint)
 
 
 def limits(compilation: Compilation, bounds: Mapping[Name, tuple[float, float]]) -> Limits:
@@ -196,19 +206,19 @@ class EstimatorOptions:
 
     def __init__(self, config: Any) -> None:
         plant = config.plant
-        self.prior = parse_spread(plant, "prior", config.prior)
+        self.prior = parse_distributions(plant, "prior", config.prior)
         self.process_noise = None
         if config.process_noise is not None:
-            self.process_noise = parse_spread(plant, "process_noise", config.process_noise)
+            self.process_noise = parse_distributions(plant, "process_noise", config.process_noise)
         self.sensor_noise = parse_sensor_noise(plant, config.measurement_noise)
         self.bounds = parse_bounds(plant, "bounds", config.bounds)
         check_prior(plant, *self.prior, self.bounds)
         self.tracking = runner_options(config)
         for tag, std in zip(plant.config.measured, np.sqrt(self.sensor_noise.cov.diagonal()), strict=True):
-            names, spread = self.prior
+            names, joint = self.prior
             if tag in plant.config.biases and tag + BIAS not in names:
-                default = Spread.independent([0.0], [DEFAULT_BIAS_SPREAD * std])
-                self.prior = [*names, tag + BIAS], spread + default
+                default = JointDistribution.independent([0.0], [DEFAULT_BIAS_STD * std])
+                self.prior = [*names, tag + BIAS], joint + default
 
     def setting(self, compilation: Compilation) -> Setting:
         noise = self.process_noise

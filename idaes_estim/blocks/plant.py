@@ -1,13 +1,12 @@
-"""`PlantModel`: the flowsheet's inputs and sensors, shared by every estimator and controller on it."""
+"""A flowsheet's inputs and sensors, for its estimators and controllers. `studies/report` adds `report`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from idaes.core import FlowsheetBlockData, declare_process_block_class
+from idaes.core import FlowsheetBlockData
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.core import value
 
 from idaes_estim.blocks.base import (
-    CheckedBlock,
     CheckedBlockData,
     OptionError,
     mapping,
@@ -28,9 +27,6 @@ from idaes_estim.logs.schema import Schema
 from idaes_estim.logs.units import RATIO
 from idaes_estim.model.compiled import CompiledModel
 
-if TYPE_CHECKING:
-    from idaes_estim.studies.report.result import PlantReport
-
 ROLES = ("inputs", "measured", "inferred", "parameters")
 
 
@@ -38,9 +34,6 @@ def _by_tag(description: str) -> ConfigValue:
     return ConfigValue(default={}, domain=mapping, description=description)
 
 
-@declare_process_block_class(
-    "PlantModel", block_class=CheckedBlock, doc="Names a flowsheet's inputs and sensors."
-)
 class PlantModelData(CheckedBlockData):
     """Attach it to the flowsheet, before or after discretisation. It changes nothing there.
 
@@ -150,37 +143,6 @@ class PlantModelData(CheckedBlockData):
         """Rises with each edit to the flowsheet that `compilation` has seen and not had to compile."""
         return self._cache.items["watch"].revision
 
-    def report(
-        self,
-        time_point: float = 0,
-        dof: bool = False,
-        ostream: Any = None,
-        prefix: str = "",
-        *,
-        narrow: Any = None,
-        candidates: Any = None,
-        measurement_noise: Any = None,
-        input_ranges: Any = None,
-    ) -> "PlantReport":
-        """The states, degrees of freedom and time scales, and what the sensors can determine.
-
-        Print the result, or give an `ostream`. The first four arguments are those of any IDAES `report`.
-
-        Args:
-            narrow: A tag or component. New sensors are ranked by how much they would narrow it.
-            candidates: The tags or components to rank, by default the inferred tags.
-            measurement_noise: Of sensors and candidates, by default that of the plant's first estimator.
-            input_ranges: (low, high) by input, for the trial run. By default 5% either side.
-        """
-        from idaes_estim.studies.report.build import make_report
-
-        if isinstance(time_point, str) and time_point in self.tags:
-            raise OptionError(f"to rank sensors, name the argument: report(narrow={time_point!r}).")
-        report = make_report(self, narrow, candidates, measurement_noise, input_ranges)
-        if ostream is not None:
-            ostream.writelines(f"{prefix}{line}\n" for line in str(report).splitlines())
-        return report
-
     def time_set(self) -> Any:
         if self.parent_block() is None:
             raise OptionError(
@@ -283,9 +245,3 @@ def plant_option(value: Any) -> PlantModelData:
     if not isinstance(value, PlantModelData):
         raise ValueError(f"give an ie.PlantModel, such as m.fs.plant, not a {type(value).__name__}.")
     return value
-
-
-if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.
-
-    class PlantModel(PlantModelData):
-        def __init__(self, **config: Any) -> None: ...

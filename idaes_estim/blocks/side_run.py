@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.blocks.session import Session
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
@@ -16,12 +17,9 @@ from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.state import Cover, Record
 
-if TYPE_CHECKING:
-    from idaes_estim.blocks.estimator import EstimatorBlockData
-
 
 @dataclass(frozen=True)
-class Rehearsal:
+class SideRun:
     """It has a row more than the log, whose own are `index`, for each late sample that fell between rows."""
 
     runner: Runner
@@ -47,15 +45,15 @@ class Rehearsal:
         return [tags[i] for places, noise in groups if len(noise.weights) > 1 for i in places]
 
 
-def rehearse(
-    block: "EstimatorBlockData",
+def side_run(
+    session: Session,
     log: pd.DataFrame,
     keep: Callable[[Point, Matrix], Any],
     progress: Callable[[], Any] | None = None,
-) -> Rehearsal:
-    """The block's running state is left as it is."""
-    log, index = on_time(block.config.plant, log)
-    session, times, kept, covers = block.new_session(), [], [], []
+) -> SideRun:
+    """Give it a `new_session`, so that the block's running state is left as it is."""
+    log, index = on_time(session.plant, log)
+    times, kept, covers = [], [], []
 
     def note(record: Record) -> None:
         times.append(session.runner.time)
@@ -63,7 +61,7 @@ def rehearse(
         covers.append(record.cover and replace(record.cover, rivals=[], hedged=None))
 
     estimates = session.run(log, progress, observer=note)
-    return Rehearsal(session.runner, estimates, index, np.array(times), kept, covers)
+    return SideRun(session.runner, estimates, index, np.array(times), kept, covers)
 
 
 def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:

@@ -2,51 +2,49 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from idaes_estim.blocks.side_run import rehearse
+from idaes_estim.blocks.session import Session
+from idaes_estim.blocks.side_run import side_run
 from idaes_estim.errors import LogError
 from idaes_estim.estimators.smoother import Filtered, Smoother
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.screening import FOLLOWED, WILD
 from idaes_estim.runtime.state import Cover
 
-if TYPE_CHECKING:
-    from idaes_estim.blocks.estimator import EstimatorBlockData
-
 MOST_BYTES = 4 * 2**30
 _BYTES_A_ROW = 1000
 
 
-def smooth(block: "EstimatorBlockData", log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
-    start = block.config.plant.compilation(up_to_date=True).model.start
+def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
+    start = session.estimator.model.start
     most = MOST_BYTES // (8 * (len(start.x) ** 2 + len(start.z)) + _BYTES_A_ROW)
     if isinstance(log, pd.DataFrame) and len(log) > most:
         raise LogError(
             f"smooth keeps a covariance for each row, which allows {most:,} rows of this plant, not "
             f"{len(log):,}. Smooth the log in overlapping parts."
         )
-    run = rehearse(block, log, lambda point, cov: (point, cov), progress)
+    run = side_run(session, log, lambda point, cov: (point, cov), progress)
     filtered, ok = run.estimates, run.estimates.ok.to_numpy()
     # The model does not explain a failed step or a lasting change, so nothing is carried back across one.
     fresh = ~ok | filtered.status.str.contains(FOLLOWED, regex=False).to_numpy()
-    misses = filtered.innovations.to_numpy(), filtered.innovation_std.to_numpy()
+    innovations = filtered.innovations.to_numpy(), filtered.innovation_std.to_numpy()
     covers = [cover or Cover() for cover in run.covers]
     bounds = [
         run.runner.bounds.without(cover.released).bounds if run.estimator.keeps_bounds else None
         for cover in covers
     ]
     forward = Filtered(
-        run.times, run.kept, run.believed, *misses, fresh, [c.added_noise for c in covers], bounds
+        run.times, run.kept, run.believed, *innovations, fresh, [c.added_noise for c in covers], bounds
     )
     mean, std, failed = Smoother(run.estimator)(forward, progress)
     for k, cover in enumerate(covers):
-        # Hindsight settles a spike. Any other doubt stands.
-        if cover.widening is not None and WILD not in filtered.status.iloc[k]:
-            std[k] = np.sqrt(std[k] ** 2 + cover.widening)
+        # Smoothing settles a spike. Any other doubt stands.
+        if cover.added_variance is not None and WILD not in filtered.status.iloc[k]:
+            std[k] = np.sqrt(std[k] ** 2 + cover.added_variance)
     outputs, smoothed = run.estimator.model.tags.outputs, (ok & np.isfinite(mean + std).all(axis=1))[:, None]
     frames = filtered.mean.copy(), filtered.std.copy()
     for frame, values in zip(frames, (mean, std), strict=True):

@@ -89,3 +89,21 @@ def _load_file(path: Path) -> Case:
         where = f"{path}, line {lines[-1]}" if lines else str(path)
         kind = "" if isinstance(error, EstimationError) else f"{type(error).__name__}: "
         raise EstimationError(f"{where}: {kind}{error}") from None
+
+
+OptionsOption = Annotated[
+    Path | None, typer.Option(metavar="FILE.json", help="Use the prior and noise that tune saved.")
+]
+
+
+def with_tuned_options(estimator: Any, path: Path | None) -> Any:
+    from idaes_estim.studies.tuning.result import read_options
+
+    if path is not None:
+        for name, value in read_options(path).items():
+            estimator.config[name] = value
+        try:
+            estimator.check_options(estimator.config)
+        except EstimationError as error:
+            raise EstimationError(f"{path} does not fit {estimator.name}: {error}") from None
+    return estimator

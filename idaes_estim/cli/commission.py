@@ -6,10 +6,16 @@ from typing import Annotated, Any
 import typer
 
 from idaes_estim.cli import console
-from idaes_estim.cli.cases import CaseArgument, MethodOption, controller_of, load_case
+from idaes_estim.cli.cases import (
+    CaseArgument,
+    MethodOption,
+    OptionsOption,
+    controller_of,
+    load_case,
+    with_tuned_options,
+)
 from idaes_estim.cli.log_options import pairs
 from idaes_estim.cli.outputs import PlotOption, check_files, check_report_name, deliver_report
-from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
 from idaes_estim.errors import EstimationError
 
 # Typer uses 2 for a wrong command line, and we use 1 for every other error.

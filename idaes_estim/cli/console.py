@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from idaes_estim.errors import EstimationError
+from idaes_estim.progress import Bar
 
 _results: list[TextIO] = []
 
@@ -35,14 +36,8 @@ def say(message: str) -> None:
 @contextmanager
 def progress(description: str, total: int | None) -> Iterator[Callable[[], None]]:
     """Yields a function to call after each item. The bar shows only on a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(
-        console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
-    ) as bar:
-        yield functools.partial(bar.advance, bar.add_task(description, total=total))
+    with Bar(total, label=description) as bar:
+        yield bar.advance
 
 
 def check_outputs(outputs: list[Path | None], sources: list[Path]) -> None:

@@ -11,13 +11,12 @@ from typing import Annotated, Any
 import typer
 
 from idaes_estim.cli import console, lox
-from idaes_estim.cli.cases import CaseArgument, MethodOption, load_case
+from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
 from idaes_estim.cli.live import follow_input, header_of, live_output
 from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
-from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
 from idaes_estim.errors import EstimationError, listing, suggestion
-from idaes_estim.files import replacing
+from idaes_estim.storage import replacing
 
 STANDARD_INPUT = Path("-")
 

@@ -17,7 +17,7 @@ _SAVING_SHARE = 0.1
 
 
 def header_of(estimator: Any) -> list[str]:
-    from idaes_estim.results.files import as_text
+    from idaes_estim.results.text import as_text
 
     tags = estimator.config.plant.compiled.tags
     names = [name for tag in (*tags.outputs, *tags.inputs) for name in (tag, f"{tag}_std")]
@@ -97,7 +97,7 @@ class _Stop:
 @contextmanager
 def live_output(out: Path | None, append: bool) -> Iterator[TextIO]:
     """Rows must reach a file as they come, unless it is an old one that a failed run has to leave whole."""
-    from idaes_estim.files import replacing
+    from idaes_estim.storage import replacing
 
     if out is None:
         yield console.results()

@@ -61,7 +61,7 @@ def train_lox(
     from idaes_estim.blocks.methods import plant_on
     from idaes_estim.logs import read_log
     from idaes_estim.lox.training import train
-    from idaes_estim.results.files import as_text, write_csv
+    from idaes_estim.results.text import as_text, write_csv
 
     if out is None:
         out = Path(f"network{SUFFIX}")

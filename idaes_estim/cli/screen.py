@@ -21,7 +21,7 @@ def screen(
 ) -> None:
     """List a log's outages, error codes, and frozen, clipped or mislabelled signals. Needs no model."""
     from idaes_estim.logs import read_log, screen_log
-    from idaes_estim.results.files import as_text, write_csv
+    from idaes_estim.results.text import as_text, write_csv
 
     console.check_outputs([out, cleaned], logs)
     found = screen_log(read_log(logs, **log_options))

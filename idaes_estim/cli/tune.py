@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from idaes_estim.cli import console
-from idaes_estim.cli.cases import CaseArgument, MethodOption, load_case
+from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
 from idaes_estim.cli.log_options import LogArgument, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
-from idaes_estim.cli.tuned import OptionsOption, with_tuned_options
 
 
 def _names(what: str) -> Any:

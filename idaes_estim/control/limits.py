@@ -35,7 +35,9 @@ class Limits:
         self._constant = np.array([constant.lower, constant.upper])
         _, self._values, slopes = self.quantities.linearize(model.start)
         self.scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(self._values)
-        by_inputs = np.abs(self.quantities.input_slopes(model.nearby[-1])) @ np.fmax(np.abs(model.start.u), 1)
+        by_inputs = np.abs(self.quantities.input_jacobian(model.nearby[-1])) @ np.fmax(
+            np.abs(model.start.u), 1
+        )
         self.scale = np.where(self.scale > 1e-2 * by_inputs, self.scale, by_inputs)
         self.scale[self.scale < 1e-12] = 1.0
         self.tolerance = np.where(np.arange(len(slopes)) < len(constant.lower), _BREACHED, NOTICED)

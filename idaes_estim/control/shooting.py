@@ -78,7 +78,7 @@ def prepare_shooting(model: CompiledModel, point: Point, readouts: Iterable[Read
         for readout in readouts:
             readout.values(point)
             readout.linearize(point)
-            readout.input_slopes(point)
+            readout.input_jacobian(point)
 
 
 class Shooting:
@@ -233,7 +233,8 @@ class Shooting:
             rows.append(
                 np.vstack(
                     [
-                        part.linearize(end)[2] @ sensitivity + part.input_slopes(end)[:, chosen] @ by_input[k]
+                        part.linearize(end)[2] @ sensitivity
+                        + part.input_jacobian(end)[:, chosen] @ by_input[k]
                         for part in (goals.quantities, self._limits.quantities)
                     ]
                 )

@@ -88,7 +88,7 @@ class SteadyTarget:
         F, G = step_jacobians(model, point, u, directions)
         if np.linalg.svd(np.hstack([np.eye(n) - F[:n, :n], G[:n]]), compute_uv=False)[-1] < _SINGULAR:
             return True
-        effect, response = np.abs(goals.gains @ goals.quantities.input_slopes(point) @ directions.T), G
+        effect, response = np.abs(goals.gains @ goals.quantities.input_jacobian(point) @ directions.T), G
         for _ in request.inputs:
             effect, response = effect + np.abs(goals.gains @ by_state @ response), F @ response
         return bool(effect.max() < _NO_EFFECT * np.abs(goals.gains) @ self._scales.quantities)

@@ -27,7 +27,7 @@ def fit_components(
         )
     data = _complete_rows(samples)
     center = np.median(data, axis=0)
-    scale = np.array([_bulk_spread(column) for column in (data - center).T])
+    scale = np.array([_robust_std(column) for column in (data - center).T])
     data = (data - center) / np.where(scale > 0, scale, 1.0)
     steps = np.array([_quantisation_step(column) for column in data.T])
 
@@ -63,7 +63,7 @@ def _complete_rows(samples: ArrayLike) -> Matrix:
     return data
 
 
-def _bulk_spread(offsets: Vector) -> float:
+def _robust_std(offsets: Vector) -> float:
     """A scale that outliers do not inflate; zero only for a constant."""
     return float(np.quantile(np.abs(offsets), 0.68) or np.abs(offsets).mean())
 

@@ -112,19 +112,19 @@ class Gaussian(Distribution):
             )
         center = np.atleast_1d(finite_numbers("mean", mean))
         if std is not None:
-            name, spread = "std", np.atleast_1d(checked_variances("std", std))
-            dim = max(len(center), len(spread))
-            fits = spread.shape in ((1,), (dim,))
+            name, dispersion = "std", np.atleast_1d(checked_variances("std", std))
+            dim = max(len(center), len(dispersion))
+            fits = dispersion.shape in ((1,), (dim,))
         elif cov is not None:
-            name, spread = "cov", np.atleast_2d(finite_numbers("cov", cov))
-            dim = len(spread)
-            fits = spread.shape == (dim, dim)
+            name, dispersion = "cov", np.atleast_2d(finite_numbers("cov", cov))
+            dim = len(dispersion)
+            fits = dispersion.shape == (dim, dim)
         if not fits or center.shape not in ((1,), (dim,)):
             raise DistributionError(
-                f"`mean` of shape {center.shape} does not go with `{name}` of shape {spread.shape}. "
+                f"`mean` of shape {center.shape} does not go with `{name}` of shape {dispersion.shape}. "
                 "For d variables give d means, and d stds or a d by d covariance."
             )
-        matrix = spread * np.eye(dim) if cov is None else checked_covariance("cov", spread)
+        matrix = dispersion * np.eye(dim) if cov is None else checked_covariance("cov", dispersion)
         super().__init__(np.ones(1), np.full((1, dim), center), matrix[None])
 
     def __repr__(self) -> str:

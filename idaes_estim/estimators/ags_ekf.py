@@ -33,7 +33,7 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)
         self.watched = model.tags.readout + self.bounds.quantities
-        process = self.process_noise.spread
+        process = self.process_noise.distribution
         self._weigher = Weigher(process, setting.sensor_noise)
         places = self._weigher.places
         self._mixed_process = places[places < process.size]

@@ -39,7 +39,7 @@ def strides(dt: float, sample_time: float) -> int:
     return min(math.ceil(dt / (_LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
 
 
-def spread_of(slopes: Matrix, cov: Matrix) -> Vector:
+def stds_of(slopes: Matrix, cov: Matrix) -> Vector:
     """The standard deviation of each entry of `slopes @ x`."""
     return np.sqrt(np.abs((slopes.dot(cov) * slopes).sum(axis=1)))
 
@@ -86,7 +86,7 @@ class Estimator(ABC, Generic[Belief]):
         """The mean and standard deviation of any quantities."""
         point, cov = self.to_gaussian(belief)
         _, values, jacobian = quantities.linearize(point)
-        return values, spread_of(jacobian, cov)
+        return values, stds_of(jacobian, cov)
 
     def disturbed(self, belief: Belief, loading: Matrix) -> Belief:
         """The belief after x gains `loading @ e`, with e standard normal."""

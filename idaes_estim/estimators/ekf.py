@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dposv
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.base import Estimator, stds_of
 from idaes_estim.estimators.fused.equations import Design, Extension
 from idaes_estim.estimators.fused.step import FusedStep, can_fuse
 from idaes_estim.estimators.kalman import Linearised
@@ -73,7 +73,7 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         return belief.point, belief.cov
 
     def outputs(self, belief: Linearised) -> tuple[Vector, Vector]:
-        return belief.values[: self._outputs], spread_of(belief.slopes[: self._outputs], belief.cov)
+        return belief.values[: self._outputs], stds_of(belief.slopes[: self._outputs], belief.cov)
 
     def predict(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
         return self.propagate(belief, u, dt)[0]

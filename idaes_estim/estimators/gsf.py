@@ -11,13 +11,13 @@ from scipy.special import log_ndtr
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian, overall_moments
 from idaes_estim.errors import EstimationError, EvaluationError
-from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.base import Estimator, stds_of
 from idaes_estim.estimators.mixture_reduction import Terms, reduce
 from idaes_estim.estimators.tolerances import state_tolerance
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.setting import Setting, Spread
+from idaes_estim.uncertainty.setting import JointDistribution, Setting
 from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
     LinearBounds,
@@ -71,12 +71,12 @@ class GaussianSumFilter(Estimator[Mixture]):
             raise EstimationError(f"max_components: at most {most} fit a plant of this size.")
         self._most, self._least_weight = max_components, min_weight
         self._watched, self._outputs = model.tags.readout + self.bounds.quantities, len(model.tags.outputs)
-        self._process, self._sensors = _parted(self.process_noise.spread), _parted(setting.sensor_noise)
+        self._process, self._sensors = _parted(self.process_noise.distribution), _parted(setting.sensor_noise)
 
     def start(self) -> Mixture:
         point, n = self.prior.point, len(self.prior.point.x)
         terms = Terms(np.ones(1), point.x[None], np.zeros((1, n, n)), np.zeros(1, int))
-        terms = self._plus(terms, self.prior.loading[None], _parted(self.prior.spread))
+        terms = self._plus(terms, self.prior.loading[None], _parted(self.prior.distribution))
         return self._truncated(point, terms)
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Mixture:
@@ -88,7 +88,7 @@ class GaussianSumFilter(Estimator[Mixture]):
 
     def outputs(self, belief: Mixture) -> tuple[Vector, Vector]:
         values = np.array([part.values[: self._outputs] for part in belief.components])
-        stds = np.array([spread_of(p.slopes[: self._outputs], p.bounded.cov) for p in belief.components])
+        stds = np.array([stds_of(p.slopes[: self._outputs], p.bounded.cov) for p in belief.components])
         mean = values[0] + belief.weights.dot(values - values[0])
         std = np.sqrt(belief.weights.dot(stds * stds + (values - mean) ** 2))
         return self.bounds.clip(mean), std
@@ -234,7 +234,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         return self.move(inside, near.point, bounded.mean - near.point.x, bounded.cov, near.bounded.cov)
 
 
-def _parted(spread: Spread) -> list[tuple[Indices, Distribution]]:
+def _parted(spread: JointDistribution) -> list[tuple[Indices, Distribution]]:
     """The groups of a spread, with all the Gaussian ones first and as one."""
     mixed = [(places, d) for places, d in spread.groups if len(d.weights) > 1]
     plain = np.concatenate([np.arange(0), *(places for places, d in spread.groups if len(d.weights) == 1)])
@@ -284,5 +284,5 @@ def _gathered(terms: Terms, settle: Callable[[int, Vector, Matrix], Component]) 
 
 def _log_share_inside(bounds: LinearBounds, cov: Matrix) -> float:
     """As if the bounds were independent."""
-    stds = spread_of(bounds.rows, cov) + 1e-9 * np.abs(bounds.values) + 1e-100
+    stds = stds_of(bounds.rows, cov) + 1e-9 * np.abs(bounds.values) + 1e-100
     return float(log_ndtr(np.array([bounds.values - bounds.lo, bounds.hi - bounds.values]) / stds).sum())

@@ -14,9 +14,9 @@ from scipy.linalg import block_diag
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
-from idaes_estim.estimators.base import Estimator, spread_of
+from idaes_estim.estimators.base import Estimator, stds_of
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
-from idaes_estim.estimators.mhe_problem import estimation_problem, set_bounds
+from idaes_estim.horizon.estimation_problem import estimation_problem, set_bounds
 from idaes_estim.horizon.interval import Discretisation, choose_interval
 from idaes_estim.horizon.noise_cost import Group, Likelihood
 from idaes_estim.horizon.problem import SolverChoice
@@ -26,7 +26,7 @@ from idaes_estim.records import stored_as
 from idaes_estim.solvers.nlp import Iterate
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import any_root, square_root
-from idaes_estim.uncertainty.setting import Setting, Spread
+from idaes_estim.uncertainty.setting import JointDistribution, Setting
 
 # The scheme is made for one sample, and once a longer step has come, for the longest. After a step longer
 # still, or one that the scheme misses by this much in a scaled state, the window starts again.
@@ -92,9 +92,9 @@ class MovingHorizonEstimator(Estimator[Window]):
         self.sensors = Likelihood(
             sensors.size, [(p, d.weights, d.means, d.covs) for p, d in sensors.groups], options.loss
         )
-        self.noise_root, groups = _standardised(self.process_noise.spread)
+        self.noise_root, groups = _standardised(self.process_noise.distribution)
         self.process = Likelihood(self.noise_root.shape[1], groups)
-        spreads = sensors, self.process_noise.spread
+        spreads = sensors, self.process_noise.distribution
         self._has_modes = any(len(d.weights) > 1 for spread in spreads for _, d in spread.groups)
         self._unsampled = np.full(sensors.size, np.nan)
         self._parts: dict[tuple[Chart, bool], _Parts] = {}
@@ -136,7 +136,7 @@ class MovingHorizonEstimator(Estimator[Window]):
 
     def outputs(self, belief: Window) -> tuple[Vector, Vector]:
         estimate, count = belief.estimate, len(self.bounds.lowest)
-        return self.bounds.clip(estimate.values[:count]), spread_of(estimate.slopes[:count], estimate.cov)
+        return self.bounds.clip(estimate.values[:count]), stds_of(estimate.slopes[:count], estimate.cov)
 
     def remark(self, belief: Window) -> tuple[bool, str] | None:
         return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
@@ -210,7 +210,7 @@ class MovingHorizonEstimator(Estimator[Window]):
             joint = joint - reach.T @ np.linalg.solve(reach[:, -n:] @ H.T + R, reach)
             means.append(self.bounds.clip(here.values[:count]))
             slopes.append(here.slopes[:count])
-        return ages, np.array(means), spread_of(block_diag(*slopes), joint).reshape(len(samples), count)
+        return ages, np.array(means), stds_of(block_diag(*slopes), joint).reshape(len(samples), count)
 
     def _opening(self, filtered: Linearised) -> Sample:
         return Sample(filtered.point, filtered.cov, self._unsampled, 0.0, np.empty(0), np.empty(0))
@@ -312,7 +312,7 @@ class _Parts:
         return guess
 
 
-def _standardised(spread: Spread) -> tuple[Matrix, list[Group]]:
+def _standardised(spread: JointDistribution) -> tuple[Matrix, list[Group]]:
     """A root of the noise's covariance, and the distribution of the unit noise that it multiplies."""
     columns, groups, count = [np.zeros((spread.size, 0))], [], 0
     for places, distribution in spread.groups:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.uncertainty.setting import JointDistribution
 
 # Groups are weighed jointly, which is exact, while they have no more than this many combinations.
 _MOST_COMBINATIONS = 32
@@ -32,7 +32,7 @@ class Batch:
 class Weigher:
     """`places` lists the entries that are mixtures, among the process noise and then the sensors'."""
 
-    def __init__(self, process: Spread, sensors: Spread) -> None:
+    def __init__(self, process: JointDistribution, sensors: JointDistribution) -> None:
         mixtures = [(places, d) for places, d in (process + sensors).groups if len(d.weights) > 1]
         self.places: Indices = np.concatenate([np.arange(0), *(places for places, _ in mixtures)])
         together = math.prod(len(d.weights) for _, d in mixtures) <= _MOST_COMBINATIONS

@@ -24,7 +24,7 @@ from idaes_estim.uncertainty.sampling import (
     squared_distance,
     weighted_moments,
 )
-from idaes_estim.uncertainty.setting import Setting, Spread
+from idaes_estim.uncertainty.setting import JointDistribution, Setting
 
 MOST_NUMBERS = 50_000_000
 
@@ -67,7 +67,7 @@ def systematic(weights: Vector, offset: float) -> Indices:
     return np.minimum(np.searchsorted(edges, marks, side="right"), np.flatnonzero(weights)[-1])
 
 
-def log_likelihood(noise: Spread, residuals: Matrix) -> Vector:
+def log_likelihood(noise: JointDistribution, residuals: Matrix) -> Vector:
     """Of each row, up to a constant. A column of NaN is a sensor that was not sampled."""
     total = np.zeros(len(residuals))
     for places, distribution in noise.groups:
@@ -116,7 +116,10 @@ class BootstrapFilter(Estimator[Particles]):
         prior, (random, key) = self.prior, self._key.split()
 
         def draw(count: int) -> Matrix:
-            return prior.point.x + (prior.spread.sample(random, count) - prior.spread.mean) @ prior.loading.T
+            return (
+                prior.point.x
+                + (prior.distribution.sample(random, count) - prior.distribution.mean) @ prior.loading.T
+            )
 
         return self._drawn(prior.point, prior.cov, draw, key)
 
@@ -163,7 +166,7 @@ class BootstrapFilter(Estimator[Particles]):
         mean, cov = weighted_moments(weights, cloud.x)
         distances = np.where(cloud.ok, ((cloud.x - mean) ** 2).dot(1 / (cov.diagonal() + 1e-300)), np.inf)
         G, drift, Q = self.process_noise.at(cloud.point(int(distances.argmin())))
-        samples, noise = dt / self.model.sample_time, self.process_noise.spread
+        samples, noise = dt / self.model.sample_time, self.process_noise.distribution
         pushes = samples * drift + math.sqrt(samples) * (noise.sample(random, len(cloud)) - noise.mean) @ G.T
         # The cloud's own spread gives a direction where the model, and not the noise, has crossed a bound.
         cloud, values = self._fence.projected(

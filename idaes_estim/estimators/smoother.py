@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator, spread_of, strides
+from idaes_estim.estimators.base import Estimator, stds_of, strides
 from idaes_estim.model.chart import Point
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.truncation import LinearBounds, project
@@ -85,7 +85,7 @@ class Smoother:
                     cov = root @ root.T
                     point = self._within_bounds(self._towards(point, point.x + move), cov, bounds)
                     _, values, slopes = readout.linearize(point)
-                    mean[k], std[k] = bounds.clip(values) if bounds else values, spread_of(slopes, cov)
+                    mean[k], std[k] = bounds.clip(values) if bounds else values, stds_of(slopes, cov)
                 except EvaluationError:
                     failed[k], evidence = True, None
             if tick is not None:

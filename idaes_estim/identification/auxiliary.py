@@ -69,15 +69,15 @@ class AuxiliaryModel:
         """Each row's regressor in its own mode's columns."""
         return (self.active[:, :, None] * regressors[:, None]).reshape(len(regressors), -1)
 
-    def slopes(self, coefficients: Matrix, regressors: Matrix) -> Matrix:
+    def jacobian(self, coefficients: Matrix, regressors: Matrix) -> Matrix:
         """The derivative of each row's forecast with respect to every mode's coefficients."""
-        structure, by_row, slopes = self.structure, self.active @ coefficients, self.by_mode(regressors)
+        structure, by_row, jacobian = self.structure, self.active @ coefficients, self.by_mode(regressors)
         size, plant = structure.n_coefficients, structure.n_plant
         in_plant = np.tile(np.arange(size) < plant, self.modes)
-        slopes[:, in_plant] = of_x = _recur(by_row[:, : structure.na], slopes[:, in_plant])
+        jacobian[:, in_plant] = of_x = _recur(by_row[:, : structure.na], jacobian[:, in_plant])
         for lag in range(1, structure.nc + 1):
-            slopes[lag:, in_plant] -= by_row[lag:, plant + lag - 1, None] * of_x[:-lag]
-        return _recur(-by_row[:, size - structure.nd :], slopes)
+            jacobian[lag:, in_plant] -= by_row[lag:, plant + lag - 1, None] * of_x[:-lag]
+        return _recur(-by_row[:, size - structure.nd :], jacobian)
 
 
 def _recur(coefficients: Matrix, forcing: Matrix) -> Matrix:

@@ -133,11 +133,11 @@ class IdentifiedModelData(CheckedBlockData):
         self.sample_time = self.config.sample_time or self._logged_sample_time(time)
         start = identified.log[tags].ffill().iloc[-1].to_dict() | self.config.start
         state = self._first_state(realisation, weights, start)
-        centre, spread = model.scaling.centre.tolist(), model.scaling.spread.tolist()
+        centre, std = model.scaling.centre.tolist(), model.scaling.std.tolist()
 
         hidden = range(1, realisation.n_states)
         self.input = pyo.Var(time, pyo.Set(initialize=tags, dimen=1), initialize=lambda _, t, tag: start[tag])
-        self.output = pyo.Var(time, initialize=centre[0] + spread[0] * state[0])
+        self.output = pyo.Var(time, initialize=centre[0] + std[0] * state[0])
         self.state = pyo.Var(time, pyo.Set(initialize=hidden, dimen=1), initialize=lambda _, t, i: state[i])
         self.output_rate = DerivativeVar(self.output, wrt=time, initialize=0.0)
         self.state_rate = DerivativeVar(self.state, wrt=time, initialize=0.0)
@@ -147,7 +147,7 @@ class IdentifiedModelData(CheckedBlockData):
 
         def combination(block: Any, t: float, row: Vector) -> Any:
             signals = [block.output[t], *(block.input[t, tag] for tag in tags)]
-            y, *u = ((signal - c) / s for signal, c, s in zip(signals, centre, spread, strict=True))
+            y, *u = ((signal - c) / s for signal, c, s in zip(signals, centre, std, strict=True))
             terms = [y, *(block.state[t, i] for i in hidden), *u, 1]
             return sum(factor * term for factor, term in zip(row.tolist(), terms, strict=True) if factor)
 
@@ -171,7 +171,7 @@ class IdentifiedModelData(CheckedBlockData):
             return sum(block.weight[t, k] * each for k, each in enumerate(by_mode)) if blended else by_mode[0]
 
         self.output_balance = pyo.Constraint(
-            time, rule=lambda b, t: b.output_rate[t] == spread[0] * rate(b, t, 0)
+            time, rule=lambda b, t: b.output_rate[t] == std[0] * rate(b, t, 0)
         )
         self.state_balance = pyo.Constraint(
             self.state.index_set(), rule=lambda b, t, i: b.state_rate[t, i] == rate(b, t, i)

@@ -34,13 +34,13 @@ def fit_box_jenkins(
             "so the parameters are those of a Gauss-Newton search."
         )
     _, regressors, errors = _evaluate(record, coefficients)
-    variances, slopes = record.variances(errors), record.slopes(coefficients, regressors)
+    variances, jacobian = record.variances(errors), record.jacobian(coefficients, regressors)
     by_row = record.active @ variances
     # Each estimate makes the errors orthogonal to some instruments, which gives a sandwich covariance.
     # The recursion's P is no covariance: it counts each sample several times.
-    instruments = slopes * _precisions(record, errors)[:, None] if notes else record.by_mode(regressors)
+    instruments = jacobian * _precisions(record, errors)[:, None] if notes else record.by_mode(regressors)
     ridge = (1.0 if notes else variances.max()) * np.eye(coefficients.size)
-    bread = np.linalg.inv(instruments.T @ slopes + ridge)
+    bread = np.linalg.inv(instruments.T @ jacobian + ridge)
     whole = bread @ ((instruments.T * by_row) @ instruments + ridge @ ridge) @ bread.T
     blocks = np.einsum("kikj->kij", whole.reshape(*coefficients.shape, *coefficients.shape))
     model = replace(
@@ -97,9 +97,9 @@ def _descend(record: AuxiliaryModel, coefficients: Matrix) -> tuple[float, Matri
     """Levenberg-Marquardt steps on the likelihood."""
     (loss, regressors, errors), damping = _evaluate(record, coefficients), 1e-8
     for _ in range(_MOST_STEPS if np.isfinite(loss) else 0):
-        slopes = record.slopes(coefficients, regressors)
-        weighted = slopes.T * _precisions(record, errors)
-        normal, gradient, before = weighted @ slopes, weighted @ errors, loss
+        jacobian = record.jacobian(coefficients, regressors)
+        weighted = jacobian.T * _precisions(record, errors)
+        normal, gradient, before = weighted @ jacobian, weighted @ errors, loss
         while damping < 1e3 and loss == before:
             step = np.linalg.solve(normal + np.diag(damping * normal.diagonal() + 1e-9), gradient)
             trial, damping = coefficients + step.reshape(coefficients.shape), damping * 10

@@ -78,13 +78,13 @@ def _check_independence(structure: Structure, used: Matrix) -> None:
 def unexcited_terms(structure: Structure, rows: Rows, labels: Indices, modes: int) -> Mask:
     """For each mode, the lagged terms that its rows do not move independently of the others."""
     lagged = structure.n_lagged
-    overall = _own_spread(rows.regressors)[:lagged]
+    overall = _own_std(rows.regressors)[:lagged]
     return np.array(
-        [_own_spread(rows.regressors[labels == k])[:lagged] < _FAINT * overall for k in range(modes)]
+        [_own_std(rows.regressors[labels == k])[:lagged] < _FAINT * overall for k in range(modes)]
     )
 
 
-def _own_spread(regressors: Matrix) -> Matrix:
+def _own_std(regressors: Matrix) -> Matrix:
     """The root mean square of each column, less what the other columns explain."""
     _, sizes, directions = np.linalg.svd(regressors / np.sqrt(len(regressors)), full_matrices=False)
     return 1 / np.linalg.norm(directions / np.maximum(sizes, 1e-12)[:, None], axis=0)

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.errors import LogError
-from idaes_estim.files import PathLike
 from idaes_estim.identification import plots
 from idaes_estim.identification.forecaster import DIVERGED, OK
-from idaes_estim.results.files import write_csv
+from idaes_estim.results import plotting
+from idaes_estim.results.text import write_csv
+from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -107,4 +108,14 @@ class Forecast:
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The forecast with its interval, above the modes' probabilities."""
-        return plots.plot_forecast(self, path)
+        mean = self.mean
+        figure, (top, strip) = plots.mode_panels([str(mean.name)], self.units, mean.index, path)
+        top.plot(mean.index, mean.to_numpy(), color="black", linewidth=1.0, label=self.kind, zorder=3)
+        band = self.lower.to_numpy(), self.upper.to_numpy()
+        label = f"{100 * self.level:g}% interval"
+        top.fill_between(mean.index, *band, color="0.82", linewidth=0, label=label, rasterized=True)
+        plotting.draw_samples(top, self.measured)
+        for samples in top.lines[1:]:
+            samples.set(color="#882255", zorder=4)
+        plots.draw_probabilities(strip, self.probabilities)
+        return plotting.finish(figure, path)

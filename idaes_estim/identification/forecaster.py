@@ -85,9 +85,9 @@ class Forecaster:
             weights = model.gate_weights(np.concatenate([self._outputs, inputs]))
         means = self._coefficients.dot(regressor)
         variances = self._variances + np.abs(self._covariances.dot(regressor).dot(regressor))
-        if self._spread is not None:
-            slopes = self._coefficients[:, self._places]
-            variances += np.maximum((slopes.dot(self._spread) * slopes).sum(axis=1), 0)
+        if self._cov is not None:
+            H = self._coefficients[:, self._places]
+            variances += np.maximum((H.dot(self._cov) * H).sum(axis=1), 0)
         status = WARMING_UP if self._cold else OK
         if not abs(means.dot(weights)) < _FARTHEST:
             lacking = WARMING_UP if self._age < structure.memory else INPUT_MISSING
@@ -140,7 +140,7 @@ class Forecaster:
         na = self._structure.na
         self._outputs = self._model.typical[:na].copy()
         self._state = np.append(self._outputs, np.zeros(len(self._places) - na))
-        self._spread: Matrix | None = np.diag(np.arange(len(self._places)) < na).astype(float)
+        self._cov: Matrix | None = np.diag(np.arange(len(self._places)) < na).astype(float)
         self._cold, self._measured, self._age = na, 0, 0
 
     def _remember(self, y: float) -> None:
@@ -150,13 +150,13 @@ class Forecaster:
     def _advance_blind(self, y: float) -> None:
         """Without a forecast, the state is rebuilt from measured outputs."""
         structure, shift = self._structure, self._shift
-        spread = np.zeros_like(shift) if self._spread is None else shift @ self._spread @ shift.T
+        cov = np.zeros_like(shift) if self._cov is None else shift @ self._cov @ shift.T
         noise = self._variances.mean()
         fresh = noise * (~shift.any(axis=1) & structure.box_jenkins)
         if structure.na and math.isnan(y):
             y, fresh[0], self._cold = self._outputs[0], 1.0, structure.na
         self._remember(y)
-        self._state, self._spread = shift @ self._state, spread + np.diag(fresh)
+        self._state, self._cov = shift @ self._state, cov + np.diag(fresh)
         self._state[: min(structure.na, 1)] = y
 
     def _advance(self, outlook: Outlook, weights: Vector, y: float) -> None:
@@ -164,30 +164,30 @@ class Forecaster:
         na, plant = structure.na, structure.n_plant
         self._remember(y if seen else weights.dot(outlook.means))
         if not structure.box_jenkins and seen and self._measured >= na - 1:
-            self._state, self._spread = self._outputs.copy(), None
+            self._state, self._cov = self._outputs.copy(), None
             return
-        slopes, entry = self._coefficients[:, self._places], self._noise_entry
+        H, entry = self._coefficients[:, self._places], self._noise_entry
         F = np.repeat(self._shift[None], len(weights), axis=0)
         if na:
-            F[:, 0, :na] = slopes[:, :na]
+            F[:, 0, :na] = H[:, :na]
         if structure.nc:
-            F[:, na, na:] = slopes[:, na:]
+            F[:, na, na:] = H[:, na:]
         states = F @ self._state
         if na:
             states[:, 0] += self._coefficients[:, na:plant] @ outlook.regressor[na:plant]
-        P = np.zeros_like(self._shift) if self._spread is None else self._spread
+        P = np.zeros_like(self._shift) if self._cov is None else self._cov
         FP, noise = F @ P, self._variances[:, None] * entry
-        spreads = FP @ F.transpose(0, 2, 1) + noise[:, :, None] * entry
+        covs = FP @ F.transpose(0, 2, 1) + noise[:, :, None] * entry
         if seen:
-            cross = (FP @ slopes[:, :, None])[:, :, 0] + noise
-            gains = cross / (self._variances + np.maximum((slopes @ P * slopes).sum(axis=1), 0))[:, None]
+            cross = (FP @ H[:, :, None])[:, :, 0] + noise
+            gains = cross / (self._variances + np.maximum((H @ P * H).sum(axis=1), 0))[:, None]
             states += gains * (y - outlook.means)[:, None]
-            spreads -= gains[:, :, None] * cross[:, None]
+            covs -= gains[:, :, None] * cross[:, None]
         self._state = weights @ states
         apart = states - self._state
-        spread = (spreads.T @ weights) + (apart.T * weights) @ apart
+        cov = (covs.T @ weights) + (apart.T * weights) @ apart
         # A gate can keep the mean bounded while an unstable mode makes the spread overflow.
-        self._spread = (spread + spread.T) / (2 * max(1.0, spread.trace() / _FARTHEST**2))
+        self._cov = (cov + cov.T) / (2 * max(1.0, cov.trace() / _FARTHEST**2))
 
     def _adapt(self, recursion: Recursion, outlook: Outlook, weights: Vector, y: float) -> None:
         mode = int(weights.argmax())

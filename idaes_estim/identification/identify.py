@@ -226,14 +226,14 @@ def _gap_length(max_gap: Any) -> float | None:
 
 def _selection_table(fit: Fit) -> pd.DataFrame:
     """Losses are turned into the output's own unit. AIC and BIC stay those of the scaled signals."""
-    spread = float(fit.model.scaling.spread[0])
+    std = float(fit.model.scaling.std[0])
     columns = ["method", "modes", "held_out_loss", "held_out_rmse", "aic", "bic", "chosen", "remark"]
     entries = [
         (
             candidate.method.name if candidate.modes > 1 else "single",
             candidate.modes,
-            candidate.loss + math.log(spread),
-            math.sqrt(candidate.squares.mean()) * spread,
+            candidate.loss + math.log(std),
+            math.sqrt(candidate.squares.mean()) * std,
             candidate.aic,
             candidate.bic,
             candidate is fit.chosen,

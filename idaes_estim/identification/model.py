@@ -14,17 +14,17 @@ class Scaling:
     """The centre and spread of the output, and then of each input."""
 
     centre: Vector
-    spread: Vector
+    std: Vector
 
     @classmethod
     def of(cls, signals: Matrix, centred: bool) -> "Scaling":
         return cls(np.nanmean(signals, axis=0) * centred, np.nanstd(signals, axis=0))
 
     def apply(self, signals: Matrix) -> Matrix:
-        return (signals - self.centre) / self.spread
+        return (signals - self.centre) / self.std
 
     def output(self, scaled: Matrix) -> Matrix:
-        return self.centre[0] + self.spread[0] * scaled
+        return self.centre[0] + self.std[0] * scaled
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,15 @@ class SwitchedModel:
 
     def in_own_units(self) -> tuple[Matrix, Matrix]:
         """The coefficients and their standard errors, for the signals as they were logged."""
-        structure, (centre, spread) = self.structure, (self.scaling.centre, self.scaling.spread)
+        structure, (centre, std) = self.structure, (self.scaling.centre, self.scaling.std)
         lagged, signal = (
             structure.n_lagged,
             np.append(np.zeros(structure.na, int), structure.input_terms[1] + 1),
         )
         change, shift = np.eye(structure.n_coefficients), np.zeros(structure.n_coefficients)
-        change[:lagged, :lagged] = np.diag(spread[0] / spread[signal])
+        change[:lagged, :lagged] = np.diag(std[0] / std[signal])
         if structure.offset:
-            change[lagged, : lagged + 1] = spread[0] * np.append(-centre[signal] / spread[signal], 1)
+            change[lagged, : lagged + 1] = std[0] * np.append(-centre[signal] / std[signal], 1)
             shift[lagged] = centre[0]
         variances = np.einsum("ij,kjl,il->ki", change, self.covariances, change)
         return self.coefficients @ change.T + shift, np.sqrt(np.maximum(variances, 0))

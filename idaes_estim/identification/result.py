@@ -1,31 +1,36 @@
 """A switched model, with what its identification found in the log."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Mask
-from idaes_estim.errors import EstimationError
-from idaes_estim.files import PathLike
-from idaes_estim.identification import plots, stored
+from idaes_estim.errors import EstimationError, StorageError
+from idaes_estim.identification import plots
 from idaes_estim.identification.forecast import Forecast, likeliest, mode_columns
-from idaes_estim.identification.model import SwitchedModel
+from idaes_estim.identification.model import Scaling, SwitchedModel
 from idaes_estim.identification.resampling import Sampling
 from idaes_estim.identification.soft_sensor import FREE_RUN, ONE_STEP, SoftSensor
-from idaes_estim.results.files import write_csv
+from idaes_estim.identification.structure import Structure
+from idaes_estim.identification.switching import Gate, Switching
+from idaes_estim.results.text import write_csv
+from idaes_estim.storage import PathLike, read_archive, write_archive
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+KIND, VERSION = "switched model", 1
+_OWN = ("coefficients", "covariances", "variances", "typical")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Identification:
     """The result of `identify_switched`. Modes are numbered from 0, in the order in which they appear.
 
-    `labels` and `probabilities` are judged with hindsight, from each row's own output. They describe the
+    `labels` and `probabilities` are smoothed, and use each row's own output. They describe the
     log, and say nothing of how well the model forecasts: `predict` does.
     """
 
@@ -70,9 +75,9 @@ class Identification:
 
     @property
     def noise_std(self) -> pd.Series:
-        return self._by_mode(
-            np.sqrt(self.model.variances) * self.model.scaling.spread[0], ["noise_std"]
-        ).iloc[:, 0]
+        return self._by_mode(np.sqrt(self.model.variances) * self.model.scaling.std[0], ["noise_std"]).iloc[
+            :, 0
+        ]
 
     @property
     def transitions(self) -> pd.DataFrame:
@@ -114,7 +119,7 @@ class Identification:
 
     def predict(self, log: pd.DataFrame, *, level: float = 0.95) -> Forecast:
         """Forecast each row's output, and its mode, from earlier outputs and the inputs alone."""
-        return SoftSensor(self, level, None).along(log, ONE_STEP)
+        return self.soft_sensor(level=level).along(log, ONE_STEP)
 
     def simulate(
         self, log: pd.DataFrame, *, mode: Any = None, start: float | None = None, level: float = 0.95
@@ -125,15 +130,22 @@ class Identification:
             mode: One mode, or one for each row. By default the model weighs them itself.
             start: The output at rest before the first row. A log without outputs starts at steady state.
         """
-        return SoftSensor(self, level, None).along(log, FREE_RUN, modes=mode, start=start)
+        return self.soft_sensor(level=level).along(log, FREE_RUN, modes=mode, start=start)
 
-    def soft_sensor(self, *, adapt: bool = False, forgetting: float = 1.0, level: float = 0.95) -> SoftSensor:
+    def soft_sensor(
+        self, *, adapt: bool = False, forgetting: float = 1.0, level: float = 0.95
+    ) -> "SoftSensor[Identification]":
         """With `adapt`, each sample updates its mode's parameters, and older ones fade by `forgetting`."""
         if not (isinstance(forgetting, int | float) and 0.8 <= forgetting <= 1):
             raise EstimationError(f"forgetting is from 0.8 to 1, such as 0.995, not {forgetting!r}.")
         if forgetting < 1 and not adapt:
             raise EstimationError("forgetting has an effect only with adapt=True.")
-        return SoftSensor(self, level, forgetting if adapt else None)
+        return SoftSensor(
+            self.model, self.sampling, self.units, level, forgetting if adapt else None, self._with
+        )
+
+    def _with(self, model: SwitchedModel) -> "Identification":
+        return replace(self, model=model)
 
     def to_frame(self) -> pd.DataFrame:
         """Each row's mode and the modes' probabilities."""
@@ -145,15 +157,15 @@ class Identification:
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The output coloured by mode, the modes' probabilities, and the first input."""
-        return plots.plot_modes(self, path)
+        return plots.plot_modes(self.log, self.labels, self.probabilities, self.sampling, self.units, path)
 
     def save(self, path: PathLike) -> None:
         """Write a versioned `.npz` file. It holds the output and input columns of the log, too."""
-        stored.write(self, path)
+        _write(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Identification":
-        return cls(**stored.read(path))
+        return cls(**_read(path))
 
     def __repr__(self) -> str:
         estimates = self.parameters.map("{:.4g}".format) + self.standard_errors.map(" ± {:.2g}".format)
@@ -183,3 +195,69 @@ class Identification:
         labels = np.full(places[-1] + 1, -1)
         labels[places] = self.labels.fillna(-1).to_numpy(dtype=int)
         return labels
+
+
+def _write(identified: Identification, path: PathLike) -> None:
+    model, index = identified.model, identified.log.index
+    switching, zone = model.switching, getattr(index, "tz", None)
+    arrays = {name: getattr(model, name) for name in _OWN}
+    arrays |= {"centre": model.scaling.centre, "spread": model.scaling.std}
+    arrays |= {"shares": switching.shares, "transition": switching.transition}
+    arrays |= asdict(switching.gate) if switching.gate else {}
+    arrays |= {
+        "times": (index.tz_convert(None) if zone else index).to_numpy(),
+        "signals": identified.log.to_numpy(),
+        "probabilities": identified.probabilities.to_numpy(),
+        "unexcited": identified.unexcited,
+    }
+    facts = {
+        "structure": asdict(model.structure),
+        "sampling": asdict(identified.sampling),
+        "method": identified.method,
+        "notes": list(identified.notes),
+        "units": dict(identified.units),
+        "zone": str(zone) if zone else None,
+        "selection": identified.selection.to_dict("list"),
+    }
+    write_archive(path, KIND, VERSION, facts, {name: a for name, a in arrays.items() if a is not None})
+
+
+def _read(path: PathLike) -> dict[str, Any]:
+    """The fields of an `Identification`."""
+    _, facts, arrays = read_archive(path, KIND, VERSION)
+    try:
+        model = _model(facts, arrays)
+        index = pd.Index(arrays["times"], name="time")
+        if facts["zone"]:
+            index = index.tz_localize("UTC").tz_convert(facts["zone"])
+        return {
+            "model": model,
+            "method": facts["method"],
+            "log": pd.DataFrame(arrays["signals"], index, [model.structure.output, *model.structure.inputs]),
+            "probabilities": pd.DataFrame(arrays["probabilities"], index, pd.RangeIndex(model.n_modes)),
+            "selection": pd.DataFrame(facts["selection"]),
+            "unexcited": arrays["unexcited"],
+            "notes": facts["notes"],
+            "sampling": Sampling(**facts["sampling"]),
+            "units": facts["units"],
+        }
+    except (KeyError, TypeError, ValueError):
+        raise StorageError(f"{path} is damaged: its parts do not make a {KIND}. Identify it again.") from None
+
+
+def _model(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SwitchedModel:
+    orders: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in facts["structure"].items()
+    }
+    structure = Structure(**orders)
+    gate = Gate(arrays["constant"], arrays["linear"], arrays.get("whitening")) if "linear" in arrays else None
+    model = SwitchedModel(
+        structure,
+        Scaling(arrays["centre"], arrays["spread"]),
+        switching=Switching(arrays["shares"], arrays.get("transition"), gate),
+        **{name: arrays[name] for name in _OWN},
+    )
+    shape = model.n_modes, structure.n_coefficients
+    if model.coefficients.shape != shape or model.covariances.shape != (*shape, shape[1]):
+        raise ValueError
+    return model

@@ -1,10 +1,10 @@
 """An identified model run online."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,15 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, LogError, TagError, listing
 from idaes_estim.identification.forecast import Forecast
 from idaes_estim.identification.forecaster import OK, Forecaster, Outlook, summarise
-from idaes_estim.identification.resampling import signals_of
+from idaes_estim.identification.model import SwitchedModel
+from idaes_estim.identification.resampling import Sampling, signals_of
 from idaes_estim.logs import tidy_log
 from idaes_estim.logs.codes import are_codes
 from idaes_estim.logs.frame import stated_units
 from idaes_estim.logs.schema import Schema, to_vector
 from idaes_estim.logs.units import seconds_in
 
-if TYPE_CHECKING:
-    from idaes_estim.identification.result import Identification
+Identified = TypeVar("Identified")
 
 ONE_STEP, FREE_RUN = "one step ahead", "free run"
 # An error code is not believed this many standard deviations from its tag's mean in training.
@@ -61,26 +61,35 @@ class Reading:
             raise TagError(f"This soft sensor forecasts {self.tag!r}, not {tag!r}.")
 
 
-class SoftSensor:
+class SoftSensor(Generic[Identified]):
     """Made by `Identification.soft_sensor`. It has the estimators' `step` and `run`."""
 
-    def __init__(self, identified: "Identification", level: float, forgetting: float | None) -> None:
+    def __init__(
+        self,
+        model: SwitchedModel,
+        sampling: Sampling,
+        units: Mapping[str, str],
+        level: float,
+        forgetting: float | None,
+        identified_with: Callable[[SwitchedModel], Identified],
+    ) -> None:
         if not (isinstance(level, float) and 0 < level < 1):
             raise EstimationError(f"level is a share between 0 and 1, such as 0.95, not {level!r}.")
-        self._identified, self._level, self._forgetting = identified, level, forgetting
-        self._structure, self._scaling = identified.model.structure, identified.model.scaling
+        self._model, self._sampling, self._units = model, sampling, units
+        self._level, self._forgetting, self._identified_with = level, forgetting, identified_with
+        self._structure, self._scaling = model.structure, model.scaling
         self.reset()
 
     def reset(self) -> None:
         """Forget every sample, and all that was learnt from them."""
-        self._forecaster = Forecaster(self._identified.model, self._forgetting)
+        self._forecaster = Forecaster(self._model, self._forgetting)
         # Row i holds the scaled inputs of i samples before the latest.
         self._inputs = np.full((self._structure.memory + 1, len(self._structure.inputs)), np.nan)
 
     @property
-    def identified(self) -> "Identification":
+    def identified(self) -> Identified:
         """The identification with the parameters as they are now, to read or to save."""
-        return replace(self._identified, model=self._forecaster.model)
+        return self._identified_with(self._forecaster.model)
 
     def forecast(
         self, *, u_prev: Mapping[str, float] | None = None, u: Mapping[str, float] | None = None
@@ -104,7 +113,7 @@ class SoftSensor:
         measured = self._screened(_values("y", y, [self._structure.output]), slice(1))[0]
         outlook = self._outlook(inputs)
         weights = self._forecaster.absorb(
-            outlook, (measured - self._scaling.centre[0]) / self._scaling.spread[0]
+            outlook, (measured - self._scaling.centre[0]) / self._scaling.std[0]
         )
         self._inputs = inputs
         return self._reading(outlook, weights)
@@ -127,14 +136,14 @@ class SoftSensor:
     ) -> Forecast:
         """What `run`, `predict` and `simulate` share."""
         log, structure = tidy_log(log), self._structure
-        index, own, stated = log.index, self._identified.units.get("time"), stated_units(log).get("time")
+        index, own, stated = log.index, self._units.get("time"), stated_units(log).get("time")
         if own and stated and index.dtype.kind == "f":
             index = index / Schema(1.0, seconds_in(own)).clock(0.0, stated).tick
-        places = self._identified.sampling.places(index, structure.memory)
-        signals = self._screened(signals_of(log, structure, places, self._identified.units), slice(None))
+        places = self._sampling.places(index, structure.memory)
+        signals = self._screened(signals_of(log, structure, places, self._units), slice(None))
         known = np.full(len(signals), -1)
         if modes is not None:
-            known[places] = labels_for(modes, log.index, "mode", self._identified.n_modes)
+            known[places] = labels_for(modes, log.index, "mode", self._model.n_modes)
         measured = pd.Series(signals[places, 0], log.index, name=structure.output)
         if kind == FREE_RUN and (start is not None or measured.isna().all()):
             lead = _lead_in(signals[0], structure.memory, start)
@@ -151,11 +160,11 @@ class SoftSensor:
         series = [pd.Series(values, log.index, name=structure.output) for values in (mean, std, lower, upper)]
         probabilities = pd.DataFrame((current if current_modes else weights)[places], log.index)
         status = pd.Series(statuses[places], log.index, name="status", dtype=str)
-        return Forecast(kind, self._level, *series, measured, probabilities, status, self._identified.units)  # type: ignore[call-arg]
+        return Forecast(kind, self._level, *series, measured, probabilities, status, self._units)  # type: ignore[call-arg]
 
     def _screened(self, values: Matrix, tags: slice) -> Matrix:
         """With NaN for error codes. The last axis holds those `tags` of the output and the inputs."""
-        centre, reach = self._scaling.centre[tags], _FAR * self._scaling.spread[tags]
+        centre, reach = self._scaling.centre[tags], _FAR * self._scaling.std[tags]
         if not (coded := are_codes(values, centre - reach, centre + reach)).any():
             return values
         names = np.array([self._structure.output, *self._structure.inputs])[tags]
@@ -168,7 +177,7 @@ class SoftSensor:
         inputs = np.roll(self._inputs, 1, axis=0)
         for name, given, row in (("u", u, 0), ("u_prev", u_prev, 1)):
             values = self._screened(_values(name, given, structure.inputs), slice(1, None))
-            values = (values - scaling.centre[1:]) / scaling.spread[1:]
+            values = (values - scaling.centre[1:]) / scaling.std[1:]
             inputs[row : row + 1] = np.where(np.isnan(values) & (row > 0), inputs[row : row + 1], values)
         for tag, delay in zip(structure.inputs, structure.delay, strict=True):
             if not delay and tag not in (u or {}):
@@ -180,7 +189,7 @@ class SoftSensor:
 
     def _summary(self, weights: Matrix, means: Matrix, variances: Matrix) -> Matrix:
         scaling = self._scaling
-        return summarise(weights, scaling.output(means), variances * scaling.spread[0] ** 2, self._level)
+        return summarise(weights, scaling.output(means), variances * scaling.std[0] ** 2, self._level)
 
     def _reading(self, outlook: Outlook, weights: Vector) -> Reading:
         tag, nan = self._structure.output, float("nan")

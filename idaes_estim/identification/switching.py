@@ -75,24 +75,24 @@ def improve_linear_gate(gate: Gate | None, features: Matrix, weights: Matrix) ->
     """One damped Newton step of multinomial logistic regression of `weights` on the features."""
     terms = np.vstack([np.ones(len(features)), features.T])
     modes, size = len(weights), len(terms)
-    slopes = np.zeros((modes, size)) if gate is None else np.column_stack([gate.constant, gate.linear])
+    coefficients = np.zeros((modes, size)) if gate is None else np.column_stack([gate.constant, gate.linear])
     moments = weights @ terms.T
 
-    def evaluate(slopes: Matrix) -> tuple[Matrix, float]:
-        fitted, normaliser = softmax(slopes @ terms)
-        return fitted, normaliser.sum() + np.vdot(slopes, 0.5 * _GATE_RIDGE * slopes - moments)
+    def evaluate(coefficients: Matrix) -> tuple[Matrix, float]:
+        fitted, normaliser = softmax(coefficients @ terms)
+        return fitted, normaliser.sum() + np.vdot(coefficients, 0.5 * _GATE_RIDGE * coefficients - moments)
 
-    fitted, loss = evaluate(slopes)
+    fitted, loss = evaluate(coefficients)
     unsure = fitted.max(axis=0) < 1 - 1e-6  # The other rows add nothing to the curvature.
-    spread = fitted[:, None, unsure] * terms[:, unsure]
-    flat = spread.reshape(modes * size, -1)
+    weighted = fitted[:, None, unsure] * terms[:, unsure]
+    flat = weighted.reshape(modes * size, -1)
     hessian = _GATE_RIDGE * np.eye(modes * size) - flat @ flat.T
-    for k, block in enumerate(spread @ terms[:, unsure].T):
+    for k, block in enumerate(weighted @ terms[:, unsure].T):
         hessian[k * size : (k + 1) * size, k * size : (k + 1) * size] += block
-    gradient = fitted @ terms.T - moments + _GATE_RIDGE * slopes
+    gradient = fitted @ terms.T - moments + _GATE_RIDGE * coefficients
     step = np.linalg.solve(hessian, gradient.ravel()).reshape(modes, size)
     for length in 0.25 ** np.arange(6):
-        if evaluate(slopes - length * step)[1] <= loss:
-            slopes = slopes - length * step
+        if evaluate(coefficients - length * step)[1] <= loss:
+            coefficients = coefficients - length * step
             break
-    return Gate(slopes[:, 0], slopes[:, 1:])
+    return Gate(coefficients[:, 0], coefficients[:, 1:])

@@ -11,8 +11,10 @@ import pandas as pd
 from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
+from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import CheckedBlock, OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
+from idaes_estim.blocks.methods import METHODS
 from idaes_estim.blocks.options import EstimatorOptions
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import EstimationError, StorageError, listing
@@ -75,6 +77,7 @@ class NeuralLOXData(EstimatorBlockData):
     """Runs a trained network. The flowsheet's equations serve only to place its tags, on request."""
 
     METHOD = METHOD
+    KNOWS_NOISE = False
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -99,8 +102,8 @@ class NeuralLOXData(EstimatorBlockData):
         """Screening is told the noise of training, or a trace of it where there was none."""
         network = config.network
         check_tags(network, config.plant)
-        spreads = network.validation["spread"]
-        noise = {tag: max(std, 1e-6 * spreads[tag]) for tag, std in network.sensor_noise.items()}
+        stds = network.validation["spread"]
+        noise = {tag: max(std, 1e-6 * stds[tag]) for tag, std in network.sensor_noise.items()}
         return EstimatorOptions(config(dict(config.items()) | {"measurement_noise": noise}))
 
     def recipe(self) -> Recipe:
@@ -121,11 +124,22 @@ class NeuralLOXData(EstimatorBlockData):
 
     def run(self, log: pd.DataFrame, **options: Any) -> Estimates:
         """As for every estimator, but the log's rows must usually be one sample apart."""
-        plant = self.config.plant
-        check_spacing(
-            np.diff(BoundLog(plant.schema(), log).times) / plant.config.sample_time, plant.config.sample_time
-        )
+        self.check_times(BoundLog(self.config.plant.schema(), log).times)
         return super().run(log, **options)
+
+    def check_times(self, times: Vector) -> None:
+        sample_time = self.config.plant.config.sample_time
+        check_spacing(np.diff(times) / sample_time, sample_time)
+
+    def trained_on(self, true_stds: Mapping[str, float] | None) -> dict[str, str]:
+        """A network keeps only the size of its sensors' noise, as sampled in training."""
+        network, sensors = self.config.network, "as in training"
+        if true_stds is not None:
+            trained = network.sensor_noise.items()
+            alike = all(math.isclose(std, true_stds.get(tag, 0), rel_tol=0.1) for tag, std in trained)
+            sensors = "trained on the true size" if alike else "trained on another size"
+        process = f"trained on {network.design['disturbances']}"
+        return {"sensor_noise": sensors, "process_noise": process, "bounds": "used"}
 
     def smooth(self, log: pd.DataFrame, **options: Any) -> Estimates:
         raise EstimationError(
@@ -141,3 +155,6 @@ if TYPE_CHECKING:  # The decorator creates this name at import, where type check
 
     class NeuralLOX(NeuralLOXData):
         def __init__(self, **config: Any) -> None: ...
+
+
+METHODS["neural-lox"] = NeuralLOX, {}

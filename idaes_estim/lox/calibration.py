@@ -79,11 +79,11 @@ def _extent(values: Matrix) -> Matrix:
 
 def _drift(trials: list[_Trial], tags: int, ages: Indices, by_age: Matrix) -> Matrix:
     """Misses count for less during the warm-up, as they do at run time."""
-    misses = np.nan_to_num(np.hstack([trial.errors[..., tags:] for trial in trials]))
-    variances = by_age[np.searchsorted(ages, np.arange(1, len(misses) + 1), side="right") - 1, tags:]
-    drift, means = np.zeros(misses.shape[1:]), []
-    for miss, variance in zip(misses, variances, strict=True):
-        drift = drift + RECENT * (miss * np.sqrt(by_age[-1, tags:] / variance) - drift)
+    innovations = np.nan_to_num(np.hstack([trial.errors[..., tags:] for trial in trials]))
+    variances = by_age[np.searchsorted(ages, np.arange(1, len(innovations) + 1), side="right") - 1, tags:]
+    drift, means = np.zeros(innovations.shape[1:]), []
+    for innovation, variance in zip(innovations, variances, strict=True):
+        drift = drift + RECENT * (innovation * np.sqrt(by_age[-1, tags:] / variance) - drift)
         means.append(drift)
     # White misses would give at least this, however short the validation runs.
     usual = np.sqrt(np.maximum(np.mean(np.square(means), axis=(0, 1)), RECENT / 2 * by_age[-1, tags:]))

@@ -58,9 +58,9 @@ class LearnedObserver(Estimator[State]):
         notes = self._observer.notes(belief)
         return (True, notes.removeprefix("; ")) if notes else None
 
-    def widened(self, belief: State, misses: Mapping[int, float]) -> State:
+    def widened(self, belief: State, innovations: Mapping[int, float]) -> State:
         return self._observer.conceding(
-            belief, {int(self._sensors_back[i]): miss for i, miss in misses.items()}
+            belief, {int(self._sensors_back[i]): innovation for i, innovation in innovations.items()}
         )
 
     def to_gaussian(self, belief: State) -> tuple[Point, Matrix]:
@@ -75,28 +75,28 @@ class LearnedObserver(Estimator[State]):
         pull = 1e-3 * np.linalg.inv(root)
 
         def misfit(point: Point) -> tuple[Point, Vector, Matrix]:
-            point, values, slopes = self._placed.linearize(point)
+            point, values, jacobian = self._placed.linearize(point)
             residual = np.append((target - values) / std, pull @ (start.x - point.x))
-            return point, residual, np.vstack([slopes / std[:, None], pull])
+            return point, residual, np.vstack([jacobian / std[:, None], pull])
 
         u = np.empty(len(self._inputs))
         u[self._inputs] = belief.u
         try:
-            point, residual, slopes = misfit(Point(start.chart, start.x, start.z, u))
+            point, residual, jacobian = misfit(Point(start.chart, start.x, start.z, u))
         except EvaluationError:
-            point, residual, slopes = misfit(start)
+            point, residual, jacobian = misfit(start)
         for _ in range(50):
-            step = np.linalg.lstsq(slopes, residual)[0]
-            if np.linalg.norm(slopes @ step) < 1e-3:
+            step = np.linalg.lstsq(jacobian, residual)[0]
+            if np.linalg.norm(jacobian @ step) < 1e-3:
                 break
             for damping in 0.5 ** np.arange(12):
                 with suppress(EvaluationError):
                     trial = misfit(point.moved_to(point.x + damping * step))
                     if trial[1] @ trial[1] < residual @ residual:
-                        point, residual, slopes = trial
+                        point, residual, jacobian = trial
                         break
             else:
                 break
-        by_tags, by_prior = np.hsplit(np.linalg.pinv(slopes), [len(target)])
+        by_tags, by_prior = np.hsplit(np.linalg.pinv(jacobian), [len(target)])
         correlation = self._observer.calibration.correlation[np.ix_(self._learned, self._learned)]
         return point, by_tags @ correlation @ by_tags.T + 1e-6 * by_prior @ by_prior.T

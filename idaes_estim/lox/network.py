@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from numbers import Real
@@ -14,19 +14,24 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Vector
-from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
-from idaes_estim.files import PathLike
+from idaes_estim.errors import EstimationError, LogError, StorageError, TagError, listing, suggestion
 from idaes_estim.logs.codes import is_code
 from idaes_estim.logs.schema import BoundLog, Schema, to_vector
 from idaes_estim.logs.units import RATIO
-from idaes_estim.lox import stored
-from idaes_estim.lox.observer import Observer, State
+from idaes_estim.lox.calibration import Calibration
+from idaes_estim.lox.maps import Weights
+from idaes_estim.lox.observer import Names, Observer, State
+from idaes_estim.lox.records import Scaling
 from idaes_estim.lox.spacing import check_spacing, check_step
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.text import paragraph, table
+from idaes_estim.storage import PathLike, read_archive, write_archive
 
 METHOD = "Neural LOX"
+KIND, VERSION = "Neural LOX network", 1
+_PLAIN = ("tags", "sensor_noise", "design", "notes")
+_LONGEST_TABLE = 100_000
 
 
 @dataclass
@@ -70,12 +75,12 @@ class LOXNetwork:
     @property
     def validation(self) -> pd.DataFrame:
         """Each tag's settled `rmse` on the validation runs, its `spread` in all runs, and their ratio."""
-        rmse, spread = (
+        rmse, std = (
             self.observer.settled_std[: len(self.tags)],
             self.observer.scaling.x[1, : len(self.tags)],
         )
-        relative = rmse / np.where(spread > 0, spread, np.inf)
-        return pd.DataFrame({"rmse": rmse, "spread": spread, "relative": relative}, self.tags)
+        relative = rmse / np.where(std > 0, std, np.inf)
+        return pd.DataFrame({"rmse": rmse, "spread": std, "relative": relative}, self.tags)
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -114,11 +119,11 @@ class LOXNetwork:
 
     def save(self, path: PathLike) -> None:
         """Write the network, without its running state. A file is replaced only by a complete one."""
-        stored.write(self, path)
+        _write(self, path)
 
     @classmethod
     def load(cls, path: PathLike) -> "LOXNetwork":
-        return cls(**stored.read(path))
+        return cls(**_read(path))
 
     def reset(self) -> None:
         """Start afresh at the next `step`."""
@@ -161,10 +166,12 @@ class LOXNetwork:
         index, spans = bound.frame.index, np.diff(bound.times) / self.sample_time
         check_spacing(spans, self.sample_time)
         mean, std = np.empty((2, len(index), len(self.observer.names.tags)))
-        misses, spreads = np.empty((2, *samples.shape))
+        innovations, innovation_stds = np.empty((2, *samples.shape))
         state, statuses = self.observer.start(), []
         for k, steps in enumerate([0.0, *spans.tolist()]):
-            state, status, misses[k], spreads[k] = self._advance(state, inputs[k - 1], samples[k], steps)
+            state, status, innovations[k], innovation_stds[k] = self._advance(
+                state, inputs[k - 1], samples[k], steps
+            )
             mean[k], std[k] = self.observer.outputs(state)
             statuses.append(status)
             if progress is not None:
@@ -177,8 +184,8 @@ class LOXNetwork:
             status=pd.Series(statuses, index, name="status"),
             ok=pd.Series([status.startswith("ok") for status in statuses], index, name="ok"),
             samples=pd.DataFrame(samples, index, self.measured),
-            innovations=pd.DataFrame(misses, index, self.measured),
-            innovation_std=pd.DataFrame(spreads, index, self.measured),
+            innovations=pd.DataFrame(innovations, index, self.measured),
+            innovation_std=pd.DataFrame(innovation_stds, index, self.measured),
             inputs=list(self.inputs),
             units={tag: "" if unit == RATIO else unit for tag, unit in self.terms.units.items()},
             method=METHOD,
@@ -200,9 +207,9 @@ class LOXNetwork:
             if is_code(value, *self.ranges[tag]):
                 y = np.where(np.arange(len(y)) == i, np.nan, y)
                 status += f"; {tag}: {'infinite' if math.isinf(value) else 'error code'}, set aside"
-        expected, spread = observer.expected(state)
+        expected, std = observer.expected(state)
         state = observer.correct(state, y)
-        return state, status + observer.notes(state), y - expected, spread
+        return state, status + observer.notes(state), y - expected, std
 
     def moments(self, belief: Any, name: Any) -> tuple[float, float]:
         raise TagError(f"{name!r} is not one of the network's tags. {suggestion(name, self.tags)}")
@@ -220,3 +227,39 @@ def load_lox(path: PathLike) -> LOXNetwork:
 
 def _span(extent: tuple[float, float]) -> str:
     return f"{extent[0]:.4g} to {extent[1]:.4g}"
+
+
+def _write(network: LOXNetwork, path: PathLike) -> None:
+    observer = network.observer
+    facts = {name: getattr(network, name) for name in _PLAIN}
+    terms = {name: getattr(network.terms, name) for name in ("sample_time", "seconds", "units", "aliases")}
+    facts |= {"names": asdict(observer.names), "terms": terms}
+    arrays = observer.weights._asdict() | observer.calibration._asdict() | asdict(observer.scaling)
+    write_archive(path, KIND, VERSION, facts, arrays | {"bounds": observer.bounds})
+
+
+def _read(path: PathLike) -> dict[str, Any]:
+    """The fields of a `LOXNetwork`."""
+    _, facts, arrays = read_archive(path, KIND, VERSION)
+    try:
+        bounds = arrays.pop("bounds")
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise ValueError
+        if max(arrays["ages"][-1], arrays["silences"][-1]) > _LONGEST_TABLE:
+            raise ValueError
+        observer = Observer(
+            Names(**facts["names"]),
+            Weights(*(arrays[name] for name in Weights._fields)),
+            Scaling(arrays["u"], arrays["y"], arrays["x"]),
+            Calibration(*(arrays[name] for name in Calibration._fields)),
+            bounds,
+        )
+        # One step shows whether the shapes fit together.
+        state = observer.correct(observer.start(), arrays["y"][0])
+        observer.outputs(observer.predict(state, arrays["u"][0], 1.0))
+        return {name: facts[name] for name in _PLAIN} | {
+            "observer": observer,
+            "terms": Schema(**facts["terms"]),
+        }
+    except (LookupError, TypeError, ValueError, ArithmeticError):
+        raise StorageError(f"{path} is damaged, or is not an idaes-estim {KIND}.") from None

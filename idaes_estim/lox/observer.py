@@ -64,7 +64,7 @@ class State(NamedTuple):
     owed: float  # The part of a sample by which time is ahead of z.
 
 
-def _widened(extent: Matrix, margin: float) -> list[list[float]]:
+def _with_margin(extent: Matrix, margin: float) -> list[list[float]]:
     """The middle of each range, and half of its width with the margin."""
     return np.array([extent.mean(axis=0), (0.5 + margin) * (extent[1] - extent[0]) + 1e-12]).T.tolist()
 
@@ -100,9 +100,9 @@ class Observer:
         self._u_centre, self._u_size = scaling.u
         self._y_centre, self._y_size = scaling.y
         self._x_centre, self._x_size = scaling.x
-        self._inputs = _widened(calibration.u_range, _INPUT_MARGIN)
-        self._sensors = _widened(calibration.y_range, _SENSOR_MARGIN)
-        self._filter = _widened(calibration.w_range, _FILTER_MARGIN)
+        self._inputs = _with_margin(calibration.u_range, _INPUT_MARGIN)
+        self._sensors = _with_margin(calibration.y_range, _SENSOR_MARGIN)
+        self._filter = _with_margin(calibration.w_range, _FILTER_MARGIN)
         self._filter_names = [FILTER] * len(self._filter)
         self._drift = np.vstack([np.sqrt(calibration.by_age[-1, count:]), calibration.drift]).T.tolist()
         self._by_age = _table(calibration.ages, calibration.by_age, calibration.by_age[0])
@@ -184,10 +184,12 @@ class Observer:
             # The start was learned with every sensor read.
             doubt = doubt if all(seen) else max(doubt, 1.0)
         else:
-            miss = y - state.y
-            z, age = state.z + miss @ self.weights.gain, state.age
+            innovation = y - state.y
+            z, age = state.z + innovation @ self.weights.gain, state.age
             if any(seen):
-                fit = self._fit(fit, (miss / np.sqrt(self._variance(state, 1)[self._count :])).tolist(), seen)
+                fit = self._fit(
+                    fit, (innovation / np.sqrt(self._variance(state, 1)[self._count :])).tolist(), seen
+                )
         w, clipped = maps.whiten(np, self.weights, z)
         if not outside and _beyond(self._filter_names, w.tolist(), self._filter)[0]:
             outside, doubt = (FILTER,), max(doubt, 1.0)
@@ -201,10 +203,12 @@ class Observer:
         silent = tuple([0 if read else count for count, read in zip(silent, seen, strict=True)])
         return State(z, w, clipped, state.u, state.v, y, age, silent, stale, doubt, fit, outside, state.owed)
 
-    def conceding(self, state: State, misses: dict[int, float]) -> State:
+    def conceding(self, state: State, innovations: dict[int, float]) -> State:
         """The same estimate, with error bars wide enough for these misses of the sensors."""
         variance = self._variance(state, 1)[self._count :]
-        surprise = max((miss / self._y_size[i]) ** 2 / variance[i] for i, miss in misses.items())
+        surprise = max(
+            (innovation / self._y_size[i]) ** 2 / variance[i] for i, innovation in innovations.items()
+        )
         return state._replace(
             fit=state.fit._replace(surprise=max(state.fit.surprise, min(surprise / 4, 1e12)))
         )
@@ -234,17 +238,17 @@ class Observer:
     def _scaled(self, y: Vector) -> Vector:
         return (y - self._y_centre) / self._y_size
 
-    def _fit(self, fit: Fit, misses: list[float], seen: list[bool]) -> Fit:
-        """`misses` are in standard deviations. Each counts only up to a limit, so one spike is no misfit."""
+    def _fit(self, fit: Fit, innovations: list[float], seen: list[bool]) -> Fit:
+        """`innovations` are in standard deviations. Each is capped, so one spike is no misfit."""
         limit = 5 * math.sqrt(max(fit.surprise, 1.0))
         total, inflation, drifts = 0.0, 1.0, []
-        for miss, read, drift, (std, usual, largest) in zip(
-            misses, seen, fit.drift, self._drift, strict=True
+        for innovation, read, drift, (std, usual, largest) in zip(
+            innovations, seen, fit.drift, self._drift, strict=True
         ):
             if read:
-                miss = min(max(miss, -limit), limit)
-                total += miss * miss
-                drift += RECENT * (miss * std - drift)
+                innovation = min(max(innovation, -limit), limit)
+                total += innovation * innovation
+                drift += RECENT * (innovation * std - drift)
             if abs(drift) > _DRIFT_LIMIT * largest:
                 inflation = max(inflation, (drift / usual) ** 2)
             drifts.append(drift)

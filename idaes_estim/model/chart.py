@@ -124,8 +124,8 @@ class Chart:
         rate, before, after = (ca.SX.sym(name, u.numel()) for name in ("rate", "before", "after"))
         f, g = self.equations(x, z, u, rate)
         kept = self._needed(f, g)
-        z, g, s, slopes = pick(z, kept), pick(g, kept), ca.SX.sym("s"), ca.SX.sym("slopes", len(kept))
-        direction = ca.vertcat(slopes, after - before)
+        z, g, s, z_rates = pick(z, kept), pick(g, kept), ca.SX.sym("s"), ca.SX.sym("slopes", len(kept))
+        direction = ca.vertcat(z_rates, after - before)
         moved_f, moved_g = (jacobian(part, ca.vertcat(z, rate)) @ direction for part in (f, g))
         f, g = ca.substitute(
             [ca.densify(ca.vertcat(moved_f, 1)), ca.densify(ca.vertcat(g, moved_g))],
@@ -136,7 +136,7 @@ class Chart:
         x0, z0, u0 = own.anchor
         anchor = np.append(x0, 0.0), np.append(z0, 0 * z0), np.append(u0, u0)
         unknowns = Unknowns(own.names * 2, np.append(own.lower, -free), np.append(own.upper, free), anchor)
-        return Dae(ca.vertcat(x, s), ca.vertcat(z, slopes), ca.vertcat(before, after), f, g, unknowns), kept
+        return Dae(ca.vertcat(x, s), ca.vertcat(z, z_rates), ca.vertcat(before, after), f, g, unknowns), kept
 
     def _needed(self, expression: ca.SX, g: ca.SX) -> Indices:
         z = self.symbols[1]

@@ -10,7 +10,6 @@ import numpy as np
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.chart import Chart, Point, incidence
-from idaes_estim.model.failure import LEFT_REGION, why_stuck
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.integrators.jump import jump
 from idaes_estim.model.integrators.stepping import integrate_point
@@ -28,6 +27,9 @@ _STRAIN_LIMIT = 3.0
 # In a large plant that takes as long as a hundred steps, so it waits until a fold is plainly near.
 _MANY_STATES, _LARGE_STRAIN_LIMIT = 100, 100.0
 _MOST_CHARTS_A_STEP = 1000
+LEFT_REGION = "the model has left the region that it was reduced for"
+# A variable this many times its usual size has run away.
+_RUNAWAY = 1e3
 _NO_PROBE, _NO_JACOBIAN = (np.empty(0), np.empty(0)), np.empty((0, 0))
 
 
@@ -118,10 +120,14 @@ class CompiledModel:
             return point
         return point.moved_to(np.append(point.x[:-1], time / point.chart.scale[-1]))
 
-    def without_time(self, slopes: Matrix) -> Matrix:
+    def without_time(self, derivatives: Matrix) -> Matrix:
         """Slopes in x, less those in time and in the ramps, which are never uncertain."""
         known = self.variables.n_known
-        return slopes * (np.arange(slopes.shape[1]) < slopes.shape[1] - known) if known else slopes
+        return (
+            derivatives * (np.arange(derivatives.shape[1]) < derivatives.shape[1] - known)
+            if known
+            else derivatives
+        )
 
     def with_inputs(self, point: Point, u: Vector) -> Point:
         """The same states, as if they had come there with `u`."""
@@ -245,13 +251,13 @@ class CompiledModel:
 
     def in_chart(self, point: Point, chart: Chart) -> tuple[Point, Matrix]:
         """The same point in another chart, and the Jacobian of the new x in the old."""
-        point, values, slopes = self.everything.linearize(point)
+        point, values, derivatives = self.everything.linearize(point)
         x = values[chart.states] / chart.scale
         z = chart.guess_unknowns(values)
         moved, reached = self.everything.values(Point(chart, x, z, point.u, point.step))
         if not np.allclose(reached / self.variables.scale, values / self.variables.scale, 1e-4, 1e-4):
             raise EvaluationError(f"{listing(self.state_names(chart))} do not describe the plant here")
-        return moved, slopes[chart.states] / chart.scale[:, None]
+        return moved, derivatives[chart.states] / chart.scale[:, None]
 
     def _dependent(self, chart: Chart) -> Readout:
         """The holdups that follow from the states, scaled."""
@@ -322,11 +328,11 @@ class CompiledModel:
         """
         on_x, on_u = np.zeros((2, len(readout)), dtype=bool)
         for point in self.nearby:
-            _, values, slopes = readout.linearize(point)
-            by_x = np.abs(self.without_time(slopes)).sum(axis=1)
-            by_u = np.abs(readout.input_slopes(point)) @ np.maximum(np.abs(point.u), 1e-3)
+            _, values, derivatives = readout.linearize(point)
+            by_x = np.abs(self.without_time(derivatives)).sum(axis=1)
+            by_u = np.abs(readout.input_jacobian(point)) @ np.maximum(np.abs(point.u), 1e-3)
             for ramp in point.chart.ramps:
-                by_u += np.abs(slopes[:, [ramp.value, ramp.slope]]).sum(axis=1)
+                by_u += np.abs(derivatives[:, [ramp.value, ramp.slope]]).sum(axis=1)
             # Terms that cancel leave rounding, which is small beside the value and the other slopes.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
@@ -349,3 +355,32 @@ class CompiledModel:
             except EvaluationError:
                 continue
         return [start]
+
+
+def why_stuck(model: CompiledModel, point: Point) -> str:
+    """Why an integration could not go on, in the flowsheet's own names."""
+    try:
+        values = model.everything.values(point)[1]
+    except EvaluationError as error:
+        return str(error) + model.advice
+    if cause := point.chart.blame_fluid(point.x, point.z, point.u):
+        return f"the step cannot be finished{cause}"
+    variables, start = model.variables, model.everything.values(model.start)[1]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        room = np.fmin(
+            (values - variables.lower) / (start - variables.lower),
+            (variables.upper - values) / (variables.upper - start),
+        )
+    growth = np.abs(values) / np.fmax(np.abs(start), variables.scale)
+    # The rates run away with the states, and the states say more.
+    order = np.lexsort((-growth, ~np.isin(np.arange(len(values)), point.chart.states)))
+    away = {variables.names[i]: values[i] for i in order[::-1] if growth[i] > _RUNAWAY}
+    ranked = dict.fromkeys(variables.names[i] for i in order if growth[i] > _RUNAWAY)
+    causes = []
+    if ranked:
+        causes.append(f"{listing((f'{name} ({away[name]:.3g})' for name in ranked), 3)} ran away")
+    if spent := [variables.names[i] for i in np.argsort(room) if room[i] < 1e-2]:
+        causes.append(f"{listing(spent, 3)} reached a bound")
+    what = "the equations have no solution part of the way through the step"
+    cause = f", as {', and '.join(causes)}" if causes else ""
+    return (LEFT_REGION if len(point.chart.dependent) and not ranked else what) + cause + model.advice

@@ -53,7 +53,7 @@ class Readout:
         if not ok[0]:
             self.linearize(point)
 
-    def input_slopes(self, point: Point) -> Matrix:
+    def input_jacobian(self, point: Point) -> Matrix:
         """The Jacobian in the inputs, with the states held."""
         return self._evaluate(point, "u")[2]
 

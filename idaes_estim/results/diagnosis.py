@@ -10,10 +10,9 @@ import pandas as pd
 from scipy import stats
 
 from idaes_estim.arrays import Vector
-from idaes_estim.files import PathLike
-from idaes_estim.results.diagnosis_plot import plot_diagnosis
-from idaes_estim.results.innovations import FEWEST_SAMPLES, autocorrelation, without_outliers
+from idaes_estim.results import plotting
 from idaes_estim.results.text import paragraph, table
+from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +22,9 @@ OK, TOO_FEW, SET_ASIDE = "ok", "too few samples", "often set aside"
 # A fault must be both beyond chance, at this level, and large enough to matter.
 _CHANCE = 1e-3
 _SIZE, _BIAS, _CORRELATION, _OUTLIER_SHARE, _SET_ASIDE_SHARE = 1.2, 0.2, 0.15, 0.005, 0.02
+FEWEST_SAMPLES, LAGS = 20, 20
+# In robust standard deviations.
+_OUTLIER = 4.5
 _COLUMNS = ["samples", "set_aside", "outliers", "size", "bias", "correlation", "whiteness", "verdict"]
 
 
@@ -184,3 +186,60 @@ def diagnose(
         advice[tag] = list(faults.values())
     summary = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="sensor"), _COLUMNS)
     return Diagnosis(summary, advice, innovations / stds.where(stds > 0), failed, units)
+
+
+def autocorrelation(z: Vector) -> Vector:
+    """At lags from one up, counted in the sensor's own samples."""
+    centred = z - z.mean()
+    lags = range(1, min(LAGS, len(z) // 4) + 1)
+    return np.array([centred[k:] @ centred[:-k] for k in lags]) / max(centred @ centred, 1e-300)
+
+
+def without_outliers(z: Vector) -> Vector:
+    """A few wild values would hide all else."""
+    if not len(z):
+        return z
+    scale = max(float(stats.median_abs_deviation(z, scale="normal")), 1.0)
+    return z[np.abs(z - np.median(z)) < _OUTLIER * scale]
+
+
+def plot_diagnosis(diagnosis: Diagnosis, path: PathLike | None, tags: Sequence[str] | None) -> "Figure":
+    tags = plotting.choose_tags(
+        plotting.choose_tags(tags, list(diagnosis.normalised)), list(diagnosis.normalised)
+    )
+    figure = plotting.new_figure(path, figsize=(12.0, 0.7 + 2.1 * len(tags)))
+    grid = figure.subplots(len(tags), 3, squeeze=False, sharex="col", width_ratios=[3, 1, 1.3])
+    for tag, (series, histogram, lags) in zip(tags, grid, strict=True):
+        _draw(diagnosis, tag, series, histogram, lags)
+        histogram.sharey(series)
+        histogram.tick_params(labelleft=False)
+    plotting.label_time(series, diagnosis.normalised.index, diagnosis.units)
+    histogram.set_xlabel("density")
+    lags.set_xlabel("lag (samples)")
+    return plotting.finish(figure, path)
+
+
+def _draw(diagnosis: Diagnosis, tag: str, series: Any, histogram: Any, lags: Any) -> None:
+    blue, band = plotting.COLOURS[0], {"color": "0.88", "zorder": 0}
+    z = diagnosis.normalised[tag].dropna()
+    core = without_outliers(z.to_numpy())
+    edge = 1.1 * np.abs(core).max(initial=4.0)
+    series.set_title(plotting.literal(f"{tag}: {diagnosis.verdicts[tag]}"), loc="left", fontsize=11)
+    series.axhspan(-2, 2, label="where 95% should lie", **band)
+    inside, outside = z[z.abs() <= edge], z[z.abs() > edge].clip(-edge, edge)
+    series.plot(inside.index, inside.to_numpy(), ".", color=blue, markersize=2.5, rasterized=True)
+    if len(outside):
+        series.plot(outside.index, outside.to_numpy(), "x", color=plotting.COLOURS[1], label="off the scale")
+    series.set(ylabel="innovation / std", ylim=(-1.06 * edge, 1.06 * edge))
+    levels = np.linspace(-edge, edge, 400)
+    histogram.plot(stats.norm.pdf(levels), levels, color="black", linewidth=1, label="ideal")
+    if len(core) >= FEWEST_SAMPLES:
+        histogram.hist(
+            core, 31, range=(-edge, edge), density=True, orientation="horizontal", color=blue, alpha=0.6
+        )
+        lagged = autocorrelation(core)
+        lags.axhspan(-2 / len(core) ** 0.5, 2 / len(core) ** 0.5, **band)
+        lags.bar(np.arange(1, len(lagged) + 1), lagged, color=blue)
+    lags.set(ylabel="autocorrelation", ylim=(-1, 1), xticks=range(0, LAGS + 1, 5))
+    for panel in (series, histogram, lags):
+        panel.spines[["top", "right"]].set_visible(False)

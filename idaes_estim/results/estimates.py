@@ -6,9 +6,9 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
-from idaes_estim.files import PathLike
 from idaes_estim.results import plotting
-from idaes_estim.results.files import write_csv
+from idaes_estim.results.text import write_csv
+from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -127,3 +127,11 @@ def draw_estimates(
             lines.append(truth[tag])
         plotting.zoom_past_start(panel, lines, [(run.mean[tag], run.std[tag]) for run in runs.values()])
     return figure, panels
+
+
+@dataclass(frozen=True)
+class SmoothedWindow:
+    """A row for each sample of the window, and a column for each tag but the inputs."""
+
+    mean: pd.DataFrame
+    std: pd.DataFrame

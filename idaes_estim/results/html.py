@@ -6,8 +6,8 @@ from html import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from idaes_estim.files import PathLike, replacing
 from idaes_estim.results.text import Table
+from idaes_estim.storage import PathLike, replacing
 
 _STYLE = """
 body {font: 15px/1.45 system-ui, sans-serif; color: #1a1a1a; background: #fff; max-width: 72rem;

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.errors import EstimationError, TagError, suggestion
-from idaes_estim.files import PathLike, replacing
-from idaes_estim.results import fonts
+from idaes_estim.storage import PathLike, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,6 +20,11 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 MOST_PANELS = 48
 _DEFAULT_PANELS = 16
 _MOST_POINTS = 4000
+# For the scripts that Matplotlib's own font lacks, on Linux, Windows and macOS.
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI", "Arial Unicode MS"),
+)
 
 
 def literal(text: object) -> str:
@@ -119,6 +123,9 @@ def zoom_past_start(
 
 def finish(figure: "Figure", path: PathLike | None) -> "Figure":
     """Add one legend for all panels, and save the figure if there is a path."""
+    from matplotlib import font_manager
+    from matplotlib.text import Text
+
     entries: dict[str, Any] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
@@ -131,7 +138,11 @@ def finish(figure: "Figure", path: PathLike | None) -> "Figure":
             ncols=min(len(entries), 6),
             frameon=False,
         )
-    fonts.use_families(figure, fonts.families_for([panel.get_ylabel() for panel in figure.axes])[0])
+    installed = font_manager.get_font_names()
+    for text in figure.findobj(Text):
+        text.set_fontfamily(
+            [*text.get_fontfamily(), *(name for name in _FALLBACK_FONTS if name in installed)]
+        )
     if path is not None:
         kind = image_format(path)
         with replacing(path) as stream:

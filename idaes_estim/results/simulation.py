@@ -6,11 +6,11 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pandas as pd
 
-from idaes_estim.files import PathLike
 from idaes_estim.results import plotting
 from idaes_estim.results.estimates import Estimates, draw_estimates
-from idaes_estim.results.files import write_csv
 from idaes_estim.results.move import Control
+from idaes_estim.results.text import write_csv
+from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

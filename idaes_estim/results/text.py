@@ -3,7 +3,11 @@
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
+
+import pandas as pd
+
+from idaes_estim.storage import PathLike, replacing
 
 WIDTH = 106
 
@@ -36,3 +40,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     columns = [[str(cell) for cell in column] for column in zip(header, *rows, strict=True)]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns if any(column[1:])]
     return "\n".join("  ".join(line).rstrip() for line in zip(*padded, strict=True))
+
+
+def as_text(cell: str) -> str:
+    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def write_csv(table: pd.DataFrame, destination: PathLike | IO[Any] | None) -> str | None:
+    """To a path or an open file, or else returned as text."""
+    table = table.rename(columns=as_text)
+    if destination is None or hasattr(destination, "write"):
+        return table.to_csv(destination, lineterminator="\n")
+    with replacing(destination) as stream:
+        table.to_csv(stream, lineterminator="\n")
+    return None

@@ -526,7 +526,7 @@ class Row:
         ).copy()
         for i, least in self._at_least.items():
             wide[i] = max(wide[i], least)
-        self._cover.widening = wide**2 - std**2
+        self._cover.added_variance = wide**2 - std**2
         return wide
 
 

@@ -18,8 +18,8 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.priors_and_noise import DEFAULT_NOISE, ProcessNoise, complete, default_spread
-from idaes_estim.uncertainty.setting import Spread, Uncertain
+from idaes_estim.uncertainty.priors_and_noise import DEFAULT_NOISE, ProcessNoise, complete, default_std
+from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 
 BIASED = "contradicts the model, process noise inflated"
 NOISY = "noisier than stated, error bars inflated"
@@ -33,7 +33,7 @@ _DEFLATION = 0.88  # The most that the added noise falls from one reading to the
 _MOST_INFLATION, _WIDEST = 30.0, 3.0
 # No sensor shows how far the model is off in a hidden state, and it may well be further than where one reads.
 _HIDDEN_MARGIN = 3.0
-_UNIT = Spread(1, [(np.array([0]), Gaussian(0.0, 1.0))])
+_UNIT = JointDistribution(1, [(np.array([0]), Gaussian(0.0, 1.0))])
 
 
 @stored_as("inflation")
@@ -153,7 +153,7 @@ class Inflator:
             (wanted[i] / (inflations[i].stated_noise(sensor_std[i]) + 1e-100) for i in wanted), default=0.0
         )
         stated = coordinates.linearize(point)[2] @ estimator.process_noise.at(point)[0]
-        stated = np.sqrt(np.square(stated) @ estimator.process_noise.spread.cov.diagonal())
+        stated = np.sqrt(np.square(stated) @ estimator.process_noise.distribution.cov.diagonal())
         stated[is_parameter] = 0.0
         sizes = np.maximum(sizes, min(factor, _MOST_INFLATION) * stated)
         widest = np.maximum(widest, _WIDEST / DEFAULT_NOISE * stated)
@@ -211,10 +211,10 @@ class Inflator:
         places = complete(model, model.start, model.readout_of(np.arange(0)))
         coordinates, is_parameter = model.readout_of(places), np.isin(places, model.variables.parameters)
         rows = coordinates.linearize(prior.point)[2] @ prior.loading
-        at_first = np.sqrt(np.abs((rows @ prior.spread.cov * rows).sum(axis=1)))
+        at_first = np.sqrt(np.abs((rows @ prior.distribution.cov * rows).sum(axis=1)))
         # A parameter is never less sure than its prior, and so one that was given as exact stays so.
-        spread = np.where(is_parameter, at_first, default_spread(model, places))
-        widest = np.where(is_parameter, at_first, np.maximum(_WIDEST * spread, at_first))
-        stds = DEFAULT_NOISE * spread
-        noise = ProcessNoise(model, Uncertain(coordinates, Spread.independent(0 * stds, stds)))
+        joint = np.where(is_parameter, at_first, default_std(model, places))
+        widest = np.where(is_parameter, at_first, np.maximum(_WIDEST * joint, at_first))
+        stds = DEFAULT_NOISE * joint
+        noise = ProcessNoise(model, Uncertain(coordinates, JointDistribution.independent(0 * stds, stds)))
         return coordinates, noise, stds, widest, is_parameter

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.codes import ERROR_CODES, is_code
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.uncertainty.setting import JointDistribution
 
 # Readings that cannot be true.
 INFINITE = "infinite, set aside"
@@ -73,8 +73,8 @@ class Screen:
         tags, noise = estimator.model.tags, estimator.setting.sensor_noise
         self._noise = estimator.sensor_std.tolist()
         self._components = _components(noise)
-        self._jumps = _tail_ratio(estimator.process_noise.spread)
-        self._prior_tail = _tail_ratio(estimator.prior.spread)
+        self._jumps = _tail_ratio(estimator.process_noise.distribution)
+        self._prior_tail = _tail_ratio(estimator.prior.distribution)
         self._bounds = [tags.bounds[tag] for tag in tags.measured]
         self._trusted = [tag in trusted for tag in tags.measured]
         # Innovations far below the stated noise are the integrator's rounding, and no sign of life.
@@ -305,10 +305,10 @@ def _after_rest(state: SensorState, y: float) -> float:
     return min(lively, _MOST_LIVELY) * 0.5**doubt.repeats
 
 
-def _components(spread: Spread) -> list[list[tuple[float, float]]]:
+def _components(joint: JointDistribution) -> list[list[tuple[float, float]]]:
     """For each quantity, each component's distance from the overall mean, and its variance."""
-    found: list[list[tuple[float, float]]] = [[(0.0, 0.0)] for _ in range(spread.size)]
-    for places, distribution in spread.groups:
+    found: list[list[tuple[float, float]]] = [[(0.0, 0.0)] for _ in range(joint.size)]
+    for places, distribution in joint.groups:
         used = distribution.weights > 0
         for j, place in enumerate(places):
             shifts = abs(distribution.means[used, j] - distribution.mean[j])
@@ -316,11 +316,11 @@ def _components(spread: Spread) -> list[list[tuple[float, float]]]:
     return found
 
 
-def _tail_ratio(spread: Spread) -> float:
+def _tail_ratio(joint: JointDistribution) -> float:
     """How much further mixtures reach than Gaussians of the same variance."""
     ratios = [
         (shift / GATE + sqrt(variance)) / sqrt(overall)
-        for components, overall in zip(_components(spread), spread.cov.diagonal(), strict=True)
+        for components, overall in zip(_components(joint), joint.cov.diagonal(), strict=True)
         for shift, variance in components
         if overall > 0
     ]

@@ -81,7 +81,7 @@ class Cover:
     hedged: Any = None  # The belief to plan from, if a doubted reading should count a little in that.
     added_noise: Matrix | None = None  # The loading of the process noise that inflation added.
     released: tuple[int, ...] = ()
-    widening: Vector | None = None  # What all this adds to the tags' variances.
+    added_variance: Vector | None = None  # What all this adds to the tags' variances.
 
     def moments(self, estimator: Estimator, belief: Any, quantities: Readout) -> tuple[Vector, Vector]:
         mean, std = estimator.moments(belief, quantities)

@@ -12,7 +12,7 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise
-from idaes_estim.uncertainty.setting import Limits, Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Limits, Uncertain
 from idaes_estim.uncertainty.truncation import LinearBounds, project
 
 _DRAWN_AT_ONCE = 256
@@ -21,13 +21,13 @@ _DRAWN_AT_ONCE = 256
 class Draws:
     """Rows of noise from a stream of their own, so that one kind of noise does not change another."""
 
-    def __init__(self, spread: Spread, seed: np.random.SeedSequence) -> None:
-        self._spread, self._random = spread, np.random.default_rng(seed)
+    def __init__(self, joint: JointDistribution, seed: np.random.SeedSequence) -> None:
+        self._distribution, self._random = joint, np.random.default_rng(seed)
         self._waiting: list[Vector] = []
 
     def __call__(self) -> Vector:
         if not self._waiting:
-            self._waiting = list(self._spread.sample(self._random, _DRAWN_AT_ONCE))
+            self._waiting = list(self._distribution.sample(self._random, _DRAWN_AT_ONCE))
         return self._waiting.pop()
 
 
@@ -40,17 +40,17 @@ class Process:
         start: Point,
         time: float,
         process_noise: Uncertain,
-        sensor_noise: Spread,
+        sensor_noise: JointDistribution,
         seed: int | None,
     ) -> None:
         self.model, self.point = model, model.at_time(start, time)
         seeds = np.random.SeedSequence(seed).spawn(2)
-        self._noise = ProcessNoise(model, process_noise) if process_noise.spread.size else None
+        self._noise = ProcessNoise(model, process_noise) if process_noise.distribution.size else None
         self._disturbances, self._errors = (
-            Draws(process_noise.spread, seeds[0]),
+            Draws(process_noise.distribution, seeds[0]),
             Draws(sensor_noise, seeds[1]),
         )
-        self._noise_mean = process_noise.spread.mean
+        self._noise_mean = process_noise.distribution.mean
 
     def read(self) -> tuple[Vector, Vector]:
         """The true value of each output tag, and what the sensors read."""
@@ -67,7 +67,9 @@ class Process:
 
     def jump(self, quantity: Readout, size: float) -> None:
         """Move one quantity at once, as process noise on it would."""
-        noise = ProcessNoise(self.model, Uncertain(quantity, Spread.independent([size], [abs(size) or 1.0])))
+        noise = ProcessNoise(
+            self.model, Uncertain(quantity, JointDistribution.independent([size], [abs(size) or 1.0]))
+        )
         _, push, cov = noise.at(self.point)
         self.point = self._disturbed(self.point, push, cov)
 

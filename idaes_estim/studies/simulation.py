@@ -13,7 +13,7 @@ from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.nmpc_options import ControlOptions
-from idaes_estim.blocks.options import label, parse_sensor_noise, parse_spread, uncertain
+from idaes_estim.blocks.options import label, parse_distributions, parse_sensor_noise, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.errors import EvaluationError, LogError, listing
 from idaes_estim.logs.frame import with_attrs
@@ -84,7 +84,7 @@ def simulate(
     )
     if start is None:
         raise OptionError("initial: give finite numbers.")
-    disturbances = parse_spread(
+    disturbances = parse_distributions(
         plant, "process_noise", checked("process_noise", mapping, process_noise or {})
     )
     process = Process(

@@ -58,10 +58,10 @@ class Mover:
         """Where `move` leads, and `cov` carried there. Both are stated in the states at `point`."""
         if self.is_curved(point.chart) and are_long(move, cov.diagonal()).any():
             physical = self._physical[point.chart]
-            point, values, slopes = physical.linearize(point)
+            point, values, jacobian = physical.linearize(point)
             # Towards a target that the model cannot take, the search would creep along the edge for long.
             patience = 1 if len(point.z) > _MANY_UNKNOWNS else 40
-            if found := reach(physical, point, values + slopes.dot(move), np.zeros(len(values)), patience):
-                change = found[1].dot(slopes)
+            if found := reach(physical, point, values + jacobian.dot(move), np.zeros(len(values)), patience):
+                change = found[1].dot(jacobian)
                 return found[0], change.dot(cov).dot(change.T)
         return point.moved_to(point.x + move), cov

@@ -57,13 +57,13 @@ def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: 
     )
     values = np.array([every.values(point)[1] for point in model.nearby]).T
     first_of: dict[tuple[str, ...], int] = {}
-    slopes = every.linearize(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
+    jacobian = every.linearize(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
     on_states, on_inputs = model.responds(every)
     # With no feed, an outflow is zero but for rounding, which no change of state should be made to mend.
     rounding = _ROUNDING * on_inputs * np.append(np.zeros(len(given.lower)), variables.scale[bounded])
     lower, upper = lower - rounding, upper + rounding
     for i in np.flatnonzero(on_states | (on_inputs & by_inputs)).tolist():
-        first = first_of.setdefault(tuple(f"{number:.11g}" for number in (*values[i], slopes[i])), i)
+        first = first_of.setdefault(tuple(f"{number:.11g}" for number in (*values[i], jacobian[i])), i)
         lower[first], upper[first] = max(lower[first], lower[i]), min(upper[first], upper[i])
     kept = list(first_of.values())
     return _without_idle(model, Limits(every.select(kept), lower[kept], upper[kept]))
@@ -81,15 +81,15 @@ def _without_idle(model: CompiledModel, limits: Limits) -> Limits:
     curved = np.array(ca.which_depends(quantities, symbols, 2, True))
     if not curved.any():
         return limits
-    _, values, slopes = limits.quantities.linearize(start)
+    _, values, jacobian = limits.quantities.linearize(start)
     bounds, box = (
         np.column_stack([limits.lower, limits.upper]),
         np.tile([-np.inf, np.inf], (symbols.numel(), 1)),
     )
     uses = incidence(quantities, symbols)
     for i in np.flatnonzero(~curved & (uses.sum(axis=1) == 1)):
-        if (j := uses.indices[uses.indptr[i]]) < len(start.x) and slopes[i, j]:
-            low, high = np.sort(start.x[j] + (bounds[i] - values[i]) / slopes[i, j])
+        if (j := uses.indices[uses.indptr[i]]) < len(start.x) and jacobian[i, j]:
+            low, high = np.sort(start.x[j] + (bounds[i] - values[i]) / jacobian[i, j])
             # Rounding must not take an edge at zero below it.
             box[j] = max(box[j, 0], 0.0 if abs(low) < _MARGIN else low), min(box[j, 1], high)
     low, high = enclose(quantities, symbols, box).T

@@ -15,74 +15,72 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.linear import independent_rows
 from idaes_estim.model.readout import Readout
-from idaes_estim.uncertainty.setting import Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 
 # Standard deviations where none is given, as shares of a variable's value at the start.
-DEFAULT_SPREAD = 0.1
-DEFAULT_TEMPERATURE_SPREAD = 0.01
+DEFAULT_STD = 0.1
+DEFAULT_TEMPERATURE_STD = 0.01
 # The default process noise per sample, as a share of that spread.
 DEFAULT_NOISE = 0.01
 
 _INDEPENDENT = 1e-5
 # In its own standard deviations, how far a prior's mean may be from every value that the model can give.
-_MOST_MISS = 4.0
+_MOST_RESIDUAL = 4.0
 
 
 def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
     """Places of the variables that, with the `named` ones, determine the state."""
-    slopes = model.everything.linearize(point)[2] / model.variables.scale[:, None]
+    jacobian = model.everything.linearize(point)[2] / model.variables.scale[:, None]
     span = _unit_rows(model.without_time(named.linearize(point)[2]))
     _, strengths, span = np.linalg.svd(span, full_matrices=False)
     # A variable that barely responds, such as the density of water, would make a poor coordinate.
-    slopes /= np.maximum(np.linalg.norm(slopes, axis=1, keepdims=True), 1.0)
+    jacobian /= np.maximum(np.linalg.norm(jacobian, axis=1, keepdims=True), 1.0)
     tiers = model.variables.parameters, *model.variables.physical, point.chart.states
-    return independent_rows(slopes, tiers, span[strengths > _INDEPENDENT], _INDEPENDENT)
+    return independent_rows(jacobian, tiers, span[strengths > _INDEPENDENT], _INDEPENDENT)
 
 
-def default_spread(model: CompiledModel, places: Indices) -> Vector:
+def default_std(model: CompiledModel, places: Indices) -> Vector:
     variables = model.variables
     size = np.abs(model.everything.values(model.start)[1][places])
     size = np.where(size > 1e-3 * variables.scale[places], size, variables.scale[places])
     if variables.n_known:
         size[np.isin(places, variables.parameters[-variables.n_known :])] = 0.0
-    return size * np.where(
-        np.isin(places, variables.temperatures), DEFAULT_TEMPERATURE_SPREAD, DEFAULT_SPREAD
-    )
+    return size * np.where(np.isin(places, variables.temperatures), DEFAULT_TEMPERATURE_STD, DEFAULT_STD)
 
 
 def _unit_rows(matrix: Matrix) -> Matrix:
     return matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-300)
 
 
-def _invert(slopes: Matrix, stds: Vector) -> Matrix:
+def _invert(jacobian: Matrix, stds: Vector) -> Matrix:
     """The change of state for a change of each coordinate.
 
     If more are named than there are states, as all mole fractions may be, they are reconciled by their stds.
     """
-    norms = np.linalg.norm(slopes, axis=1)
-    if slopes.shape[0] == slopes.shape[1]:
+    norms = np.linalg.norm(jacobian, axis=1)
+    if jacobian.shape[0] == jacobian.shape[1]:
         try:
-            return np.linalg.inv(slopes / norms[:, None]) / norms
+            return np.linalg.inv(jacobian / norms[:, None]) / norms
         except np.linalg.LinAlgError:
             raise EvaluationError(
                 "the variables given a prior or noise do not determine the state here"
             ) from None
     relative = stds / np.maximum(norms, 1e-300)
     weights = 1 / (np.maximum(norms, 1e-300) * np.maximum(relative, 1e-6 * (relative.max() or 1.0)))
-    return np.linalg.pinv(slopes * weights[:, None]) * weights
+    return np.linalg.pinv(jacobian * weights[:, None]) * weights
 
 
 @dataclass(frozen=True)
 class Prior:
-    """The state is `point.x + loading @ (e - spread.mean)`, with e drawn from `spread`."""
+    """The state is `point.x + loading @ (e - distribution.mean)`, with e drawn from `distribution`."""
 
     point: Point
     loading: Matrix
-    spread: Spread
+    distribution: JointDistribution
 
     @property
     def cov(self) -> Matrix:
-        return self.loading @ self.spread.cov @ self.loading.T
+        return self.loading @ self.distribution.cov @ self.loading.T
 
 
 def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
@@ -95,8 +93,8 @@ def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
     if led.any():
         prior = _prior_with(model, given, complete(model, model.start, named.select(np.flatnonzero(~led))))
     if prior is not None:
-        misses = np.abs(named.values(prior.point)[1] - given.spread.mean)
-        if (misses <= _MOST_MISS * np.sqrt(given.spread.cov.diagonal()))[led].all():
+        residuals = np.abs(named.values(prior.point)[1] - given.distribution.mean)
+        if (residuals <= _MOST_RESIDUAL * np.sqrt(given.distribution.cov.diagonal()))[led].all():
             return prior
     raise EstimationError(
         f"prior: the model has no state at which {listing(named.names)} take these means"
@@ -108,10 +106,10 @@ def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
 def _prior_with(model: CompiledModel, given: Uncertain, rest: Indices) -> Prior | None:
     """With the default prior on the variables at `rest`."""
     values = model.everything.values(model.start)[1][rest]
-    spread = given.spread + Spread.independent(values, default_spread(model, rest))
+    joint = given.distribution + JointDistribution.independent(values, default_std(model, rest))
     coordinates = given.quantities + model.readout_of(rest)
-    found = reach(coordinates, model.start, spread.mean, np.sqrt(spread.cov.diagonal()))
-    return None if found is None else Prior(*found, spread)
+    found = reach(coordinates, model.start, joint.mean, np.sqrt(joint.cov.diagonal()))
+    return None if found is None else Prior(*found, joint)
 
 
 def reach(
@@ -121,9 +119,9 @@ def reach(
 
     It gives up once the model has had no value at more than `most_failures` of the points tried.
     """
-    point, values, slopes = coordinates.linearize(point)
+    point, values, jacobian = coordinates.linearize(point)
     for _ in range(100):
-        loading = _invert(slopes, stds)
+        loading = _invert(jacobian, stds)
         step = loading @ (target - values)
         if np.abs(step).max() < 1e-11 * (1 + np.abs(point.x).max()):
             break
@@ -135,7 +133,7 @@ def reach(
                     return None
                 continue
             if np.linalg.norm(loading @ (target - trial[1])) < np.linalg.norm(step):
-                point, values, slopes = trial
+                point, values, jacobian = trial
                 break
         else:
             break
@@ -145,18 +143,18 @@ def reach(
 class ProcessNoise:
     """Noise on named variables, or by default on the physical ones, as it acts on the state.
 
-    Over `t` samples the state gains `loading @ (t * mean + sqrt(t) * (e - mean))`, with e from `spread`.
+    In `t` samples x gains `loading @ (t * mean + sqrt(t) * (e - mean))`, with e from `distribution`.
     """
 
     def __init__(self, model: CompiledModel, given: Uncertain | None) -> None:
         self._model, self._given = model, given
         if given is None:
             places = complete(model, model.start, model.readout_of(np.arange(0)))
-            stds = DEFAULT_NOISE * default_spread(model, places[~np.isin(places, model.variables.parameters)])
-            self.spread = Spread.independent(0 * stds, stds)
+            stds = DEFAULT_NOISE * default_std(model, places[~np.isin(places, model.variables.parameters)])
+            self.distribution = JointDistribution.independent(0 * stds, stds)
         else:
-            self.spread = given.spread
-        self._mean, self._cov = self.spread.mean, self.spread.cov
+            self.distribution = given.distribution
+        self._mean, self._cov = self.distribution.mean, self.distribution.cov
         self._charts: dict[Chart, tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]] = {}
 
     def at(self, point: Point) -> tuple[Matrix, Vector, Matrix]:
@@ -172,8 +170,8 @@ class ProcessNoise:
             self._charts[chart] = self._prepare(chart.anchor)
         return self._charts[chart][2] is not None
 
-    def _moments(self, slopes: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:
-        loading = _invert(slopes, stds)[:, : self.spread.size]
+    def _moments(self, jacobian: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:
+        loading = _invert(jacobian, stds)[:, : self.distribution.size]
         return loading, loading.dot(self._mean), loading.dot(self._cov).dot(loading.T)
 
     def _prepare(self, point: Point) -> tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]:
@@ -184,7 +182,7 @@ class ProcessNoise:
             rest = rest[np.argsort(np.isin(rest, model.variables.parameters), kind="stable")]
         coordinates = named + model.readout_of(rest)
         stds = np.zeros(len(coordinates))
-        stds[: self.spread.size] = np.sqrt(self._cov.diagonal())
-        if self.spread.size and not coordinates.is_linear(point.chart):
+        stds[: self.distribution.size] = np.sqrt(self._cov.diagonal())
+        if self.distribution.size and not coordinates.is_linear(point.chart):
             return coordinates, stds, None
         return coordinates, stds, self._moments(coordinates.linearize(anchor)[2], stds)

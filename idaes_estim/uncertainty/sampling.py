@@ -133,10 +133,10 @@ class Fence:
             if not len(rows):
                 return cloud, values
             try:
-                slopes = self._limits.quantities.linearize(cloud.point(rows[0]))[2]
+                jacobian = self._limits.quantities.linearize(cloud.point(rows[0]))[2]
             except EvaluationError:
                 break
-            moves = self._moves(values[rows], slopes, metric)
+            moves = self._moves(values[rows], jacobian, metric)
             moved, values[rows] = self.read(cloud.take(rows).moved_to(cloud.x[rows] + moves))
             cloud = cloud.with_rows(rows, moved)
         return replace(cloud, ok=self.inside(cloud, values)), values
@@ -173,10 +173,10 @@ class Fence:
         gaps = np.minimum(np.maximum(bounded, self._limits.lower), self._limits.upper) - bounded
         return gaps * (np.abs(gaps) > 1e-12 * np.abs(bounded))
 
-    def _moves(self, values: Matrix, slopes: Matrix, metric: Matrix) -> Matrix:
+    def _moves(self, values: Matrix, jacobian: Matrix, metric: Matrix) -> Matrix:
         """Each point meets its worst linearised bound, again and again."""
-        directions = slopes.dot(metric)
-        couplings = directions.dot(slopes.T)
+        directions = jacobian.dot(metric)
+        couplings = directions.dot(jacobian.T)
         variances = np.where(couplings.diagonal() > 0, couplings.diagonal(), np.inf)
         moves, rows = np.zeros((len(values), len(metric))), np.arange(len(values))
         for _ in range(_MOST_SWEEPS):

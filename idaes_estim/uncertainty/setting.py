@@ -11,14 +11,14 @@ from idaes_estim.model.readout import Readout
 
 
 @dataclass(frozen=True)
-class Spread:
+class JointDistribution:
     """Independent distributions, each on some of `size` quantities."""
 
     size: int
     groups: list[tuple[Indices, Distribution]]
 
     @classmethod
-    def independent(cls, means: Iterable[float], stds: Iterable[float]) -> "Spread":
+    def independent(cls, means: Iterable[float], stds: Iterable[float]) -> "JointDistribution":
         """A Gaussian on each quantity."""
         groups = [(np.array([i]), Gaussian(*pair)) for i, pair in enumerate(zip(means, stds, strict=True))]
         return cls(len(groups), [*groups])
@@ -44,17 +44,17 @@ class Spread:
             draws[:, places] = distribution.sample(random, count)
         return draws
 
-    def __add__(self, other: "Spread") -> "Spread":
+    def __add__(self, other: "JointDistribution") -> "JointDistribution":
         shifted = [(places + self.size, distribution) for places, distribution in other.groups]
-        return Spread(self.size + other.size, self.groups + shifted)
+        return JointDistribution(self.size + other.size, self.groups + shifted)
 
 
 @dataclass(frozen=True)
 class Uncertain:
-    """A spread on named quantities of the model."""
+    """A distribution of named quantities of the model."""
 
     quantities: Readout
-    spread: Spread
+    distribution: JointDistribution
 
 
 @dataclass(frozen=True)
@@ -72,5 +72,5 @@ class Setting:
 
     prior: Uncertain
     process_noise: Uncertain | None
-    sensor_noise: Spread
+    sensor_noise: JointDistribution
     limits: Limits

@@ -60,7 +60,7 @@ def test_slopes_are_the_derivatives_of_the_forecast():
     regressors, innovations = record.sweep(BOX_JENKINS)
     nudged = [record.sweep(BOX_JENKINS + 1e-7 * step.reshape(2, 6))[1] for step in np.eye(12)]
     np.testing.assert_allclose(
-        record.slopes(BOX_JENKINS, regressors).T, (innovations - nudged) / 1e-7, atol=1e-3
+        record.jacobian(BOX_JENKINS, regressors).T, (innovations - nudged) / 1e-7, atol=1e-3
     )
 
 

@@ -4,7 +4,7 @@ import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
-from idaes_estim.files import replacing
+from idaes_estim.storage import replacing
 from tests.plants import random_walk
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import idaes_estim as ie
+from idaes_estim.blocks.saving import KIND, VERSION
 from idaes_estim.flowsheets import williams_otto
-from idaes_estim.runtime.saving import KIND, VERSION
 from idaes_estim.storage import read_archive, write_archive
 from tests import stock
 from tests.plants import Linear, ode, random_walk

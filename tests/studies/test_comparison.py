@@ -15,7 +15,7 @@ from scipy import stats
 
 import idaes_estim as ie
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
-from idaes_estim.studies.comparison.tabulation import jackknife
+from idaes_estim.studies.comparison.scores import jackknife
 from tests.plants import Linear, batch_reactor, ode, random_walk
 from tests.studies.dying import die_once
 

@@ -109,10 +109,10 @@ def score(xp: Any, window: Window, x: Array, forecasts: Array, importance: Array
     counts = groups.sum(axis=0)
     errors = groups.T @ ((x - window.x) ** 2).reshape(len(groups), -1) / (counts[:, None] + 1e-3)
     counted = groups[:, :1] * window.logged.reshape(len(groups), -1)
-    misses = (counted * ((forecasts - window.y) ** 2).reshape(len(groups), -1)).sum(axis=0)
+    squares = (counted * ((forecasts - window.y) ** 2).reshape(len(groups), -1)).sum(axis=0)
     # A group with few samples in this window says little.
     shares = _SHARES.astype(x.dtype) * counts / (counts + 30)
-    forecast = xp.log(misses / (counted.sum(axis=0) + 1e-3) + 1e-6).mean()
+    forecast = xp.log(squares / (counted.sum(axis=0) + 1e-3) + 1e-6).mean()
     return shares @ xp.log(errors + floor) @ importance + _FORECAST_SHARE * shares[0] * forecast
 
 

@@ -15,7 +15,7 @@ from idaes_estim.model.readout import Readout
 from idaes_estim.studies.simulated_plant import Process
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 from idaes_estim.uncertainty.priors_and_noise import Prior
-from idaes_estim.uncertainty.setting import Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 
 Run = tuple[Matrix, Matrix, Matrix]
 
@@ -49,7 +49,7 @@ class Experiments:
         slack = 1e-6 * (1 + np.abs(start))
         self._lower = np.fmin(self._limits.lower, start) - slack
         self._upper = np.fmax(self._limits.upper, start) + slack
-        sensors = Spread(len(model.tags.measured), [])
+        sensors = JointDistribution(len(model.tags.measured), [])
         self._process = Process(model, prior.point, 0.0, process_noise, sensors, int(random.integers(2**62)))
         self._visited: list[Point] = []
         self.last_failure, self.cut_short = "", 0.0  # The share of the forced runs.
@@ -132,7 +132,7 @@ class Experiments:
         reach = np.ones(len(point.x))
         reach[: self._model.n_states] = max(1.0, self._random.uniform(2 - self._furthest, self._furthest))
         for shrink in np.outer(0.9 ** np.arange(40), reach):
-            push = prior.loading @ (prior.spread.sample(self._random, 1)[0] - prior.spread.mean)
+            push = prior.loading @ (prior.distribution.sample(self._random, 1)[0] - prior.distribution.mean)
             with suppress(EvaluationError):
                 return self._read(point.moved_to(point.x + shrink * push))[0]
         return point

@@ -9,7 +9,7 @@ from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.base import OptionError, mapping
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import blocks_on
-from idaes_estim.blocks.options import check_prior, parse_sensor_noise, parse_spread, uncertain
+from idaes_estim.blocks.options import check_prior, parse_distributions, parse_sensor_noise, uncertain
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import EvaluationError, TrainingError, listing, suggestion
 from idaes_estim.lox.observer import Names
@@ -21,7 +21,7 @@ from idaes_estim.studies.report.observability import observe
 from idaes_estim.studies.report.trial_run import input_ranges as usual_ranges
 from idaes_estim.studies.simulation import checked
 from idaes_estim.uncertainty.priors_and_noise import Prior, complete, place_prior
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.uncertainty.setting import JointDistribution
 
 # Sensor noise where nothing states it, as a share of the sensor's spread in training.
 DEFAULT_NOISE = 0.01
@@ -57,7 +57,7 @@ def simulated(
     check_size(Names(tags.inputs, tags.measured, tags.outputs), options["samples"] or 0)
     ranges = _ranges(model, given.get("input_ranges", {}))
     noise = _sensor_noise(plant, given.get("measurement_noise") or told.get("measurement_noise", {}))
-    drifting = parse_spread(
+    drifting = parse_distributions(
         plant, "process_noise", given.get("process_noise", told.get("process_noise") or {})
     )
     prior = _prior(plant, given.get("prior", {}), told.get("prior", {}))
@@ -165,19 +165,19 @@ def _told(plant: PlantModelData) -> Mapping[str, Any]:
 
 def _prior(plant: PlantModelData, given: Mapping[Any, Any], told: Mapping[Any, Any]) -> Prior:
     """Of an estimator's prior only the parameters count. Its guess of the states is for one run's start."""
-    named = parse_spread(plant, "prior", given)[0]
+    named = parse_distributions(plant, "prior", given)[0]
     open_parameters = set(plant.compiled.tags.parameters).difference(named)
     borrowed = {key: value for key, value in told.items() if isinstance(key, str) and key in open_parameters}
-    named, spread = parse_spread(plant, "prior", {**given, **borrowed})
-    check_prior(plant, named, spread, {})
-    return place_prior(plant.compiled, uncertain(plant.compilation(), "prior", named, spread))
+    named, joint = parse_distributions(plant, "prior", {**given, **borrowed})
+    check_prior(plant, named, joint, {})
+    return place_prior(plant.compiled, uncertain(plant.compilation(), "prior", named, joint))
 
 
-def _sensor_noise(plant: PlantModelData, given: Mapping[Any, Any]) -> Spread | None:
+def _sensor_noise(plant: PlantModelData, given: Mapping[Any, Any]) -> JointDistribution | None:
     if not given:
         return None
     noise = parse_sensor_noise(plant, given, required=False)
-    named = parse_spread(plant, "measurement_noise", given)[0]
+    named = parse_distributions(plant, "measurement_noise", given)[0]
     if missing := [tag for tag in plant.config.measured if tag not in named]:
         raise OptionError(
             f"measurement_noise: nothing is given for {listing(missing)}. Give each sensor's, or 0."
@@ -190,7 +190,7 @@ def _check_observable(
 ) -> list[str]:
     """Refuse tags that the sensors cannot determine, but for those that merely follow what they can."""
     tags, states = model.tags, model.start.chart.states
-    loading = prior.loading * np.sqrt(prior.spread.cov.diagonal())
+    loading = prior.loading * np.sqrt(prior.distribution.cov.diagonal())
     loading = loading[:, loading.any(axis=0)]
     if not loading.size:
         return []
@@ -198,13 +198,13 @@ def _check_observable(
     count = len(tags.outputs)
     unseen = ~found.determined[count:]
     point = model.nearby[-1]
-    slopes = np.abs(tags.readout.linearize(point)[2][:, unseen])
+    jacobian = np.abs(tags.readout.linearize(point)[2][:, unseen])
     try:
         tolerance = np.full(len(point.x), 1e-6)
         coupling = np.abs(
             model.linearize_step(point, ranges.mean(axis=0), response * model.sample_time, tolerance)[1]
         )
-        driven = slopes @ coupling[unseen][:, ~unseen].sum(axis=1) > 1e-6 * slopes.sum(axis=1)
+        driven = jacobian @ coupling[unseen][:, ~unseen].sum(axis=1) > 1e-6 * jacobian.sum(axis=1)
     except EvaluationError:
         driven = np.ones(count, dtype=bool)
     # With more states unseen than changes hidden, the sensors feel those states, but only in combination.

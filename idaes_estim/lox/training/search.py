@@ -73,17 +73,17 @@ class Search:
         given, effort = self._choices.rates, self._choices.effort
         options = [tuple(given)] if given else [self._rates(speed, count) for speed in _SPEEDS]
         designs = [Design(rates, slack, degree) for rates, slack in product(dict.fromkeys(options), _SLACKS)]
-        entrants, scores = [], []
+        specs, scores = [], []
         for i, design in enumerate(designs, 1):
             descent = self._descent(design)
             for rate, with_inverse in _schedule(math.ceil(_TRIAL_ROUNDS * min(effort, 2) ** 0.5)):
                 descent.round(rate, with_inverse, self._choices.input_term)
             found, errors = self._judge(descent.weights)
-            entrants.append(descent)
+            specs.append(descent)
             scores.append(found)
             say(f"Step 2, the input term, trial {i} of {len(designs)}", errors)
         winner = int(np.argmin(scores))
-        descent, least = entrants[winner], scores[winner]
+        descent, least = specs[winner], scores[winner]
         best, schedule = descent.weights, _schedule(max(math.ceil(_FINAL_ROUNDS * effort), _CHECKS))
         for i, part in enumerate(np.array_split([rate for rate, _ in schedule], _CHECKS), 1):
             for rate in part:

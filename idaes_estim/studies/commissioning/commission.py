@@ -18,8 +18,8 @@ from idaes_estim.blocks.options import (
     identify,
     label,
     parse_bounds,
+    parse_distributions,
     parse_sensor_noise,
-    parse_spread,
     uncertain,
 )
 from idaes_estim.blocks.plant import PlantModelData, plant_option
@@ -38,7 +38,7 @@ from idaes_estim.studies.commissioning.upsets import NORMAL, Event, Scenario, Up
 from idaes_estim.studies.scenarios import random_steps, usual_ranges
 from idaes_estim.studies.sensors import Sensor, parse_sensors
 from idaes_estim.studies.simulation import checked, checked_controller, checked_estimator, schedule
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.uncertainty.setting import JointDistribution
 
 USUAL_STEPS, FEWEST_STEPS, MOST_STEPS = 100, 10, 100_000
 _INPUT_LEVELS = 10
@@ -108,7 +108,7 @@ def commission(
     named = [(upset.kind, identify(plant, "scenarios", upset.tag)) for upset in upsets]
     true = TruePlant(plant, [name for kind, name in named if kind in ("step", "wrong constant")])
     index, times, given = _schedule(plant, options, inputs, steps, timing, seed)
-    disturbances = parse_spread(
+    disturbances = parse_distributions(
         plant, "process_noise", checked("process_noise", mapping, process_noise or {})
     )
     conditions = Conditions(
@@ -217,7 +217,9 @@ def _schedule(
     )
 
 
-def _sensor_noise(plant: PlantModelData, estimator: EstimatorBlockData | None, given: Any) -> Spread:
+def _sensor_noise(
+    plant: PlantModelData, estimator: EstimatorBlockData | None, given: Any
+) -> JointDistribution:
     """The estimator's, but for the sensors that are `given` their own."""
     noise = parse_sensor_noise(plant, checked("measurement_noise", mapping, given or {}), required=False)
     if estimator is None:
@@ -231,7 +233,7 @@ def _sensor_noise(plant: PlantModelData, estimator: EstimatorBlockData | None, g
             "measurement_noise: give it for all of a group of sensors whose noise is correlated."
         )
     rest = [(places[own], one) for own, one in stated if taken.isdisjoint(places[own].tolist())]
-    return Spread(noise.size, noise.groups + rest)
+    return JointDistribution(noise.size, noise.groups + rest)
 
 
 def _usual_innovations(run: Simulation, important: list[Name]) -> dict[str, float]:

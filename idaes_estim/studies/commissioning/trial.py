@@ -20,7 +20,7 @@ from idaes_estim.studies.commissioning.true_plant import TruePlant
 from idaes_estim.studies.commissioning.upsets import SENSOR_FAULTS, Scenario
 from idaes_estim.studies.sensors import Sensor
 from idaes_estim.studies.simulated_plant import Process
-from idaes_estim.uncertainty.setting import Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 
 # A state this many times its scale means that the plant has run away.
 _RUNAWAY = 1e6
@@ -36,7 +36,7 @@ class Conditions:
     times: Vector
     inputs: Mapping[str, Vector]  # For each row, those that were given and that no controller moves.
     process_noise: Uncertain
-    sensor_noise: Spread
+    sensor_noise: JointDistribution
     sensors: Mapping[str, Sensor]
     seed: int
 

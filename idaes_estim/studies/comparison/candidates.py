@@ -1,25 +1,17 @@
 """The estimators in a comparison: their labels, their recipes, and what each was told."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import sibling
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.distributions import Distribution
-from idaes_estim.estimators.mhe import MovingHorizonEstimator
-from idaes_estim.lox.block import NeuralLOXData
-from idaes_estim.lox.network import LOXNetwork
-from idaes_estim.lox.spacing import check_spacing
-from idaes_estim.studies.comparison.runs import Entrant
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.studies.comparison.runs import EstimatorSpec
+from idaes_estim.uncertainty.setting import JointDistribution
 
 MOST_ESTIMATORS = 50
 
@@ -28,37 +20,29 @@ Noise = dict[tuple[str, ...], Distribution]
 
 @dataclass(frozen=True)
 class Entry:
-    block: Any
-    entrant: Entrant
+    block: EstimatorBlockData
+    spec: EstimatorSpec
 
     @property
     def plant(self) -> PlantModelData:
         return self.block.config.plant
 
-    @property
-    def knows_noise(self) -> bool:
-        return knows_noise(self.block)
-
-    def check_times(self, times: Vector) -> None:
-        """A trained network works at one sample time only."""
-        if isinstance(self.block, NeuralLOXData):
-            sample_time = self.entrant.model.sample_time
-            check_spacing(np.diff(times) / sample_time, sample_time)
-
     def told(self, sensor_truth: Noise | None, process_truth: Noise | None) -> dict[str, str]:
         """The truths are None for a real log."""
-        setting, options = self.entrant.setting, self.entrant.options
-        sensors = by_name(self.entrant.model.tags.measured, setting.sensor_noise)
+        setting, options = self.spec.setting, self.spec.options
+        sensors = by_name(self.spec.model.tags.measured, setting.sensor_noise)
         if sensor_truth is not None:
             own = set().union(*sensors)
             sensor_truth = {names: d for names, d in sensor_truth.items() if own.intersection(names)}
         trusted = f", but not {', '.join(options.trusted)}" if options.trusted else ""
         screened = {"screened": f"yes{trusted}" if options.screening else "no"}
-        if not self.knows_noise:
-            return _trained_with(self.block.config.network, sensor_truth) | screened
+        if not self.block.KNOWS_NOISE:
+            return self.block.trained_on(None if sensor_truth is None else _stds(sensor_truth)) | screened
         moments_only, process = getattr(self.block, "MOMENTS_ONLY", False), "the default"
         if (given := setting.process_noise) is not None:
-            process = _described(by_name(given.quantities.names, given.spread), process_truth, moments_only)
+            process = _described(
+                by_name(given.quantities.names, given.distribution), process_truth, moments_only
+            )
         return {
             "sensor_noise": _described(sensors, sensor_truth, moments_only),
             "process_noise": process,
@@ -66,13 +50,8 @@ class Entry:
         } | screened
 
 
-def knows_noise(block: Any) -> bool:
-    """Whether its noise is among its options. A network's was settled in training."""
-    return not isinstance(block, NeuralLOXData)
-
-
-def by_name(names: list[str], spread: Spread) -> Noise:
-    return {tuple(names[i] for i in places): distribution for places, distribution in spread.groups}
+def by_name(names: list[str], joint: JointDistribution) -> Noise:
+    return {tuple(names[i] for i in places): distribution for places, distribution in joint.groups}
 
 
 def kind_of(noise: Noise) -> str:
@@ -89,24 +68,8 @@ def _described(told: Noise, truth: Noise | None, moments_only: bool) -> str:
     return f"{lead}the true {kind}" if told else "none, rightly"
 
 
-def _trained_with(network: LOXNetwork, truth: Noise | None) -> dict[str, str]:
-    """A network keeps only the size of its sensors' noise, as sampled in training."""
-    sensors = "as in training"
-    if truth is not None:
-        stds = {
-            tag: std
-            for tags, noise in truth.items()
-            for tag, std in zip(tags, np.sqrt(np.atleast_2d(noise.cov).diagonal()), strict=True)
-        }
-        alike = all(
-            math.isclose(std, stds.get(tag, 0), rel_tol=0.1) for tag, std in network.sensor_noise.items()
-        )
-        sensors = "trained on the true size" if alike else "trained on another size"
-    return {
-        "sensor_noise": sensors,
-        "process_noise": f"trained on {network.design['disturbances']}",
-        "bounds": "used",
-    }
+def _stds(noise: Noise) -> dict[str, float]:
+    return {tag: std for tags, part in noise.items() for tag, std in zip(tags, part.std, strict=True)}
 
 
 def entries(estimators: Any) -> dict[str, Entry]:
@@ -125,7 +88,7 @@ def entries(estimators: Any) -> dict[str, Entry]:
                 f"not a {type(item).__name__}."
             )
         item.construct()
-    first = next((item for item in given if not isinstance(item, str) and knows_noise(item)), None)
+    first = next((item for item in given if not isinstance(item, str) and item.KNOWS_NOISE), None)
     if first is None and any(isinstance(item, str) for item in given):
         raise OptionError(
             "a method's name takes its prior and noise from a block in the list, and there is none with "
@@ -133,10 +96,10 @@ def entries(estimators: Any) -> dict[str, Entry]:
         )
     blocks = [sibling(first, item) if isinstance(item, str) else item for item in given]  # type: ignore[arg-type]
     labels = list(map(str, estimators)) if isinstance(estimators, Mapping) else _labels(blocks)
-    return {label: Entry(block, _entrant(block)) for label, block in zip(labels, blocks, strict=True)}
+    return {label: Entry(block, _spec(block)) for label, block in zip(labels, blocks, strict=True)}
 
 
-def _labels(blocks: list[Any]) -> list[str]:
+def _labels(blocks: list[EstimatorBlockData]) -> list[str]:
     """The method; for several of one method, the block's own name, or else a number."""
     methods = Counter(block.METHOD for block in blocks)
     names = [
@@ -149,18 +112,9 @@ def _labels(blocks: list[Any]) -> list[str]:
     ]
 
 
-def _entrant(block: Any) -> Entrant:
+def _spec(block: EstimatorBlockData) -> EstimatorSpec:
     # Making it once here refuses bad options before any run, and leaves the block's running state alone.
     session = block.session(up_to_date=True)
     estimator = session.estimator
-    if isinstance(estimator, MovingHorizonEstimator):
-        refuse_additions(block, estimator.parts(estimator.model.start.chart, False).problem)
-    return Entrant(block.recipe(), estimator.model, estimator.setting, session.runner.options)
-
-
-def refuse_additions(block: Any, problem: Any) -> None:
-    if problem.is_extended():
-        raise OptionError(
-            f"{block.name}: each run builds its own horizon problem, which would lack what you added to "
-            "problem(). State it in `bounds`, or use ie.simulate."
-        )
+    block.check_portable()
+    return EstimatorSpec(block.recipe(), estimator.model, estimator.setting, session.runner.options)

@@ -11,7 +11,7 @@ from idaes_estim.errors import listing
 from idaes_estim.studies.comparison.candidates import entries
 from idaes_estim.studies.comparison.executors import check_executor
 from idaes_estim.studies.comparison.logged import compare_on_log
-from idaes_estim.studies.comparison.ranking import Contest
+from idaes_estim.studies.comparison.ranking import Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.simulated import compare_on_runs
 from idaes_estim.studies.simulation import checked
@@ -82,7 +82,7 @@ def compare(
         )
     if log is None and hide is not None:
         raise OptionError("hide: this needs a log. In simulated runs every tag's truth is known.")
-    contest = Contest(entries(estimators), wanted, skip, executor, progress)
+    lineup = Lineup(entries(estimators), wanted, skip, executor, progress)
     if log is None:
-        return compare_on_runs(contest, **given)
-    return compare_on_log(contest, log, [] if hide is None else checked("hide", tag_list, hide))
+        return compare_on_runs(lineup, **given)
+    return compare_on_log(lineup, log, [] if hide is None else checked("hide", tag_list, hide))

@@ -11,7 +11,7 @@ from idaes_estim.errors import listing, suggestion
 from idaes_estim.logs.codes import error_codes
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.studies.comparison.candidates import Entry
-from idaes_estim.studies.comparison.ranking import Contest
+from idaes_estim.studies.comparison.ranking import Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.runs import Data, Logged, logged_trial
 
@@ -19,16 +19,16 @@ from idaes_estim.studies.comparison.runs import Data, Logged, logged_trial
 _STRETCHES = 10
 
 
-def compare_on_log(contest: Contest, log: pd.DataFrame, hidden: list[str]) -> Comparison:
-    first, skip = contest.first, contest.skip
-    bound, tags = BoundLog(first.plant.schema(), log), first.entrant.model.tags
-    contest.check_units(first.plant)
+def compare_on_log(lineup: Lineup, log: pd.DataFrame, hidden: list[str]) -> Comparison:
+    first, skip = lineup.first, lineup.skip
+    bound, tags = BoundLog(first.plant.schema(), log), first.spec.model.tags
+    lineup.check_units(first.plant)
     for tag in hidden:
         if tag not in tags.outputs:
             raise OptionError(f"hide: {tag!r} is not a measured tag. {suggestion(tag, tags.measured)}")
     bound.require(hidden)
-    contest.check_rows(len(bound.times))
-    seen = {tag for entrant in contest.entrants for tag in entrant.model.tags.measured} - set(hidden)
+    lineup.check_rows(len(bound.times))
+    seen = {tag for spec in lineup.specs for tag in spec.model.tags.measured} - set(hidden)
     unseen = [tag for tag in tags.outputs if tag in bound.columns and tag not in seen]
     readings = pd.DataFrame(_reference(bound, unseen, first), columns=unseen)
     if not (unseen := [tag for tag in unseen if readings[tag].iloc[skip:].notna().any()]):
@@ -36,25 +36,25 @@ def compare_on_log(contest: Contest, log: pd.DataFrame, hidden: list[str]) -> Co
             "there are no unseen readings to score the estimators on. "
             f"Hide a sensor that has some, from {listing(tags.measured)}."
         )
-    yardstick, noise = contest.yardstick(unseen), first.entrant.setting.sensor_noise
-    scored, stretches = yardstick.tags, min(_STRETCHES, len(readings) - skip)
+    scorer, noise = lineup.scorer(unseen), first.spec.setting.sensor_noise
+    scored, stretches = scorer.tags, min(_STRETCHES, len(readings) - skip)
     bias, variance = (
         pd.Series(part, tags.measured).reindex(scored, fill_value=0.0).to_numpy()
         for part in (noise.mean, noise.cov.diagonal())
     )
     study = Logged(
-        contest.entrants,
-        [_data(entry, log, hidden) for entry in contest.field.values()],
+        lineup.specs,
+        [_data(entry, log, hidden) for entry in lineup.field.values()],
         readings[scored].to_numpy(),
-        replace(yardstick, stretches=stretches, bias=bias, variance=variance),
+        replace(scorer, stretches=stretches, bias=bias, variance=variance),
     )
-    results = contest.run(logged_trial, study, len(contest.field))
+    results = lineup.run(logged_trial, study, len(lineup.field))
     setup = (
         f"A log of {len(readings)} rows. Errors are taken against the readings of {listing(scored)}, which "
         f"no estimator saw, and so include their noise. Intervals come from {stretches} stretches of the log."
     )
-    outcomes = {label: [outcome] for label, outcome in zip(contest.field, results, strict=True)}
-    return contest.result(outcomes, scored, bound.frame.index, "log", setup)
+    outcomes = {label: [outcome] for label, outcome in zip(lineup.field, results, strict=True)}
+    return lineup.result(outcomes, scored, bound.frame.index, "log", setup)
 
 
 def _reference(bound: BoundLog, tags: list[str], first: Entry) -> Matrix:
@@ -65,15 +65,15 @@ def _reference(bound: BoundLog, tags: list[str], first: Entry) -> Matrix:
             if sample.time >= bound.times[0]:
                 values[np.abs(bound.times - sample.time).argmin(), sample.sensor] = sample.value
     for tag, column in zip(tags, values.T, strict=True):
-        low, high = first.entrant.options.valid_range.get(tag, (-np.inf, np.inf))
+        low, high = first.spec.options.valid_range.get(tag, (-np.inf, np.inf))
         column[(column < low) | (column > high) | error_codes(column)] = np.nan
     return values
 
 
 def _data(entry: Entry, log: pd.DataFrame, hidden: list[str]) -> Data:
-    bound, tags = BoundLog(entry.plant.schema(), log), entry.entrant.model.tags
+    bound, tags = BoundLog(entry.plant.schema(), log), entry.spec.model.tags
     bound.require([*tags.inputs, *tags.measured])
-    entry.check_times(bound.times)
+    entry.block.check_times(bound.times)
     samples = bound.values(tags.measured)
     samples[:, [tag in hidden for tag in tags.measured]] = np.nan
     late = bound.take_late(tags.measured, bound.times, samples, np.zeros(len(tags.measured)))

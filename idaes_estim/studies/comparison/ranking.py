@@ -11,19 +11,19 @@ from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import LogError, suggestion
 from idaes_estim.logs.units import differ
-from idaes_estim.studies.comparison import tabulation
+from idaes_estim.studies.comparison import scores
 from idaes_estim.studies.comparison.candidates import Entry, Noise
 from idaes_estim.studies.comparison.executors import run_jobs
 from idaes_estim.studies.comparison.result import Comparison
-from idaes_estim.studies.comparison.runs import Entrant
-from idaes_estim.studies.comparison.scores import TRACED_TAGS, Yardstick
+from idaes_estim.studies.comparison.runs import EstimatorSpec
+from idaes_estim.studies.comparison.scores import TRACED_TAGS, Scorer
 from idaes_estim.uncertainty.flowsheet_bounds import output_limits
 
 FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Contest:
+class Lineup:
     """`field` holds the estimators by label. The rest are options of `compare`."""
 
     field: Mapping[str, Entry]
@@ -35,11 +35,11 @@ class Contest:
     @property
     def first(self) -> Entry:
         """The first estimator that was told about the noise, if any was."""
-        return min(self.field.values(), key=lambda entry: not entry.knows_noise)
+        return min(self.field.values(), key=lambda entry: not entry.block.KNOWS_NOISE)
 
     @property
-    def entrants(self) -> list[Entrant]:
-        return [entry.entrant for entry in self.field.values()]
+    def specs(self) -> list[EstimatorSpec]:
+        return [entry.spec for entry in self.field.values()]
 
     def check_units(self, plant: PlantModelData) -> None:
         """Numbers pass between `plant` and the estimators as they are."""
@@ -58,9 +58,9 @@ class Contest:
         if self.skip >= rows:
             raise OptionError(f"skip: {self.skip} would leave none of the {rows} rows to score.")
 
-    def yardstick(self, known: Sequence[str]) -> Yardstick:
+    def scorer(self, known: Sequence[str]) -> Scorer:
         """For the tags whose truth is `known`."""
-        shared = [tag for tag in known if all(tag in one.model.tags.outputs for one in self.entrants)]
+        shared = [tag for tag in known if all(tag in one.model.tags.outputs for one in self.specs)]
         for tag in self.tags or ():
             if tag not in shared:
                 raise OptionError(
@@ -71,14 +71,14 @@ class Contest:
             raise OptionError(
                 "the estimators share no tag whose truth is known. Give their plants the same tags."
             )
-        return Yardstick(self.tags or shared, self._limits(), self.skip)
+        return Scorer(self.tags or shared, self._limits(), self.skip)
 
     def run(self, trial: Callable[[Any, int], Any], study: Any, jobs: int) -> list[Any]:
         return run_jobs(trial, study, range(jobs), self.executor, self.progress)
 
     def result(
         self,
-        outcomes: tabulation.Outcomes,
+        outcomes: scores.Outcomes,
         tags: list[str],
         index: pd.Index,
         mode: str,
@@ -86,9 +86,9 @@ class Contest:
         true_sensor_noise: Noise | None = None,
         true_process_noise: Noise | None = None,
     ) -> Comparison:
-        errors = tabulation.error_table(outcomes, tags)
-        runs = tabulation.run_table(outcomes, mode == "closed loop")
-        summary = tabulation.summary_table(outcomes, errors, runs)
+        errors = scores.error_table(outcomes, tags)
+        runs = scores.run_table(outcomes, mode == "closed loop")
+        summary = scores.summary_table(outcomes, errors, runs)
         told = [entry.told(true_sensor_noise, true_process_noise) for entry in self.field.values()]
         traces = {
             label: tuple(pd.DataFrame(part, index, tags[:TRACED_TAGS]) for part in some[0].trace)
@@ -109,9 +109,9 @@ class Contest:
     def _limits(self) -> dict[str, tuple[float, float]]:
         """Every estimator is held to the bounds that any of them has."""
         limits: dict[str, tuple[float, float]] = {}
-        for entrant in self.entrants:
-            bounds = output_limits(entrant.model, entrant.setting.limits)
-            for tag, low, high in zip(entrant.model.tags.outputs, *bounds, strict=True):
+        for spec in self.specs:
+            bounds = output_limits(spec.model, spec.setting.limits)
+            for tag, low, high in zip(spec.model.tags.outputs, *bounds, strict=True):
                 known = limits.get(tag, (-math.inf, math.inf))
                 limits[tag] = max(known[0], low), min(known[1], high)
         return limits

@@ -19,9 +19,9 @@ from idaes_estim.model.readout import Readout
 from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.runner import Runner, RunnerOptions
 from idaes_estim.runtime.state import Track
-from idaes_estim.studies.comparison.scores import Outcome, Yardstick
+from idaes_estim.studies.comparison.scores import Outcome, Scorer
 from idaes_estim.studies.simulated_plant import Process
-from idaes_estim.uncertainty.setting import Setting, Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Setting, Uncertain
 
 if TYPE_CHECKING:
     from idaes_estim.control.nmpc import ControlSetting
@@ -32,7 +32,7 @@ _UNTIMED_ROWS = 2
 
 
 @dataclass(frozen=True)
-class Entrant:
+class EstimatorSpec:
     """All that it takes to make an estimator."""
 
     recipe: Callable[[CompiledModel, Setting], Estimator]
@@ -65,7 +65,7 @@ class World:
     model: CompiledModel
     start: Point | Setting
     process_noise: Uncertain
-    sensor_noise: Spread
+    sensor_noise: JointDistribution
     times: Vector
     inputs: Matrix
     seed: int
@@ -92,18 +92,18 @@ class Control:
 
 @dataclass(frozen=True)
 class Simulated:
-    entrants: list[Entrant]
+    specs: list[EstimatorSpec]
     world: World
-    yardstick: Yardstick
+    scorer: Scorer
     control: Control | None
 
 
 @dataclass(frozen=True)
 class Logged:
-    entrants: list[Entrant]
+    specs: list[EstimatorSpec]
     data: list[Data]
     reference: Matrix
-    yardstick: Yardstick
+    scorer: Scorer
 
 
 def simulated_trial(study: Simulated, run: int) -> list[Outcome]:
@@ -124,26 +124,26 @@ def simulated_trial(study: Simulated, run: int) -> list[Outcome]:
                 "Check the inputs, or give less `process_noise`."
             ) from None
     truth, samples = (np.array(part) for part in zip(*rows, strict=True))
-    truth, outcomes = _columns(truth, tags.outputs, study.yardstick.tags), []
-    for entrant in study.entrants:
-        own = entrant.model.tags
+    truth, outcomes = _columns(truth, tags.outputs, study.scorer.tags), []
+    for spec in study.specs:
+        own = spec.model.tags
         inputs = _columns(world.inputs, tags.inputs, own.inputs)
         data = Data(world.times, inputs, _columns(samples, tags.measured, own.measured))
-        outcomes.append(_open_loop(entrant, data, truth, study.yardstick, run))
+        outcomes.append(_open_loop(spec, data, truth, study.scorer, run))
     return outcomes
 
 
 def logged_trial(study: Logged, which: int) -> Outcome:
-    return _open_loop(study.entrants[which], study.data[which], study.reference, study.yardstick, 0)
+    return _open_loop(study.specs[which], study.data[which], study.reference, study.scorer, 0)
 
 
 def _columns(table: Matrix, names: list[str], wanted: list[str]) -> Matrix:
     return np.ascontiguousarray(table[:, [names.index(name) for name in wanted]])
 
 
-def _open_loop(entrant: Entrant, data: Data, truth: Matrix, yardstick: Yardstick, run: int) -> Outcome:
+def _open_loop(spec: EstimatorSpec, data: Data, truth: Matrix, scorer: Scorer, run: int) -> Outcome:
     try:
-        runner = entrant.runner(run)
+        runner = spec.runner(run)
         # This thread's processor time, which other jobs on the machine do not inflate.
         clock = [time.thread_time()]
         track = runner.run(
@@ -154,14 +154,14 @@ def _open_loop(entrant: Entrant, data: Data, truth: Matrix, yardstick: Yardstick
             observer=lambda _: clock.append(time.thread_time()),
         )
     except Exception as error:  # One estimator's crash must not cost the others their results.
-        return yardstick.lost(truth, _cause(error))
-    return _judged(runner, track, np.diff(clock), truth, yardstick, run)
+        return scorer.lost(truth, _cause(error))
+    return _judged(runner, track, np.diff(clock), truth, scorer, run)
 
 
 def _judged(
-    runner: Runner, track: Track, seconds: Vector, truth: Matrix, yardstick: Yardstick, run: int
+    runner: Runner, track: Track, seconds: Vector, truth: Matrix, scorer: Scorer, run: int
 ) -> Outcome:
-    outcome = yardstick.judge(track, runner.model.tags.outputs, truth, keep_trace=run == 0)
+    outcome = scorer.judge(track, runner.model.tags.outputs, truth, keep_trace=run == 0)
     return replace(outcome, seconds=float(seconds[_UNTIMED_ROWS:].mean()))
 
 
@@ -174,15 +174,15 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
     from idaes_estim.control.nmpc import Controller
     from idaes_estim.studies.closed_loop import PlantFailure, run_loop
 
-    world, yardstick, tags = study.world, study.yardstick, study.world.model.tags
+    world, scorer, tags = study.world, study.scorer, study.world.model.tags
     controller = Controller(control.model, control.setting)
     given = {tag: world.inputs[:, tags.inputs.index(tag)] for tag in control.given}
 
-    def one(entrant: Entrant) -> Outcome:
+    def one(spec: EstimatorSpec) -> Outcome:
         process, aims = world.process(run), []
         before = process.point.u
         try:
-            runner = entrant.runner(run)
+            runner = spec.runner(run)
             loop = run_loop(
                 process,
                 runner,
@@ -193,19 +193,19 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
             )
         except Exception as error:  # As in open loop. Here the estimator may also have wrecked the plant.
             cause = f"the plant failed: {error}" if isinstance(error, PlantFailure) else _cause(error)
-            unknown = np.zeros((len(world.times), len(yardstick.tags)))
-            return replace(yardstick.lost(unknown, cause), cost=math.inf, broken=math.nan)
+            unknown = np.zeros((len(world.times), len(scorer.tags)))
+            return replace(scorer.lost(unknown, cause), cost=math.inf, broken=math.nan)
         assert loop.track is not None
         outcome = _judged(
             runner,
             loop.track,
             loop.seconds,
-            _columns(loop.truth, tags.outputs, yardstick.tags),
-            yardstick,
+            _columns(loop.truth, tags.outputs, scorer.tags),
+            scorer,
             run,
         )
         costs, broken = _control_scores(control, world, loop, np.array(aims), before)
-        scored = slice(max(yardstick.skip - 1, 0), None)
+        scored = slice(max(scorer.skip - 1, 0), None)
         return replace(
             outcome,
             cost=float(costs[scored].mean()),
@@ -213,7 +213,7 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
             failed_moves=int((~loop.ok).sum()),
         )
 
-    return [one(entrant) for entrant in study.entrants]
+    return [one(spec) for spec in study.specs]
 
 
 def _control_scores(

@@ -6,26 +6,27 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.blocks.base import OptionError, mapping, whole
+from idaes_estim.blocks.horizon_options import refuse_additions
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
-from idaes_estim.blocks.options import parse_sensor_noise, parse_spread, uncertain
+from idaes_estim.blocks.options import parse_distributions, parse_sensor_noise, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.errors import listing
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
-from idaes_estim.studies.comparison.candidates import Entry, by_name, kind_of, refuse_additions
-from idaes_estim.studies.comparison.ranking import FEWEST_ROWS, Contest
+from idaes_estim.studies.comparison.candidates import Entry, by_name, kind_of
+from idaes_estim.studies.comparison.ranking import FEWEST_ROWS, Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.runs import Control, Simulated, World, simulated_trial
 from idaes_estim.studies.simulation import checked, checked_controller, schedule
-from idaes_estim.uncertainty.setting import Limits, Setting, Spread, Uncertain
+from idaes_estim.uncertainty.setting import JointDistribution, Limits, Setting, Uncertain
 
 MOST_RUNS, MOST_STEPS = 100_000, 1_000_000
 USUAL_STEPS = 100
 
 
 def compare_on_runs(
-    contest: Contest,
+    lineup: Lineup,
     runs: int = 20,
     steps: int | None = None,
     inputs: Any = None,
@@ -42,16 +43,16 @@ def compare_on_runs(
         steps = checked("steps", whole(FEWEST_ROWS - 1, MOST_STEPS), steps)
     elif not isinstance(inputs, pd.DataFrame):
         steps = USUAL_STEPS
-    first = contest.first
+    first = lineup.first
     plant = checked("plant", plant_option, first.plant if plant is None else plant)
     model = plant.compilation(up_to_date=True).model
     index, times, applied = schedule(plant, inputs, steps)
-    contest.check_rows(len(times))
-    contest.check_units(plant)
-    for label, entry in contest.field.items():
-        entry.check_times(times)
+    lineup.check_rows(len(times))
+    lineup.check_units(plant)
+    for label, entry in lineup.field.items():
+        entry.block.check_times(times)
         _check_tags(label, entry, plant)
-    if not first.knows_noise and (measurement_noise is None or isinstance(initial, str)):
+    if not first.block.KNOWS_NOISE and (measurement_noise is None or isinstance(initial, str)):
         raise OptionError(
             "no estimator has noise or a prior to take the truth from. Give `measurement_noise`."
         )
@@ -69,18 +70,18 @@ def compare_on_runs(
     start, origin = _start(plant, initial, first, disturbances, sensors)
     world = World(model, start, disturbances, sensors, times, applied, seed)
 
-    yardstick = contest.yardstick(model.tags.outputs)
-    by_run = contest.run(simulated_trial, Simulated(contest.entrants, world, yardstick, control), runs)
-    outcomes = dict(zip(contest.field, zip(*by_run, strict=True), strict=True))
+    scorer = lineup.scorer(model.tags.outputs)
+    by_run = lineup.run(simulated_trial, Simulated(lineup.specs, world, scorer, control), runs)
+    outcomes = dict(zip(lineup.field, zip(*by_run, strict=True), strict=True))
     on_sensors = by_name(model.tags.measured, sensors)
-    on_process = by_name(disturbances.quantities.names, disturbances.spread)
+    on_process = by_name(disturbances.quantities.names, disturbances.distribution)
     mode = "open loop" if control is None else "closed loop"
     setup = (
         f"{runs} simulated run{'s' * (runs > 1)} of {len(times) - 1} steps in {mode}, with seed {seed} and "
         f"the same noise for all. The plant starts from {origin}, with {kind_of(on_process) or 'no'} process "
         f"noise and {kind_of(on_sensors) or 'no'} sensor noise."
     )
-    return contest.result(outcomes, yardstick.tags, index, mode, setup, on_sensors, on_process)
+    return lineup.result(outcomes, scorer.tags, index, mode, setup, on_sensors, on_process)
 
 
 def _check_tags(label: str, entry: Entry, plant: PlantModelData) -> None:
@@ -94,19 +95,19 @@ def _check_tags(label: str, entry: Entry, plant: PlantModelData) -> None:
 
 def _as_told(entry: Entry, option: str, plant: PlantModelData) -> dict[Any, Any]:
     """The estimator's option, without the parameters that it estimates and the true `plant` lacks."""
-    own = set(entry.entrant.model.tags.parameters) - set(plant.compiled.tags.parameters)
+    own = set(entry.spec.model.tags.parameters) - set(plant.compiled.tags.parameters)
     stated = entry.block.config[option] or {}
     return {key: value for key, value in stated.items() if not (isinstance(key, str) and key in own)}
 
 
 def _uncertain(plant: PlantModelData, option: str, given: Any) -> Uncertain:
     return uncertain(
-        plant.compilation(), option, *parse_spread(plant, option, checked(option, mapping, given))
+        plant.compilation(), option, *parse_distributions(plant, option, checked(option, mapping, given))
     )
 
 
 def _start(
-    plant: PlantModelData, initial: Any, first: Entry, disturbances: Uncertain, sensors: Spread
+    plant: PlantModelData, initial: Any, first: Entry, disturbances: Uncertain, sensors: JointDistribution
 ) -> tuple[Point | Setting, str]:
     """The true start, or a setting whose prior it is drawn from; and the same in words."""
     model = plant.compiled
@@ -114,8 +115,8 @@ def _start(
         if initial != "prior":
             raise OptionError(f"initial: give values by tag, or 'prior', not {initial!r}.")
         limits = Limits(model.readout_of(np.arange(0)), np.empty(0), np.empty(0))
-        if first.entrant.model is model:
-            limits = first.entrant.setting.limits
+        if first.spec.model is model:
+            limits = first.spec.setting.limits
         prior = _uncertain(plant, "initial", _as_told(first, "prior", plant))
         return Setting(prior, disturbances, sensors, limits), "a draw from the prior"
     if initial is None:

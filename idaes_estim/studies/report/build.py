@@ -10,13 +10,14 @@ from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import blocks_on
-from idaes_estim.blocks.options import Name, identify, label, parse_bounds, parse_spread, uncertain
+from idaes_estim.blocks.options import Name, identify, label, parse_bounds, parse_distributions, uncertain
 from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.compiler import counting
 from idaes_estim.compiler.clock import CLOCK
 from idaes_estim.errors import listing, suggestion
-from idaes_estim.estimators.base import spread_of
+from idaes_estim.estimators.base import stds_of
 from idaes_estim.model.eigenvalues import eigenvalues
-from idaes_estim.studies.report import precision, structure
+from idaes_estim.studies.report import precision
 from idaes_estim.studies.report.observability import Observability, observe
 from idaes_estim.studies.report.result import FORGETS, GIVEN, MEASURED, NEVER, OBSERVABLE, PlantReport
 from idaes_estim.studies.report.trial_run import input_ranges, probe
@@ -51,13 +52,13 @@ def make_report(
     return PlantReport(
         name=plant.name,
         states=model.state_names(chart)[: model.n_states],
-        not_states=structure.not_states(compilation),
+        not_states=counting.not_states(compilation),
         assumed=list(compilation.assumed),
         jumps=[model.tags.inputs[j] for j in np.setdiff1d(np.flatnonzero(chart.jumps), model.ramped)],
         timed=compilation.timed,
         inputs=list(model.tags.inputs),
         parameters=list(model.tags.parameters),
-        **structure.counts(compilation),
+        **counting.counts(compilation),
         sample_time=model.sample_time,
         time_unit=plant.time_unit(),
         eigenvalues=eigenvalues(model.start, model.n_states) / model.sample_time,
@@ -83,7 +84,9 @@ class SensorStudy:
             ),
             None,
         )
-        self.given_noise = parse_spread(plant, "measurement_noise", _dict("measurement_noise", sensor_noise))
+        self.given_noise = parse_distributions(
+            plant, "measurement_noise", _dict("measurement_noise", sensor_noise)
+        )
         self.candidates = [] if target is None else self._candidates(candidates)
         others = [] if target is None else [target, *self.candidates]
         self.names = list(dict.fromkeys([*model.tags.outputs, *others]))
@@ -100,7 +103,7 @@ class SensorStudy:
 
     def fields(self) -> dict[str, Any]:
         model, tags = self.model, self.model.tags
-        loading = self.default_prior.loading * np.sqrt(self.default_prior.spread.cov.diagonal())
+        loading = self.default_prior.loading * np.sqrt(self.default_prior.distribution.cov.diagonal())
         loading = loading[:, loading.any(axis=0)]  # Time is known.
         moving = observe(model, self.watched, loading, self.ranges)
         resting = (
@@ -155,7 +158,7 @@ class SensorStudy:
         visits = list(probe(model, self.watched, spans, self.ranges, hold=10, tolerance=1e-6))
         disturbances = options.get("process_noise")
         if disturbances is not None:
-            parsed = parse_spread(self.plant, "process_noise", disturbances)
+            parsed = parse_distributions(self.plant, "process_noise", disturbances)
             disturbances = uncertain(self.compilation, "process_noise", *parsed)
         noise = precision.noise_along(visits, ProcessNoise(model, disturbances))
         prior = (self.default_prior if self.estimator is None else self._prior(options["prior"])).cov
@@ -190,17 +193,17 @@ class SensorStudy:
     def _sensor_cov(self) -> Matrix:
         """For every watched name, as if it were measured."""
         usual = [
-            spread_of(self.watched.linearize(point)[2], self.default_prior.cov) for point in self.model.nearby
+            stds_of(self.watched.linearize(point)[2], self.default_prior.cov) for point in self.model.nearby
         ]
         stds = _DEFAULT_SENSOR_NOISE * np.max(usual, axis=0)[: len(self.names)]
         # A sensor that the states do not move tells nothing, whatever its noise.
         cov = np.diag(np.where(self.model.responds(self.watched)[0][: len(stds)], stds, 1.0) ** 2)
         own = {} if self.estimator is None else self.estimator.config.measurement_noise
         stated = set()
-        for names, spread in (parse_spread(self.plant, "measurement_noise", own), self.given_noise):
+        for names, joint in (parse_distributions(self.plant, "measurement_noise", own), self.given_noise):
             places = [self.names.index(name) for name in names]
             cov[places], cov[:, places] = 0.0, 0.0
-            cov[np.ix_(places, places)] = spread.cov
+            cov[np.ix_(places, places)] = joint.cov
             stated |= set(names)
         if exact := [label(name) for name, v in zip(self.names, cov.diagonal(), strict=True) if not v > 0]:
             raise OptionError(f"measurement_noise: that of {listing(exact)} must be positive.")
@@ -248,7 +251,7 @@ class SensorStudy:
         return parsed
 
     def _prior(self, given: Mapping[Any, Any]) -> Any:
-        parsed = parse_spread(self.plant, "prior", given)
+        parsed = parse_distributions(self.plant, "prior", given)
         return place_prior(self.model, uncertain(self.compilation, "prior", *parsed))
 
 

@@ -40,22 +40,22 @@ def observe(model: CompiledModel, watched: Readout, loading: Matrix, ranges: Mat
     spans, changes, responses = _spans(model), loading, []
     for visit in probe(model, watched, spans, ranges, hold=4, tolerance=1e-9):
         changes = visit.transition @ changes
-        responses.append(visit.slopes @ changes)
+        responses.append(visit.jacobian @ changes)
         if np.abs(changes).max() > 1e3 * np.abs(loading).max() and len(responses) > _SPANS // 2:
             break  # A growing mode would soon drown the others.
     response = np.array(responses) * model.responds(watched)[0][:, None]
     hidden = _hidden_changes(response[:, : len(model.tags.measured)])
-    spread = np.maximum(np.linalg.norm(response, axis=2).max(axis=0), 1e-300)
-    shares = np.linalg.norm(response @ hidden, axis=2) / spread
+    std = np.maximum(np.linalg.norm(response, axis=2).max(axis=0), 1e-300)
+    shares = np.linalg.norm(response @ hidden, axis=2) / std
     determined = shares.max(axis=0) < _HIDDEN_SHARE
     times = np.append(0.0, np.cumsum(spans))[: len(shares)]
     if not determined.all():
         later, moves = _afterwards(visit, changes @ hidden, max(times[-1], 1.0))
-        times, shares = np.append(times, times[-1] + later), np.vstack([shares, moves / spread])
+        times, shares = np.append(times, times[-1] + later), np.vstack([shares, moves / std])
     memory = np.array([_memory(times, share) for share in shares.T])
     rank = loading.shape[1] - hidden.shape[1]
     return Observability(
-        determined, np.where(determined, 0.0, memory), response[0] @ hidden / spread[:, None], rank
+        determined, np.where(determined, 0.0, memory), response[0] @ hidden / std[:, None], rank
     )
 
 
@@ -97,12 +97,12 @@ def _afterwards(last: Visit, hidden: Matrix, span: float) -> tuple[Vector, Matri
             span = np.inf
         while span < _LONGEST_MEMORY:
             times.append(span)
-            sizes.append(np.linalg.norm(last.slopes @ (transition @ hidden), axis=1))
+            sizes.append(np.linalg.norm(last.jacobian @ (transition @ hidden), axis=1))
             # Past this, rounding in a growing mode would leak into quantities that it does not move.
             if not np.abs(transition).max() < (1e4 if grows else np.inf):
                 break
             span, transition = 2 * span, transition @ transition
-    return np.array(times), np.reshape(sizes, (len(times), len(last.slopes)))
+    return np.array(times), np.reshape(sizes, (len(times), len(last.jacobian)))
 
 
 def _memory(times: Vector, shares: Vector) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix
-from idaes_estim.estimators.base import spread_of
+from idaes_estim.estimators.base import stds_of
 from idaes_estim.estimators.ekf import condition
 from idaes_estim.studies.report.trial_run import Visit
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise
@@ -22,9 +22,9 @@ def settled_stds(
         if k:
             cov = visit.transition @ cov @ visit.transition.T + noise[k]
         if len(sensors):
-            cov = condition(cov, visit.slopes[sensors], sensor_cov)[1]
+            cov = condition(cov, visit.jacobian[sensors], sensor_cov)[1]
         if k >= len(visits) // 2:
-            variances.append(spread_of(visit.slopes, cov) ** 2)
+            variances.append(stds_of(visit.jacobian, cov) ** 2)
     return np.sqrt(np.mean(variances, axis=0))
 
 

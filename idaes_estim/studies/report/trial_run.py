@@ -16,11 +16,11 @@ USUAL_MOVE = 0.05
 
 @dataclass(frozen=True)
 class Visit:
-    """`transition` is the Jacobian of the step that led here, and `slopes` that of the watched quantities."""
+    """The Jacobians at one point of the trial run: of the step to it, and of the watched quantities."""
 
     point: Point
     transition: Matrix
-    slopes: Matrix
+    jacobian: Matrix
 
 
 def input_ranges(model: CompiledModel, given: Mapping[str, tuple[float, float]]) -> Matrix:
@@ -46,8 +46,8 @@ def probe(
     shares = np.random.default_rng(0).uniform(size=(2 * len(spans), len(rest)))
     # Each second level mirrors the one before, so that a tank is neither drained nor flooded.
     shares[1::2] = 1 - shares[::2]
-    point, _, slopes = watched.linearize(model.start)
-    yield Visit(point, np.eye(len(point.x)), slopes)
+    point, _, jacobian = watched.linearize(model.start)
+    yield Visit(point, np.eye(len(point.x)), jacobian)
     for k, span in enumerate(spans):
         level = ranges[0] + shares[k // hold] * (ranges[1] - ranges[0])
         for u in (level, rest + 0.1 * (level - rest), rest):
@@ -55,10 +55,10 @@ def probe(
                 reached, transition = model.linearize_step(
                     point, u, span * model.sample_time, np.full(len(point.x), tolerance)
                 )
-                point, _, slopes = watched.linearize(reached)
+                point, _, jacobian = watched.linearize(reached)
                 break
             except EvaluationError:
                 continue
         else:
             return
-        yield Visit(point, transition, slopes)
+        yield Visit(point, transition, jacobian)

@@ -22,11 +22,11 @@ Row = tuple[tuple[str, str], list[Any]]
 
 
 def undetermined_parameters(tunables: Tunables, search: Search, fit: Fit, confounded: Mask) -> Mask:
-    first, spreads = tunables.unknowns.n_levels, tunables.unknowns.spreads
+    first, stds = tunables.unknowns.n_levels, tunables.unknowns.stds
     errors = np.sqrt(search.covariance(fit).diagonal())[first:]
     # The second limit is for values such as temperatures, whose size says nothing of their spread.
     by_size = np.minimum(
-        _PARAMETER_SHARE * np.abs(tunables.values(fit.theta)) / spreads, 5 + np.abs(fit.theta[first:])
+        _PARAMETER_SHARE * np.abs(tunables.values(fit.theta)) / stds, 5 + np.abs(fit.theta[first:])
     )
     return confounded.diagonal() | (errors > np.maximum(1.0, by_size))
 
@@ -41,7 +41,7 @@ def _levels(tunables: Tunables, search: Search, fit: Fit) -> Iterator[Row]:
     errors = np.sqrt(search.covariance(fit).diagonal())
     groups = [("measurement_noise", *tunables.sensors, group) for group in unknowns.sensors]
     groups += [("process_noise", *tunables.disturbances, group) for group in unknowns.disturbances]
-    for i, (kind, names, spread, group) in enumerate(groups):
+    for i, (kind, names, joint, group) in enumerate(groups):
         factor, determined = np.exp(fit.theta[i]), bool(errors[i] < _LEVEL_ERROR)
         low, high, note = factor * (1 - _Z * errors[i]), factor * np.exp(_Z * errors[i]), ""
         if search.upper[i] == 0:
@@ -54,7 +54,7 @@ def _levels(tunables: Tunables, search: Search, fit: Fit) -> Iterator[Row]:
         if len(group) > 1:
             note = "; ".join(filter(None, [note, f"one factor for {len(group)} variables"]))
         for place in group:
-            numbers = np.sqrt(spread.cov[place, place]) * np.array([1.0, factor, low, high])
+            numbers = np.sqrt(joint.cov[place, place]) * np.array([1.0, factor, low, high])
             yield (kind, names[place]), [*numbers, determined, units.get(names[place], ""), note]
 
 
@@ -64,7 +64,7 @@ def _parameters(tunables: Tunables, search: Search, fit: Fit, confounded: Mask) 
     errors, (lower, upper) = np.sqrt(cov.diagonal()), tunables.parameter_limits()
     alike = np.abs(cov) > 0.95 * np.outer(errors, errors)
     for i, (tag, value) in enumerate(zip(tags, tunables.values(fit.theta), strict=True)):
-        reach = np.inf if confounded[i, i] else _Z * errors[i] * tunables.unknowns.spreads[i]
+        reach = np.inf if confounded[i, i] else _Z * errors[i] * tunables.unknowns.stds[i]
         determined = not search.held[first + i]
         tied = confounded[i] if confounded[i, i] else alike[i]
         partners = listing([other for j, other in enumerate(tags) if j != i and tied[j]], 4)

@@ -13,10 +13,10 @@ from scipy.optimize import lsq_linear
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.studies.tuning.likelihood import Likelihood, Misses
+from idaes_estim.studies.tuning.likelihood import Innovations, Likelihood
 
 # The reach of that pull: in the logarithms of a noise level and the prior's, and in a parameter's spreads.
-_LEVEL_REACH, _WIDENING_REACH, _PARAMETER_REACH = 4.0, 1.0, 30.0
+_LEVEL_REACH, _PRIOR_SCALE_REACH, _PARAMETER_REACH = 4.0, 1.0, 30.0
 _LEAST_STEP, _MOST_STEP = -0.48, 50.0
 # In log-likelihood. One standard error is worth 0.5.
 _CONVERGED, _NEARLY, _MOST_ITERATIONS = 0.01, 1.0, 60
@@ -26,7 +26,7 @@ _HALF_CHI_SQUARE_95 = 1.92
 @dataclass(frozen=True)
 class Fit:
     theta: Vector
-    misses: Misses
+    innovations: Innovations
     converged: bool
 
 
@@ -42,22 +42,22 @@ class Search:
 
     def maximise(self, theta: Vector, refine: bool) -> Fit:
         """With `refine`, each iteration takes one more pass for each parameter."""
-        misses, damping = self.likelihood(theta), 0.0
+        innovations, damping = self.likelihood(theta), 0.0
         for _ in range(_MOST_ITERATIONS):
             if refine:
-                misses = self.likelihood.refined(theta, misses)
+                innovations = self.likelihood.refined(theta, innovations)
             if self.tick is not None:
                 self.tick()
-            promised = self._step(theta, misses, 0.0)[1]
+            promised = self._step(theta, innovations, 0.0)[1]
             if promised < _CONVERGED:
-                return Fit(theta, misses, True)
+                return Fit(theta, innovations, True)
             while True:
-                moved, gain = self._step(theta, misses, damping)
+                moved, gain = self._step(theta, innovations, damping)
                 if gain < _CONVERGED / 10:
-                    return Fit(theta, misses, promised < _NEARLY)
+                    return Fit(theta, innovations, promised < _NEARLY)
                 try:
                     trial = self.likelihood(moved)
-                    achieved = misses.cost + self._pull(theta)[0] - trial.cost - self._pull(moved)[0]
+                    achieved = innovations.cost + self._pull(theta)[0] - trial.cost - self._pull(moved)[0]
                 except EvaluationError:
                     achieved = -np.inf
                 if achieved < gain / 4:
@@ -65,15 +65,15 @@ class Search:
                 elif achieved > gain / 2:
                     damping = damping / 8 if damping > 1e-6 else 0.0
                 if achieved > 0:
-                    theta, misses = moved, trial
+                    theta, innovations = moved, trial
                     break
-        return Fit(theta, misses, promised < _NEARLY)
+        return Fit(theta, innovations, promised < _NEARLY)
 
     def covariance(self, fit: Fit) -> Matrix:
         """That of θ. For the parameters it comes from the data alone."""
         precision = self._pull(fit.theta)[2]
         precision[self.likelihood.unknowns.n_levels :] *= 1e-6
-        information = fit.misses.information + np.diag(precision)
+        information = fit.innovations.information + np.diag(precision)
         scale = np.sqrt(information.diagonal())
         values, vectors = np.linalg.eigh(information / np.outer(scale, scale))
         root = vectors / np.sqrt(np.maximum(values, 1e-15)) / scale[:, None]
@@ -81,9 +81,9 @@ class Search:
 
     def confounded(self, theta: Vector) -> Mask:
         """The pairs of parameters that take part in one change of no effect. The diagonal marks each."""
-        slopes = self.likelihood(theta).z_slopes[:, self.likelihood.unknowns.n_levels :]
-        norms = np.linalg.norm(slopes, axis=0)
-        _, strengths, directions = np.linalg.svd(np.linalg.qr(slopes / np.maximum(norms, 1e-6), mode="r"))
+        jacobian = self.likelihood(theta).z_jacobian[:, self.likelihood.unknowns.n_levels :]
+        norms = np.linalg.norm(jacobian, axis=0)
+        _, strengths, directions = np.linalg.svd(np.linalg.qr(jacobian / np.maximum(norms, 1e-6), mode="r"))
         null = directions[(strengths > 1e-6).sum() :]
         return np.abs(null.T @ null) > 1e-6
 
@@ -92,19 +92,19 @@ class Search:
 
         They are refitted by one scoring step on paper, so each trial takes one pass.
         """
-        theta, best = fit.theta.copy(), fit.misses.cost + self._pull(fit.theta)[0]
+        theta, best = fit.theta.copy(), fit.innovations.cost + self._pull(fit.theta)[0]
         below, below_loss = theta[i], 0.0
         theta[i] += np.log1p(4 * error) / 2
         for _ in range(14):
             lower, upper = self.lower.copy(), self.upper.copy()
             lower[i], upper[i] = theta[i] - 1e-9, theta[i] + 1e-9
             try:
-                misses = self.likelihood(theta)
+                innovations = self.likelihood(theta)
             except EvaluationError:
                 return np.inf
-            regained = replace(self, lower=lower, upper=upper)._step(theta, misses, 0.0)[1]
+            regained = replace(self, lower=lower, upper=upper)._step(theta, innovations, 0.0)[1]
             own_pull = (theta[i] ** 2 - fit.theta[i] ** 2) / (2 * _LEVEL_REACH**2)
-            loss = max(misses.cost + self._pull(theta)[0] - own_pull - regained - best, 0.0)
+            loss = max(innovations.cost + self._pull(theta)[0] - own_pull - regained - best, 0.0)
             if loss > _HALF_CHI_SQUARE_95:
                 share = (_HALF_CHI_SQUARE_95**0.5 - below_loss**0.5) / (loss**0.5 - below_loss**0.5)
                 return float(np.log(np.exp(below) + share * (np.exp(theta[i]) - np.exp(below))))
@@ -116,17 +116,17 @@ class Search:
         """Its cost, gradient and curvature. On a free parameter it fades with distance."""
         unknowns = self.likelihood.unknowns
         reach = np.full(len(theta), _LEVEL_REACH)
-        reach[unknowns.widening], reach[unknowns.n_levels :] = _WIDENING_REACH, _PARAMETER_REACH
+        reach[unknowns.prior_scale], reach[unknowns.n_levels :] = _PRIOR_SCALE_REACH, _PARAMETER_REACH
         reach[self.held] = 1.0
         fading = (np.arange(len(theta)) >= unknowns.n_levels) & ~self.held
         squares, curvature = (theta / reach) ** 2, 1 / (reach**2 + fading * theta**2)
         return float(np.where(fading, np.log1p(squares), squares).sum() / 2), curvature * theta, curvature
 
-    def _step(self, theta: Vector, misses: Misses, damping: float) -> tuple[Vector, float]:
+    def _step(self, theta: Vector, innovations: Innovations, damping: float) -> tuple[Vector, float]:
         """The next θ, and the gain that the quadratic model promises there."""
         levels = self.likelihood.unknowns.n_levels
         _, pull, curvature = self._pull(theta)
-        gradient, information = misses.gradient + pull, misses.information + np.diag(curvature)
+        gradient, information = innovations.gradient + pull, innovations.information + np.diag(curvature)
         # A parameter goes only most of the way to a bound, where the model may have no value.
         far = 10 + 2 * np.abs(theta)
         least, most = (

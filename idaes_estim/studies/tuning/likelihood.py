@@ -34,34 +34,34 @@ class Unknowns:
     """What θ holds, in order. It is zero at the estimator's own options.
 
     First the logarithms of factors: on the stds of each group of `sensors`, of each group of `disturbances`,
-    and of the prior. Then the `parameters`, which are places in the prior, in units of their `spreads`.
+    and of the prior. Then the `parameters`, which are places in the prior, in units of their `stds`.
     """
 
     sensors: list[Indices]
     disturbances: list[Indices]
     parameters: Indices
-    spreads: Vector
+    stds: Vector
 
     @property
-    def widening(self) -> int:
+    def prior_scale(self) -> int:
         return len(self.sensors) + len(self.disturbances)
 
     @property
     def n_levels(self) -> int:
-        return self.widening + 1
+        return self.prior_scale + 1
 
     def __len__(self) -> int:
         return self.n_levels + len(self.parameters)
 
 
 @dataclass(frozen=True)
-class Misses:
+class Innovations:
     """Each sample's miss in stds, given all before it, the logarithm of that std, and their slopes."""
 
     z: Vector
     log_std: Vector
-    z_slopes: Matrix
-    log_std_slopes: Matrix
+    z_jacobian: Matrix
+    log_std_jacobian: Matrix
 
     @property
     def cost(self) -> float:
@@ -70,13 +70,13 @@ class Misses:
 
     @property
     def gradient(self) -> Vector:
-        return self.z @ self.z_slopes + self.log_std_slopes.sum(axis=0)
+        return self.z @ self.z_jacobian + self.log_std_jacobian.sum(axis=0)
 
     @property
     def information(self) -> Matrix:
         """Fisher's."""
-        of_mean = self.z_slopes + self.z[:, None] * self.log_std_slopes
-        return of_mean.T @ of_mean + 2 * self.log_std_slopes.T @ self.log_std_slopes
+        of_mean = self.z_jacobian + self.z[:, None] * self.log_std_jacobian
+        return of_mean.T @ of_mean + 2 * self.log_std_jacobian.T @ self.log_std_jacobian
 
 
 def _scaled(cov: Matrix, groups: list[Indices], first: int, theta: Vector) -> tuple[Matrix, Matrix]:
@@ -95,45 +95,45 @@ class Likelihood:
     def __init__(self, estimator: Estimator, logs: Sequence[Series], unknowns: Unknowns) -> None:
         self.estimator, self.logs, self.unknowns = estimator, logs, unknowns
 
-    def __call__(self, theta: Vector, with_slopes: bool = True) -> Misses:
+    def __call__(self, theta: Vector, with_jacobian: bool = True) -> Innovations:
         with np.errstate(all="ignore"):
-            parts = [part for log in self.logs for part in self._filter(log, theta, with_slopes)]
-        misses = Misses(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-        if not np.isfinite([misses.cost, misses.z_slopes.sum()]).all():
+            parts = [part for log in self.logs for part in self._filter(log, theta, with_jacobian)]
+        innovations = Innovations(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        if not np.isfinite([innovations.cost, innovations.z_jacobian.sum()]).all():
             raise EvaluationError("the filter diverges")
-        return misses
+        return innovations
 
-    def refined(self, theta: Vector, misses: Misses) -> Misses:
+    def refined(self, theta: Vector, innovations: Innovations) -> Innovations:
         """With the parameters' slopes from differences, which also see their effect on the filter's gain."""
-        z_slopes, log_std_slopes = misses.z_slopes.copy(), misses.log_std_slopes.copy()
+        z_jacobian, log_std_jacobian = innovations.z_jacobian.copy(), innovations.log_std_jacobian.copy()
         for i in range(self.unknowns.n_levels, len(theta)):
             moved, step = theta.copy(), _DIFFERENCE * max(1.0, 0.1 * abs(theta[i]))
             moved[i] += step
             try:
-                other = self(moved, with_slopes=False)
+                other = self(moved, with_jacobian=False)
             except EvaluationError:
                 continue
-            z_slopes[:, i] = (other.z - misses.z) / step
-            log_std_slopes[:, i] = (other.log_std - misses.log_std) / step
-        return Misses(misses.z, misses.log_std, z_slopes, log_std_slopes)
+            z_jacobian[:, i] = (other.z - innovations.z) / step
+            log_std_jacobian[:, i] = (other.log_std - innovations.log_std) / step
+        return Innovations(innovations.z, innovations.log_std, z_jacobian, log_std_jacobian)
 
     def _start(self, theta: Vector) -> tuple[Point, Matrix, Matrix, Matrix]:
         prior, unknowns = self.estimator.prior, self.unknowns
         loading = prior.loading.copy()
         dx = np.zeros((len(theta), len(loading)))
-        dx[unknowns.n_levels :] = (loading[:, unknowns.parameters] * unknowns.spreads).T
+        dx[unknowns.n_levels :] = (loading[:, unknowns.parameters] * unknowns.stds).T
         loading[:, unknowns.parameters] = 0.0
         everything = [np.arange(len(loading))]
-        P, dP = _scaled(loading @ prior.spread.cov @ loading.T, everything, unknowns.widening, theta)
+        P, dP = _scaled(loading @ prior.distribution.cov @ loading.T, everything, unknowns.prior_scale, theta)
         return prior.point.moved_to(prior.point.x + theta @ dx), P, dx, dP
 
     def _filter(
-        self, log: Series, theta: Vector, with_slopes: bool
+        self, log: Series, theta: Vector, with_jacobian: bool
     ) -> list[tuple[Vector, Vector, Matrix, Matrix]]:
         estimator, unknowns, model = self.estimator, self.unknowns, self.estimator.model
         noise, readout = estimator.process_noise, model.tags.readout
         all_R, all_dR = _scaled(estimator.sensor_cov, unknowns.sensors, 0, theta)
-        W, dW = _scaled(noise.spread.cov, unknowns.disturbances, len(unknowns.sensors), theta)
+        W, dW = _scaled(noise.distribution.cov, unknowns.disturbances, len(unknowns.sensors), theta)
         point, P, dx, dP = self._start(theta)
         tolerance, identity, loading = np.full(len(P), _TOLERANCE), np.eye(len(P)), None
         lower_half = np.tri(len(all_R)) - np.eye(len(all_R)) / 2
@@ -148,23 +148,23 @@ class Likelihood:
                     loading, Q, dQ = G, G @ W @ G.T, G @ dW @ G.T
                 samples = dt / count / model.sample_time
                 point, P = point.moved_to(point.x + samples * drift), F.dot(P).dot(F.T) + samples * Q
-                if with_slopes:
+                if with_jacobian:
                     dx, dP = dx.dot(F.T), F @ dP @ F.T + samples * dQ
             seen = (y == y).nonzero()[0]
             if not (size := len(seen)):
                 continue
-            point, values, slopes = readout.linearize(point)
-            H, miss = slopes[seen], y[seen] - values[seen] - estimator.sensor_mean[seen]
+            point, values, jacobian = readout.linearize(point)
+            H, innovation = jacobian[seen], y[seen] - values[seen] - estimator.sensor_mean[seen]
             R, dR = (all_R, all_dR) if size == len(y) else (all_R[seen][:, seen], all_dR[:, seen][:, :, seen])
             HP = H.dot(P)
             L, singular = dpotrf(HP.dot(H.T) + R, lower=True)
             if singular:
                 raise EvaluationError("the covariance of the sensors is not positive definite")
             whiten = dtrtri(L, lower=True)[0]
-            z, K = whiten.dot(miss), whiten.T.dot(whiten.dot(HP)).T
+            z, K = whiten.dot(innovation), whiten.T.dot(whiten.dot(HP)).T
             A = identity - K.dot(H)
             dz = d_log_std = np.zeros((0, size))
-            if with_slopes:
+            if with_jacobian:
                 dPH, weighted = dP @ H.T, z.dot(whiten)
                 dS = H @ dPH + dR
                 d_root = whiten @ dS @ whiten.T * lower_half[:size, :size]
@@ -175,7 +175,7 @@ class Likelihood:
                 dx = dx.dot(A.T) + dPH @ weighted - (dS @ weighted).dot(K.T)
                 dP = A @ dP @ A.T + K @ dR @ K.T
             P = A.dot(P).dot(A.T) + K.dot(R).dot(K.T)
-            point = self._moved(point, K.dot(miss))
+            point = self._moved(point, K.dot(innovation))
             found.append((z, np.log(L.diagonal()), dz.T, d_log_std.T))
         return found
 

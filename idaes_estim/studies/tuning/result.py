@@ -11,9 +11,9 @@ import pandas as pd
 
 from idaes_estim.distributions import Distribution, Gaussian, GaussianMixture
 from idaes_estim.errors import DistributionError, StorageError
-from idaes_estim.files import PathLike, replacing
 from idaes_estim.results.diagnosis import Diagnosis
 from idaes_estim.results.text import paragraph, table
+from idaes_estim.storage import PathLike, replacing
 
 TUNED_OPTIONS = ("prior", "process_noise", "measurement_noise")
 COLUMNS = ["start", "value", "low", "high", "determined", "unit", "note"]

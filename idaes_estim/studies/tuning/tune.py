@@ -13,7 +13,7 @@ from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.filters import EKF
 from idaes_estim.blocks.methods import blocks_on, sibling
 from idaes_estim.blocks.plant import PlantModelData
-from idaes_estim.blocks.side_run import Rehearsal, rehearse
+from idaes_estim.blocks.side_run import SideRun, side_run
 from idaes_estim.errors import EvaluationError, LogError, listing
 from idaes_estim.logs.faults import noise_std, outliers, resolution
 from idaes_estim.logs.schema import BoundLog
@@ -71,7 +71,7 @@ def tune(
         changed = sum(
             (np.isnan(a.samples) != np.isnan(b.samples)).sum() for a, b in zip(used, series, strict=True)
         )
-        if changed <= _SETTLED_SHARE * len(fit.misses.z):
+        if changed <= _SETTLED_SHARE * len(fit.innovations.z):
             break
     search = replace(search, likelihood=Likelihood(ekf, series, unknowns))
     fit = search.maximise(theta, refine=True)
@@ -89,10 +89,10 @@ def tune(
     return Tuning(
         options=shared | tuned,
         table=table,
-        log_likelihood=-fit.misses.cost,
+        log_likelihood=-fit.innovations.cost,
         start_log_likelihood=_start_likelihood(search),
-        n_samples=len(fit.misses.z),
-        n_set_aside=sum(int(run.estimates.samples.count().sum()) for run in runs) - len(fit.misses.z),
+        n_samples=len(fit.innovations.z),
+        n_set_aside=sum(int(run.estimates.samples.count().sum()) for run in runs) - len(fit.innovations.z),
         converged=fit.converged,
         diagnoses=diagnoses,
         notes=_notes(search, fit, table, diagnoses),
@@ -125,7 +125,7 @@ def _roughness(plant: PlantModelData, logs: list[Any]) -> list[float]:
     return [noise_std(column) for column in readings.T]
 
 
-def _first_runs(tunables: Tunables, logs: list[Any]) -> list[Rehearsal]:
+def _first_runs(tunables: Tunables, logs: list[Any]) -> list[SideRun]:
     """Screened with at least the noise that the readings show, since the first guess may be far too small."""
     tags, noise = tunables.sensors
     stds = np.maximum(np.sqrt(noise.cov.diagonal()), _roughness(tunables.plant, logs))
@@ -141,11 +141,11 @@ def _first_runs(tunables: Tunables, logs: list[Any]) -> list[Rehearsal]:
     return runs
 
 
-def _run(block: EstimatorBlockData, log: pd.DataFrame) -> Rehearsal:
-    return rehearse(block, log, lambda point, _: point.u)
+def _run(block: EstimatorBlockData, log: pd.DataFrame) -> SideRun:
+    return side_run(block.new_session(), log, lambda point, _: point.u)
 
 
-def _series(run: Rehearsal, trust_model: bool) -> Series:
+def _series(run: SideRun, trust_model: bool) -> Series:
     """The samples that passed the screen. Before the first fit, the model is no judge of what is wild."""
     estimates, samples = run.estimates, run.believed
     surprise = (estimates.innovations / estimates.innovation_std).abs().to_numpy()
@@ -183,10 +183,10 @@ def _limits(tunables: Tunables, samples: Matrix) -> tuple[Vector, Vector]:
         # A coarse sensor rests on one reading, which would pass for having no noise at all.
         floor = max(resolution(samples[:, j]) / np.sqrt(12 * noise.cov[j, j]) for j in group)
         lower[i] = np.log(floor) if floor else lower[i]
-    lower[unknowns.widening] = 0.0
+    lower[unknowns.prior_scale] = 0.0
     lower[unknowns.n_levels :], upper[unknowns.n_levels :] = (
         tunables.parameter_limits() - tunables.start
-    ) / unknowns.spreads
+    ) / unknowns.stds
     return lower, upper
 
 
@@ -212,7 +212,7 @@ def _cautious(tunables: Tunables, theta: Vector, table: pd.DataFrame) -> Vector:
 
 def _start_likelihood(search: Search) -> float:
     try:
-        return -search.likelihood(np.zeros(len(search.held)), with_slopes=False).cost
+        return -search.likelihood(np.zeros(len(search.held)), with_jacobian=False).cost
     except EvaluationError:
         return -np.inf
 
@@ -232,9 +232,10 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
             "A parameter that is not determined is held by its prior, and stays uncertain in the options. "
             "Move the inputs more, add a sensor, or fit fewer parameters."
         )
-    if (widening := np.exp(fit.theta[search.likelihood.unknowns.widening])) > 2:
+    if (prior_scale := np.exp(fit.theta[search.likelihood.unknowns.prior_scale])) > 2:
         notes.append(
-            f"The log starts far from the prior, which the fit widened {widening:.0f} times. Correct `prior`."
+            f"The log starts far from the prior, which the fit widened {prior_scale:.0f} times. "
+            "Correct `prior`."
         )
     faults = {
         f"{tag} ({verdict})": None

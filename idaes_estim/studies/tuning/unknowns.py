@@ -9,12 +9,12 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import sibling
-from idaes_estim.blocks.options import EstimatorOptions, identify, label, parse_bounds, parse_spread
+from idaes_estim.blocks.options import EstimatorOptions, identify, label, parse_bounds, parse_distributions
 from idaes_estim.distributions import Distribution, Gaussian, GaussianMixture
 from idaes_estim.errors import listing, suggestion
 from idaes_estim.studies.tuning.likelihood import Unknowns
-from idaes_estim.uncertainty.priors_and_noise import complete, default_spread
-from idaes_estim.uncertainty.setting import Spread
+from idaes_estim.uncertainty.priors_and_noise import complete, default_std
+from idaes_estim.uncertainty.setting import JointDistribution
 
 MOST_UNKNOWNS = 100
 # Past this many variables, the process noise is by default scaled by one factor.
@@ -35,7 +35,7 @@ class Tunables:
                 options[name] = self._replaced(name, options[name] or {}, guesses)
         defaults = sibling(estimator, "ekf", **options).session().estimator
         if options["process_noise"] is None:
-            options["process_noise"] = self._default_process_noise(defaults.process_noise.spread)
+            options["process_noise"] = self._default_process_noise(defaults.process_noise.distribution)
         means, stds = (
             dict(zip(self.model.tags.outputs, part, strict=True))
             for part in defaults.outputs(defaults.start())
@@ -51,7 +51,7 @@ class Tunables:
         checked = EstimatorOptions(self.block.config)
         assert checked.process_noise is not None
         self.prior, self.disturbances = (
-            ([label(n) for n in names], spread) for names, spread in (checked.prior, checked.process_noise)
+            ([label(n) for n in names], joint) for names, joint in (checked.prior, checked.process_noise)
         )
         self.sensors = self.model.tags.measured, checked.sensor_noise
         places = self.model.variables.parameters[
@@ -79,19 +79,19 @@ class Tunables:
 
     def values(self, theta: Vector) -> Vector:
         """Those of the parameters."""
-        return self.start + theta[self.unknowns.n_levels :] * self.unknowns.spreads
+        return self.start + theta[self.unknowns.n_levels :] * self.unknowns.stds
 
     def options(self, theta: Vector) -> dict[str, Any]:
         """The prior and noise at θ.
 
         A parameter keeps its prior's spread, since one log cannot show how much it differs between runs.
         """
-        unknowns, (names, spread) = self.unknowns, self.prior
+        unknowns, (names, joint) = self.unknowns, self.prior
         shift = np.zeros(len(names))
         shift[unknowns.parameters] = self.values(theta) - self.start
         prior = {
             _key(names, places): _like(given, given.means + shift[places], given.covs)
-            for places, given in spread.groups
+            for places, given in joint.groups
         }
         return {
             "prior": prior,
@@ -102,18 +102,18 @@ class Tunables:
         }
 
     def _usual(self, places: Indices) -> Vector:
-        return default_spread(self.model, places) if len(places) else np.empty(0)
+        return default_std(self.model, places) if len(places) else np.empty(0)
 
-    def _default_process_noise(self, spread: Spread) -> dict[str, float]:
+    def _default_process_noise(self, joint: JointDistribution) -> dict[str, float]:
         model = self.model
         places = complete(model, model.start, model.readout_of(np.arange(0)))
         names = [model.variables.names[i] for i in places if i not in model.variables.parameters]
-        return dict(zip(names, np.sqrt(spread.cov.diagonal()).tolist(), strict=True))
+        return dict(zip(names, np.sqrt(joint.cov.diagonal()).tolist(), strict=True))
 
     def _replaced(self, option: str, given: Mapping[Any, Any], guesses: Mapping[Any, Any]) -> dict[Any, Any]:
-        names, spread = parse_spread(self.plant, option, given)
-        replaced = [label(name) for name in parse_spread(self.plant, option, guesses)[0]]
-        return _entries([label(name) for name in names], spread, without=replaced) | dict(guesses)
+        names, joint = parse_distributions(self.plant, option, given)
+        replaced = [label(name) for name in parse_distributions(self.plant, option, guesses)[0]]
+        return _entries([label(name) for name in names], joint, without=replaced) | dict(guesses)
 
     def _chosen(self, option: str, chosen: Any, known: list[str]) -> list[list[str]]:
         if chosen is None or isinstance(chosen, bool):
@@ -145,8 +145,8 @@ class Tunables:
                 )
         return groups
 
-    def _levels(self, option: str, chosen: Any, names: list[str], spread: Spread) -> list[Indices]:
-        stds = dict(zip(names, np.sqrt(spread.cov.diagonal()), strict=True))
+    def _levels(self, option: str, chosen: Any, names: list[str], joint: JointDistribution) -> list[Indices]:
+        stds = dict(zip(names, np.sqrt(joint.cov.diagonal()), strict=True))
         groups = self._chosen(option, chosen, names)
         if chosen is None or chosen is True:
             groups = [group for group in groups if stds[group[0]] > 0]
@@ -170,10 +170,10 @@ def _like(original: Distribution, means: Matrix, covs: Matrix) -> Distribution:
     return GaussianMixture(original.weights, means, covs=covs)
 
 
-def _entries(names: list[str], spread: Spread, without: list[str]) -> dict[Any, Any]:
+def _entries(names: list[str], joint: JointDistribution, without: list[str]) -> dict[Any, Any]:
     """The spread as an option, with some names left out of their distributions."""
     entries = {}
-    for places, given in spread.groups:
+    for places, given in joint.groups:
         if kept := [i for i, place in enumerate(places) if names[place] not in without]:
             entries[_key(names, places[kept])] = _like(
                 given, given.means[:, kept], given.covs[:, kept][:, :, kept]
@@ -181,13 +181,15 @@ def _entries(names: list[str], spread: Spread, without: list[str]) -> dict[Any, 
     return entries
 
 
-def _rescaled(names: list[str], spread: Spread, groups: list[Indices], logs: Vector) -> dict[Any, Any]:
+def _rescaled(
+    names: list[str], joint: JointDistribution, groups: list[Indices], logs: Vector
+) -> dict[Any, Any]:
     """Each distribution keeps its mean, its shape and its correlations."""
     factors = np.ones(len(names))
     for group, log in zip(groups, logs, strict=False):
         factors[group] = np.exp(log)
     entries: dict[Any, Any] = {}
-    for places, given in spread.groups:
+    for places, given in joint.groups:
         factor = factors[places]
         scaled = _like(
             given, given.mean + factor * (given.means - given.mean), given.covs * np.outer(factor, factor)

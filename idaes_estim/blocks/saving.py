@@ -1,29 +1,26 @@
 """A session's checkpoint, with its clock, and the file that holds it."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
+from idaes_estim.blocks.session import Session
 from idaes_estim.errors import EvaluationError, StorageError
-from idaes_estim.files import PathLike
 from idaes_estim.logs.schema import Clock
 from idaes_estim.runtime.checkpoint import MALFORMED, Checkpoint, capture, check_fit, resume
 from idaes_estim.runtime.migration import migrated
-from idaes_estim.storage import read_archive, write_archive
-
-if TYPE_CHECKING:
-    from idaes_estim.blocks.session import Session
+from idaes_estim.storage import PathLike, read_archive, write_archive
 
 KIND, VERSION = "checkpoint", 2
 
 
-def checkpoint_of(session: "Session") -> Checkpoint:
+def checkpoint_of(session: Session) -> Checkpoint:
     state = capture(session.runner, session.design)
     timing = {"clock": stored_clock(session.clock), "seconds": session.seconds}
     return Checkpoint(state.facts | timing, state.arrays)
 
 
-def go_on_from(session: "Session", checkpoint: Checkpoint) -> str:
+def go_on_from(session: Session, checkpoint: Checkpoint) -> str:
     """Returns why only a mean and covariance were taken over, or else nothing."""
     clock = read_clock(checkpoint.facts["clock"])
     reason = resume(session.runner, checkpoint, session.design)
@@ -31,12 +28,12 @@ def go_on_from(session: "Session", checkpoint: Checkpoint) -> str:
     return reason
 
 
-def save(session: "Session", path: PathLike) -> None:
+def save(session: Session, path: PathLike) -> None:
     checkpoint = checkpoint_of(session)
     write_archive(path, KIND, VERSION, checkpoint.facts, checkpoint.arrays)
 
 
-def load(session: "Session", path: PathLike) -> str:
+def load(session: Session, path: PathLike) -> str:
     """As `go_on_from`, from a file that must be of this plant."""
     version, facts, arrays = read_archive(path, KIND, VERSION)
     try:

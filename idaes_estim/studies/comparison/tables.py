@@ -1,47 +1,42 @@
-"""A comparison as plain text and as HTML."""
+"""The tables of a comparison."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
 
-from idaes_estim.results import html, text
+import pandas as pd
+
+from idaes_estim.results import text
 from idaes_estim.results.text import Table, number, share
 
-if TYPE_CHECKING:
-    from idaes_estim.studies.comparison.result import Comparison
-
 _MOST_REMARKS = 10
-# On a screen. The report and `errors` have every tag.
-_MOST_TAGS = 30
 _ESTIMATORS_ABREAST = 3
 
-_CAPTIONS = {
-    "open loop": "The first run: estimates and truth",
-    "closed loop": "The first run: the true plant under each estimator",
-    "log": "Estimates, and the readings that were withheld",
-}
 
-
-def _interval(row: Any, column: str, digits: int = 3) -> str:
+def _interval(row: pd.Series, column: str, digits: int = 3) -> str:
     value, low, high = (number(row[column + end], digits) for end in ("", "_low", "_high"))
     return (
         value if low == "-" or row[column + "_low"] == row[column + "_high"] else f"{value} ({low}, {high})"
     )
 
 
-def tables(comparison: "Comparison", most_tags: int | None) -> list[Table]:
-    summary, errors, runs = comparison.summary, comparison.errors, comparison.runs
+def tables(
+    summary: pd.DataFrame,
+    errors: pd.DataFrame,
+    runs: pd.DataFrame,
+    baseline: str,
+    units: Mapping[str, str],
+    most_tags: int | None,
+) -> list[Table]:
     labels, count = list(summary.index), len(runs) // len(summary)
     tags = list(errors.loc[labels[0]].index)
 
-    def by_estimator(title: str, cells: dict[str, Callable[[Any], object]], note: str = "") -> Table:
+    def by_estimator(title: str, cells: dict[str, Callable[[pd.Series], object]], note: str = "") -> Table:
         rows = [[label, *(str(cell(row)) for cell in cells.values())] for label, row in summary.iterrows()]
         return Table(title, ["", *cells], rows, note)
 
-    def by_tag(title: str, cell: Callable[[Any], str], with_units: bool) -> Table:
-        units = comparison.units if with_units else {}
+    def by_tag(title: str, cell: Callable[[pd.Series], str], with_units: bool) -> Table:
         rows = [
             [
-                f"{tag} ({units[tag]})" if units.get(tag) else tag,
+                f"{tag} ({units[tag]})" if with_units and units.get(tag) else tag,
                 *(cell(errors.loc[label, tag]) for label in labels),
             ]
             for tag in tags[:most_tags]
@@ -61,7 +56,7 @@ def tables(comparison: "Comparison", most_tags: int | None) -> list[Table]:
                 "diverged": lambda row: f"{row['diverged']} of {count}",
                 "ms/step": lambda row: number(1e3 * row["seconds_per_step"], 2),
             },
-            f"MSE ratio is the mean squared error over that of {comparison.baseline}, as a geometric mean "
+            f"MSE ratio is the mean squared error over that of {baseline}, as a geometric mean "
             "over the tags. Brackets hold 95% intervals. Honest error bars have a NEES of 1 and a coverage "
             "of 95%; a larger NEES means that they are too small. Runs that diverged are included.",
         )
@@ -69,7 +64,7 @@ def tables(comparison: "Comparison", most_tags: int | None) -> list[Table]:
     if "control_cost" in summary:
         cells = {
             "cost per sample": lambda row: _interval(row, "control_cost", 4),
-            f"less that of {comparison.baseline}": lambda row: _interval(row, "extra_cost", 2),
+            f"less that of {baseline}": lambda row: _interval(row, "extra_cost", 2),
             "soft bounds broken": lambda row: share(row["limits_broken"]),
             "failed moves": lambda row: row["failed_moves"],
         }
@@ -104,9 +99,9 @@ def tables(comparison: "Comparison", most_tags: int | None) -> list[Table]:
     return found
 
 
-def as_plain_text(comparison: "Comparison") -> str:
-    parts = [text.paragraph(comparison.setup)]
-    for title, header, rows, note, wide in tables(comparison, _MOST_TAGS):
+def as_plain_text(setup: str, found: list[Table]) -> str:
+    parts = [text.paragraph(setup)]
+    for title, header, rows, note, wide in found:
         width = _ESTIMATORS_ABREAST if wide else len(header)
         blocks = [
             text.table(["", *header[i : i + width]], [[row[0], *row[i : i + width]] for row in rows])
@@ -114,16 +109,3 @@ def as_plain_text(comparison: "Comparison") -> str:
         ]
         parts.append("\n".join(filter(None, [title, "\n\n".join(blocks), text.paragraph(note)])))
     return "\n\n".join(parts)
-
-
-def as_fragment(comparison: "Comparison") -> str:
-    return html.fragment([html.paragraph(comparison.setup), *map(html.table, tables(comparison, _MOST_TAGS))])
-
-
-def as_page(comparison: "Comparison") -> str:
-    parts = list(map(html.table, tables(comparison, None)))
-    place = 3 if "control_cost" in comparison.summary else 2
-    parts.insert(place, html.picture("Accuracy against cost", comparison.plot))
-    if comparison.traces:
-        parts.append(html.picture(_CAPTIONS[comparison.mode], comparison.plot_run))
-    return html.page("Estimators compared", [html.paragraph(comparison.setup), *parts])

@@ -32,9 +32,9 @@ def _dependent(compilation: Compilation) -> dict[str, str]:
     if not len(chart.dependent):
         return {}
     dependent = model.readout_of(chart.dependent)
-    on_inputs = dependent.input_slopes(point) * np.maximum(np.abs(point.u), 1e-3)
-    slopes = np.abs(np.hstack([dependent.linearize(point)[2], on_inputs]))
-    slopes /= model.variables.scale[chart.dependent, None]
+    on_inputs = dependent.input_jacobian(point) * np.maximum(np.abs(point.u), 1e-3)
+    jacobian = np.abs(np.hstack([dependent.linearize(point)[2], on_inputs]))
+    jacobian /= model.variables.scale[chart.dependent, None]
     causes = [
         *model.state_names(chart)[: model.n_states],
         *(f"the parameter {tag}" for tag in model.tags.parameters),
@@ -44,7 +44,7 @@ def _dependent(compilation: Compilation) -> dict[str, str]:
         *(f"the input {tag}" for tag in model.tags.inputs),
     ]
     reasons = {}
-    for name, row in zip(dependent.names, slopes, strict=True):
+    for name, row in zip(dependent.names, jacobian, strict=True):
         found = [causes[i] for i in np.argsort(-row, kind="stable") if row[i] > max(1e-9, 1e-6 * row.max())]
         reasons[name] = (
             f"is tied by the algebraic equations to {listing(found, 3)}."

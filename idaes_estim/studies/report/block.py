@@ -1,0 +1,53 @@
+"""`ie.PlantModel`: the plant block with its `report`, which studies the estimators that are built on it."""
+
+from typing import TYPE_CHECKING, Any
+
+from idaes.core import declare_process_block_class
+
+from idaes_estim.blocks.base import CheckedBlock, OptionError
+from idaes_estim.blocks.plant import PlantModelData
+from idaes_estim.studies.report.result import PlantReport
+
+
+@declare_process_block_class(
+    "PlantModel", block_class=CheckedBlock, doc="Names a flowsheet's inputs and sensors."
+)
+class ReportingPlantData(PlantModelData):
+    __doc__ = PlantModelData.__doc__
+
+    def report(
+        self,
+        time_point: float = 0,
+        dof: bool = False,
+        ostream: Any = None,
+        prefix: str = "",
+        *,
+        narrow: Any = None,
+        candidates: Any = None,
+        measurement_noise: Any = None,
+        input_ranges: Any = None,
+    ) -> PlantReport:
+        """The states, degrees of freedom and time scales, and what the sensors can determine.
+
+        Print the result, or give an `ostream`. The first four arguments are those of any IDAES `report`.
+
+        Args:
+            narrow: A tag or component. New sensors are ranked by how much they would narrow it.
+            candidates: The tags or components to rank, by default the inferred tags.
+            measurement_noise: Of sensors and candidates, by default that of the plant's first estimator.
+            input_ranges: (low, high) by input, for the trial run. By default 5% either side.
+        """
+        from idaes_estim.studies.report.build import make_report
+
+        if isinstance(time_point, str) and time_point in self.tags:
+            raise OptionError(f"to rank sensors, name the argument: report(narrow={time_point!r}).")
+        report = make_report(self, narrow, candidates, measurement_noise, input_ranges)
+        if ostream is not None:
+            ostream.writelines(f"{prefix}{line}\n" for line in str(report).splitlines())
+        return report
+
+
+if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.
+
+    class PlantModel(ReportingPlantData):
+        def __init__(self, **config: Any) -> None: ...
