@@ -15,10 +15,12 @@ from idaes_estim.errors import (
 )
 
 if TYPE_CHECKING:
-    from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
+    from idaes_estim.blocks.custom import EstimatorBlock
+    from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, EnKF, ParticleFilter
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
     from idaes_estim.distributions import Gaussian, GaussianMixture
+    from idaes_estim.estimators.base import Estimator
     from idaes_estim.identification.block import IdentifiedModel
     from idaes_estim.identification.identify import identify_switched
     from idaes_estim.identification.result import Identification
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
     from idaes_estim.lox.block import NeuralLOX
     from idaes_estim.lox.network import LOXNetwork, load_lox
     from idaes_estim.lox.training.train import train_lox
+    from idaes_estim.model.batch import Cloud
+    from idaes_estim.model.chart import Point
+    from idaes_estim.records import stored_as
     from idaes_estim.results.estimates import plot_estimates
     from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
     from idaes_estim.studies.commissioning.commission import commission
@@ -36,9 +41,17 @@ if TYPE_CHECKING:
     from idaes_estim.studies.simulation import simulate
     from idaes_estim.studies.tuning.result import read_options
     from idaes_estim.studies.tuning.tune import tune
+    from idaes_estim.uncertainty.sampling import RandomKey
 
 # Imported on first use, because IDAES alone takes seconds to load.
 _HOMES = {
+    "Cloud": "model.batch",
+    "EnKF": "blocks.filters",
+    "Estimator": "estimators.base",
+    "EstimatorBlock": "blocks.custom",
+    "Point": "model.chart",
+    "RandomKey": "uncertainty.sampling",
+    "stored_as": "records",
     "AGSEKF": "blocks.filters",
     "EKF": "blocks.filters",
     "GSF": "blocks.filters",
@@ -76,8 +89,12 @@ __all__ = [
     "MHE",
     "NMPC",
     "UKF",
+    "Cloud",
     "DistributionError",
+    "EnKF",
     "EstimationError",
+    "Estimator",
+    "EstimatorBlock",
     "EvaluationError",
     "FlowsheetError",
     "Gaussian",
@@ -89,6 +106,8 @@ __all__ = [
     "NeuralLOX",
     "ParticleFilter",
     "PlantModel",
+    "Point",
+    "RandomKey",
     "Sensor",
     "StorageError",
     "TagError",
@@ -104,6 +123,7 @@ __all__ = [
     "read_options",
     "screen_log",
     "simulate",
+    "stored_as",
     "train_lox",
     "tune",
 ]

@@ -11,6 +11,7 @@ from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.ags_ekf_published import SampledAbridgedFilter
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.enkf import EnsembleKalmanFilter
 from idaes_estim.estimators.gsf import GaussianSumFilter
 from idaes_estim.estimators.particle_filter import BootstrapFilter
 from idaes_estim.estimators.ukf import UnscentedKalmanFilter
@@ -32,7 +33,6 @@ def _require(config: ConfigDict, *names: str) -> None:
 )
 class EKFData(EstimatorBlockData):
     METHOD = "EKF"
-    MOMENTS_ONLY = IGNORES_BOUNDS = True  # Stated in comparisons.
 
     def recipe(self) -> Recipe:
         return ExtendedKalmanFilter
@@ -60,10 +60,6 @@ class AGSEKFData(EstimatorBlockData):
     @property
     def METHOD(self) -> str:  # type: ignore[override]
         return "AGS-EKF (published)" if self.config.variant == "published" else "AGS-EKF"
-
-    @property
-    def MOMENTS_ONLY(self) -> bool:
-        return self.config.variant == "published"
 
     def recipe(self) -> Recipe:
         if self.config.variant == "published":
@@ -104,7 +100,6 @@ class GSFData(EstimatorBlockData):
 )
 class UKFData(EstimatorBlockData):
     METHOD = "UKF"
-    MOMENTS_ONLY = IGNORES_BOUNDS = True
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -152,12 +147,51 @@ class ParticleFilterData(EstimatorBlockData):
         return partial(BootstrapFilter, n_particles=self.config.n_particles, seed=self.config.seed)
 
 
+def _localisation(value: object) -> bool | int:
+    return value if isinstance(value, bool) else whole(1)(value)
+
+
+@declare_process_block_class("EnKF", block_class=CheckedBlock, doc="Ensemble Kalman filter, with bounds.")
+class EnKFData(EstimatorBlockData):
+    """For plants too large for a dense covariance. It has every estimator's options, and these.
+
+    `n_members` (100) is the size of the ensemble, and `seed` (0) fixes its draws. With `localisation` (True),
+    a reading corrects only the states near its sensor, as far as the ensemble shows a correlation beyond
+    chance. A number fixes that distance, in links of the equations' graph, and False turns it off.
+
+    Example: `m.fs.enkf = ie.EnKF(plant=m.fs.plant, measurement_noise={"T": 0.5}, n_members=50)`.
+    """
+
+    METHOD = "EnKF"
+
+    CONFIG = EstimatorBlockData.CONFIG()
+    CONFIG.declare(
+        "n_members", ConfigValue(100, whole(10, 100_000), "Each costs one integration per sample.")
+    )
+    CONFIG.declare("seed", _seed())
+    CONFIG.declare("localisation", ConfigValue(True, _localisation, "True, False, or a distance in links."))
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        _require(config, "n_members", "localisation")
+        super().check_options(config)
+
+    def recipe(self) -> Recipe:
+        return partial(
+            EnsembleKalmanFilter,
+            **{name: self.config[name] for name in ("n_members", "seed", "localisation")},
+        )
+
+
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.
 
     class EKF(EKFData):
         def __init__(self, **config: Any) -> None: ...
 
     class AGSEKF(AGSEKFData):
+        def __init__(self, **config: Any) -> None: ...
+
+    class EnKF(EnKFData):
         def __init__(self, **config: Any) -> None: ...
 
     class GSF(GSFData):

@@ -5,11 +5,13 @@ from typing import Any
 from pyomo.core import Block
 
 from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.custom import EstimatorBlock
 from idaes_estim.blocks.estimator import EstimatorBlockData
-from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, ParticleFilter
+from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, EnKF, ParticleFilter
 from idaes_estim.blocks.mhe import MHE
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import listing, suggestion
+from idaes_estim.estimators.base import Estimator
 
 # Each method's block, and the options that make it that method. Blocks defined elsewhere add theirs.
 METHODS: dict[str, tuple[type, dict[str, Any]]] = {
@@ -19,6 +21,7 @@ METHODS: dict[str, tuple[type, dict[str, Any]]] = {
     "ags-ekf-published": (AGSEKF, {"variant": "published"}),
     "gsf": (GSF, {}),
     "particle-filter": (ParticleFilter, {}),
+    "enkf": (EnKF, {}),
     "mhe": (MHE, {}),
 }
 _SHORT_NAMES = {"pf": "particlefilter"}
@@ -66,10 +69,12 @@ def block_class(method: str) -> tuple[Any, dict[str, Any]]:
     return by_key[key]
 
 
-def sibling(estimator: EstimatorBlockData, method: str, **changes: Any) -> EstimatorBlockData:
+def sibling(
+    estimator: EstimatorBlockData, method: str | type[Estimator], **changes: Any
+) -> EstimatorBlockData:
     """An estimator of another `method` with the same shared options. It is not attached to the model."""
     shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG}
-    kind, options = block_class(method)
-    block = kind(name=method, **shared | options | changes)
+    kind, options = block_class(method) if isinstance(method, str) else (EstimatorBlock, {"method": method})
+    block = kind(name=method if isinstance(method, str) else method.__name__, **shared | options | changes)
     block.construct()
     return block

@@ -25,7 +25,7 @@ from idaes_estim.model.kernel import column
 
 # About ten times the largest plant measured. Covariances grow with the square of the number of states.
 MOST_EQUATIONS = 100_000
-MOST_STATES = 5_000
+MOST_STATES = 20_000
 
 
 class Slice:

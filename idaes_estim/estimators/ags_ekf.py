@@ -28,7 +28,7 @@ _MOST_PROJECTIONS = 5
 class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
     """An EKF whose belief stays within the bounds, and that weighs each component of the noise."""
 
-    keeps_bounds = True
+    keeps_bounds = uses_mixtures = True
 
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)

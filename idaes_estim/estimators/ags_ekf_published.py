@@ -14,7 +14,7 @@ from idaes_estim.model.batch import Cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
-from idaes_estim.uncertainty.sampling import Fence, Key, gaussian_draws, square_root, squared_distance
+from idaes_estim.uncertainty.sampling import Fence, RandomKey, gaussian_draws, square_root, squared_distance
 from idaes_estim.uncertainty.setting import Setting
 from idaes_estim.uncertainty.truncation import LinearBounds, truncate_prior
 
@@ -22,7 +22,7 @@ _COMPONENTS, _EM_STEPS = 2, 5
 _REDRAWS = 10
 _LEAST_SAMPLES_A_STATE = 4
 
-Keyed = tuple[Linearised, Key]
+Keyed = tuple[Linearised, RandomKey]
 
 
 class SampledAbridgedFilter(Estimator[Keyed]):
@@ -34,7 +34,7 @@ class SampledAbridgedFilter(Estimator[Keyed]):
         self, model: CompiledModel, setting: Setting, n_samples: int = 500, seed: int | None = 0
     ) -> None:
         super().__init__(model, setting)
-        self._ekf, self._key = ExtendedKalmanFilter(model, setting), Key.of(seed)
+        self._ekf, self._key = ExtendedKalmanFilter(model, setting), RandomKey.of(seed)
         self._count = max(n_samples, _LEAST_SAMPLES_A_STATE * len(model.start.x))
         self._fence = Fence(model.readout_of(np.arange(0)), self.bounds)
 
@@ -61,7 +61,7 @@ class SampledAbridgedFilter(Estimator[Keyed]):
     def correct(self, belief: Keyed, y: Vector) -> Keyed:
         return self._ekf.correct(belief[0], y), belief[1]
 
-    def _constrained(self, belief: Linearised, key: Key) -> Keyed:
+    def _constrained(self, belief: Linearised, key: RandomKey) -> Keyed:
         if not len(self.bounds.lower):
             return belief, key
         (point, cov), fence, (random, key) = self._ekf.to_gaussian(belief), self._fence, key.split()

@@ -61,7 +61,7 @@ class Mixture:
 class GaussianSumFilter(Estimator[Mixture]):
     """It uses the prior and the noise as given, and applies AGS-EKF's rule for bounds to each component."""
 
-    keeps_bounds = True
+    keeps_bounds = uses_mixtures = True
 
     def __init__(
         self, model: CompiledModel, setting: Setting, max_components: int = 8, min_weight: float = 1e-6

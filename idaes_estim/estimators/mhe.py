@@ -76,7 +76,7 @@ class Window:
 
 
 class MovingHorizonEstimator(Estimator[Window]):
-    keeps_bounds = True
+    keeps_bounds = uses_mixtures = True
 
     def __init__(self, model: CompiledModel, setting: Setting, options: WindowOptions) -> None:
         super().__init__(model, setting)

@@ -18,7 +18,7 @@ from idaes_estim.records import stored_as
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import (
     Fence,
-    Key,
+    RandomKey,
     gaussian_draws,
     square_root,
     squared_distance,
@@ -49,10 +49,10 @@ class Particles:
     step: Vector
     weights: Vector
     values: Matrix
-    key: Key
+    key: RandomKey
 
     @classmethod
-    def of(cls, cloud: Cloud, weights: Vector, values: Matrix, key: Key) -> "Particles":
+    def of(cls, cloud: Cloud, weights: Vector, values: Matrix, key: RandomKey) -> "Particles":
         return cls(cloud.base, cloud.x, cloud.z, cloud.step, weights, values, key)
 
     @property
@@ -98,7 +98,7 @@ def _reweighed(weights: Vector, logs: Vector) -> Vector:
 class BootstrapFilter(Estimator[Particles]):
     """It uses the noise as given. Its prior is truncated at bounds, and process noise is cut short there."""
 
-    keeps_bounds = True
+    keeps_bounds = uses_mixtures = True
 
     def __init__(
         self, model: CompiledModel, setting: Setting, n_particles: int = 1000, seed: int | None = 0
@@ -108,7 +108,11 @@ class BootstrapFilter(Estimator[Particles]):
         width = n + len(model.start.z) + len(model.tags.outputs) + len(limits.lower)
         if n_particles * width > MOST_NUMBERS:
             raise EstimationError(f"n_particles: at most {MOST_NUMBERS // width:,} fit a plant of this size.")
-        self._count, self._key, self._fence = n_particles, Key.of(seed), Fence(model.tags.readout, limits)
+        self._count, self._key, self._fence = (
+            n_particles,
+            RandomKey.of(seed),
+            Fence(model.tags.readout, limits),
+        )
         # The width of kernel that is best for a Gaussian density.
         self._bandwidth = (4 / (n_particles * (n + 2))) ** (1 / (n + 4))
 
@@ -204,7 +208,7 @@ class BootstrapFilter(Estimator[Particles]):
             "check the sensors, or raise `process_noise` or `n_particles`"
         )
 
-    def _drawn(self, point: Point, cov: Matrix, draw: Callable[[int], Matrix], key: Key) -> Particles:
+    def _drawn(self, point: Point, cov: Matrix, draw: Callable[[int], Matrix], key: RandomKey) -> Particles:
         cloud, values = self._fence.drawn(point, draw, self._count, _REDRAWS, cov)
         return Particles.of(cloud, self._surviving(np.ones(self._count), cloud), values, key)
 

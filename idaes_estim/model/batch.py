@@ -15,10 +15,12 @@ from idaes_estim.model.integrators.system import ARRIVED, GOING, STALLED, STRAIN
 from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.reading import read_rows
 from idaes_estim.model.readout import Readout
+from idaes_estim.records import stored_as
 
 _MOST_CHART_CHANGES, _MOST_REFUSALS = 200, 5
 
 
+@stored_as("cloud")
 @dataclass(frozen=True, slots=True, eq=False)
 class Cloud:
     """Points in the chart of `base` that came there with its input, one in each row of the arrays.
@@ -51,6 +53,16 @@ class Cloud:
 
     def moved_to(self, x: Matrix) -> "Cloud":
         return Cloud(self.base, x, self.z, self.step, self.ok)
+
+    def stepped(
+        self, model: CompiledModel, u: Vector, dt: float, tolerance: Vector | float = 1e-6
+    ) -> "Cloud":
+        """Each point after `u` has been held for `dt`, with that error allowed in each entry of x."""
+        return step_cloud(model, self, u, dt, np.full(self.x.shape[1], tolerance))
+
+    def read(self, quantities: Readout) -> tuple["Cloud", Matrix]:
+        """The cloud with its failures marked, and a row of values for each point."""
+        return read_cloud(quantities, self)
 
     def with_rows(self, rows: Indices | Mask, other: "Cloud") -> "Cloud":
         """A copy with those rows replaced by the points of `other`."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
+from idaes_estim.model.blockwise import AnyMatrix
 from idaes_estim.model.chart import Chart, Point, incidence
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.integrators.jump import jump
@@ -120,7 +121,7 @@ class CompiledModel:
             return point
         return point.moved_to(np.append(point.x[:-1], time / point.chart.scale[-1]))
 
-    def without_time(self, derivatives: Matrix) -> Matrix:
+    def without_time(self, derivatives: AnyMatrix) -> AnyMatrix:
         """Slopes in x, less those in time and in the ramps, which are never uncertain."""
         known = self.variables.n_known
         return (
@@ -328,11 +329,11 @@ class CompiledModel:
         """
         on_x, on_u = np.zeros((2, len(readout)), dtype=bool)
         for point in self.nearby:
-            _, values, derivatives = readout.linearize(point)
-            by_x = np.abs(self.without_time(derivatives)).sum(axis=1)
+            _, values, derivatives = readout.linearize_sparsely(point)
+            by_x = abs(self.without_time(derivatives)).sum(axis=1)
             by_u = np.abs(readout.input_jacobian(point)) @ np.maximum(np.abs(point.u), 1e-3)
             for ramp in point.chart.ramps:
-                by_u += np.abs(derivatives[:, [ramp.value, ramp.slope]]).sum(axis=1)
+                by_u += abs(derivatives[:, [ramp.value, ramp.slope]]).sum(axis=1)
             # Terms that cancel leave rounding, which is small beside the value and the other slopes.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
@@ -351,7 +352,7 @@ class CompiledModel:
             x = start.x + size * random.uniform(0.5, 1, len(start.x))
             u = start.u + size * random.uniform(0.5, 1, len(start.u)) * np.maximum(np.abs(start.u), 1e-3)
             try:
-                return [start, self.everything.linearize(Point(start.chart, x, start.z, u))[0]]
+                return [start, self.everything.linearize_sparsely(Point(start.chart, x, start.z, u))[0]]
             except EvaluationError:
                 continue
         return [start]

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 
 import casadi as ca
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EvaluationError, listing
+from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.kernel import jacobian, pick
+from idaes_estim.model.linear import to_scipy
 from idaes_estim.model.newton import HUGE
 from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point, read_rows
 from idaes_estim.properties.ranges import blame_fluid
@@ -42,6 +46,27 @@ class Readout:
     def linearize(self, point: Point) -> tuple[Point, Vector, Matrix]:
         """The point with its unknowns solved, the values there, and their Jacobian in x."""
         return self._evaluate(point, "x")
+
+    def linearize_sparsely(self, point: Point) -> tuple[Point, Vector, AnyMatrix]:
+        """As `linearize`, but the Jacobian of a large plant is sparse."""
+        if len(point.x) <= MOST_DENSE:
+            return self.linearize(point)
+        chart, (point, values) = point.chart, self.values(point)
+        function, places = chart.built((self, "sparse"), lambda: self._partial_derivatives(chart))
+        parts = function(point.x, point.z[places], point.u)
+        y_x, y_z, g_x, g_z = (to_scipy(part.sparsity(), np.array(part.nonzeros())) for part in parts)
+        if not all(np.isfinite(part.data).all() for part in (y_x, y_z, g_x, g_z)):
+            return self.linearize(point)  # It names the cause.
+        if y_z.nnz:
+            weights = spsolve(g_z.T.tocsc(), y_z.T.tocsc()).reshape(len(places), -1)
+            y_x = y_x - sparse.csr_array(weights.T) @ g_x
+        return point, values, sparse.csr_array(y_x)
+
+    def _partial_derivatives(self, chart: Chart) -> tuple[ca.Function, Indices]:
+        y = chart.express(self.quantities)
+        dae, places = chart.subsystem(y, dynamics=False)
+        matrices = [jacobian(rows, columns) for rows in (y, dae.g) for columns in (dae.x, dae.z)]
+        return ca.Function("partial_derivatives", [dae.x, dae.z, dae.u], matrices), places
 
     def values(self, point: Point) -> tuple[Point, Vector]:
         return self._evaluate(point, "")[:2]

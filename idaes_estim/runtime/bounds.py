@@ -9,6 +9,7 @@ import numpy as np
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import NEARLY, RESTING, Estimator
+from idaes_estim.model.blockwise import dense
 from idaes_estim.model.chart import Point
 
 GAVE_WAY = "past its bound of {:.6g}, which gave way"
@@ -81,22 +82,25 @@ class BoundJudge:
 
     @cached_property
     def _sizes(self) -> Vector:
-        return np.abs(self._estimator.bounds.quantities.linearize(self._somewhere)[2]).sum(axis=1) + 1e-300
+        return (
+            abs(self._estimator.bounds.quantities.linearize_sparsely(self._somewhere)[2]).sum(axis=1) + 1e-300
+        )
 
     @cached_property
     def _tags(self) -> list[list[int]]:
         """For each bounded quantity, the tags with a bound that are the same but for their unit."""
         bounds, tags = self._estimator.bounds, self._model.tags.readout
-        _, values, rows = bounds.quantities.linearize(self._somewhere)
+        _, values, jacobian = bounds.quantities.linearize_sparsely(self._somewhere)
         _, tag_values, tag_rows = tags.linearize(self._somewhere)
         found: list[list[int]] = [[] for _ in values]
         for tag in np.flatnonzero(np.isfinite(bounds.lowest) | np.isfinite(bounds.highest)).tolist():
+            near = np.flatnonzero(jacobian @ tag_rows[tag])
+            rows = dense(jacobian[near])
             factors = rows @ tag_rows[tag] / np.maximum(np.square(rows).sum(axis=1), 1e-300)
             apart = np.abs(factors[:, None] * rows - tag_rows[tag]).sum(axis=1)
-            for i in np.flatnonzero(apart < _ROUNDING * np.abs(tag_rows[tag]).sum()).tolist():
-                ends = tag_values[tag] + factors[i] * (
-                    np.array([bounds.lower[i], bounds.upper[i]]) - values[i]
-                )
+            same = apart < _ROUNDING * np.abs(tag_rows[tag]).sum()
+            for i, factor in zip(near[same].tolist(), factors[same], strict=True):
+                ends = tag_values[tag] + factor * (np.array([bounds.lower[i], bounds.upper[i]]) - values[i])
                 own = np.array([bounds.lowest[tag], bounds.highest[tag]])
                 slack = _ROUNDING * np.abs(tag_rows[tag]).sum()
                 if np.isclose(ends[np.isfinite(ends), None], own, _ROUNDING, slack).any():

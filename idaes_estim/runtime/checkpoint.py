@@ -1,7 +1,7 @@
 """A runner's running state as plain data, from which it goes on in another process or compilation.
 
 Each belief is held twice. Packed as it is, it lets the same estimator on the same model go on exactly. As a
-mean and covariance by variable name, it can be read by any estimator, and by any later release.
+mean and a covariance or its root, by variable name, any estimator or later release can read it.
 """
 
 from contextlib import suppress
@@ -10,12 +10,15 @@ from math import nan
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from idaes_estim.arrays import Indices
 from idaes_estim.errors import EstimationError, EvaluationError, StorageError, listing
 from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.blockwise import side_by_side
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.runtime.innovation_tests import NEUTRAL
 from idaes_estim.runtime.late_samples import Stretch
 from idaes_estim.runtime.runner import Runner
@@ -42,8 +45,14 @@ def capture(runner: Runner, design: str) -> Checkpoint:
     pack, places = Packer(model.charts), _coordinates(model)
 
     def stored(state: State) -> dict[str, Any]:
-        point, cov = estimator.to_gaussian(state.belief)
-        _, values, jacobian = model.everything.linearize(point)
+        if estimator.avoids_covariance:
+            point, root = estimator.to_factor(state.belief)
+            _, values, jacobian = model.everything.linearize_sparsely(point)
+            uncertainty = {"root": pack(jacobian[places] @ root)}
+        else:
+            point, cov = estimator.to_gaussian(state.belief)
+            _, values, jacobian = model.everything.linearize(point)
+            uncertainty = {"jacobian": pack(jacobian[places]), "cov": pack(cov)}
         doubts = state.doubts
         entry = {
             "time": float(state.time),
@@ -57,8 +66,7 @@ def capture(runner: Runner, design: str) -> Checkpoint:
             "last_past_bound": doubts.last_past_bound,
             "released": [estimator.bounds.quantities.names[i] for i in doubts.released],
             "values": pack(values),
-            "jacobian": pack(jacobian[places]),
-            "cov": pack(cov),
+            **uncertainty,
             "u": pack(point.u),
         }
         with suppress(PackingError):
@@ -208,7 +216,7 @@ class _Reader:
         model = self._model
         known = next((chart for chart in model.charts if _layout(chart) == entry["layout"]), None)
         if known is None and entry is not self._facts["charts"][0]:
-            with suppress(EstimationError):
+            with suppress(EstimationError), BUILDING:
                 made = model.make_chart(unpack(entry["values"], self._arrays))
                 if _layout(made) == entry["layout"]:
                     model.charts.append(made)
@@ -217,19 +225,25 @@ class _Reader:
 
     def _from_moments(self, entry: dict[str, Any], estimator: Estimator) -> Any:
         model, prior = self._model, self._estimator.prior
-        values, jacobian, cov, u = (
-            unpack(entry[key], self._arrays) for key in ("values", "jacobian", "cov", "u")
-        )
+        values, u = (unpack(entry[key], self._arrays) for key in ("values", "u"))
         start, chart = prior.point, prior.point.chart
         source = _find(model.variables.names, self._facts["variables"])
         guesses = np.where(source >= 0, values[source], model.everything.values(start)[1])
         rows = _find(model.state_names(chart), self._facts["coordinates"])
         kept = rows >= 0
-        change = np.where(kept[:, None], jacobian[rows] / chart.scale[:, None], 0.0)
-        cov = change @ cov @ change.T + np.where(np.outer(~kept, ~kept), prior.cov, 0.0)
         x = np.where(kept, guesses[chart.states] / chart.scale, start.x)
         u = np.array(self.by_tag("inputs", u.tolist()))
         point = Point(chart, x, chart.guess_unknowns(guesses), np.where(np.isnan(u), start.u, u))
+        per_state = sparse.diags_array(kept / chart.scale)
+        if "root" in entry:
+            root = per_state @ unpack(entry["root"], self._arrays)[rows]
+            unknown = [] if kept.all() else [sparse.diags_array(1.0 * ~kept) @ prior.root]
+            return estimator.from_factor(point, side_by_side([root, *unknown]))
+        change, cov = (
+            per_state @ unpack(entry["jacobian"], self._arrays)[rows],
+            unpack(entry["cov"], self._arrays),
+        )
+        cov = change @ cov @ change.T + np.where(np.outer(~kept, ~kept), prior.cov, 0.0)
         return estimator.from_gaussian(point, cov)
 
 
@@ -261,7 +275,7 @@ def _layout(chart: Chart) -> list[list[float]]:
 
 def _behaviour(estimator: Estimator, belief: Any) -> np.ndarray:
     """Numbers that change with the model's equations: the sensors' values, and where a step leads."""
-    model, point = estimator.model, estimator.to_gaussian(belief)[0]
+    model, point = estimator.model, estimator.point(belief)
     try:
         sensors = model.tags.readout.values(point)[1][: len(model.tags.measured)]
         return np.append(sensors, model.step(point, point.u, model.sample_time).x)

@@ -15,6 +15,7 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.distributions import Gaussian
 from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix, dense, side_by_side
 from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
@@ -136,12 +137,12 @@ class Inflator:
         self._estimator, self._model = estimator, estimator.model
         self._alone: dict[int, ProcessNoise] = {}
 
-    def process_noise(self, belief: Any, inflations: Mapping[int, Inflation], samples: float) -> Matrix:
+    def process_noise(self, belief: Any, inflations: Mapping[int, Inflation], samples: float) -> AnyMatrix:
         """The loading of the noise to add to a prediction over so many samples."""
         point, _, jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))
         coordinates, noise, stds, widest, is_parameter = self._everywhere
         estimator, sensor_std = self._estimator, self._estimator.sensor_std
-        loading = noise.at(point)[0] * stds
+        loading = noise.loading(point) * stds
         wanted = {i: item.added / sqrt(item.interval) for i, item in inflations.items() if jacobian[i].any()}
         effects = {i: float(np.linalg.norm(jacobian[i] @ loading)) for i in wanted}
         level = max((wanted[i] / effects[i] for i in wanted if effects[i]), default=0.0)
@@ -152,20 +153,20 @@ class Inflator:
         factor = max(
             (wanted[i] / (inflations[i].stated_noise(sensor_std[i]) + 1e-100) for i in wanted), default=0.0
         )
-        stated = coordinates.linearize(point)[2] @ estimator.process_noise.at(point)[0]
-        stated = np.sqrt(np.square(stated) @ estimator.process_noise.distribution.cov.diagonal())
+        stated = coordinates.linearize_sparsely(point)[2] @ estimator.process_noise.loading(point)
+        stated = np.sqrt(stated**2 @ estimator.process_noise.distribution.std**2)
         stated[is_parameter] = 0.0
         sizes = np.maximum(sizes, min(factor, _MOST_INFLATION) * stated)
         widest = np.maximum(widest, _WIDEST / DEFAULT_NOISE * stated)
         room = np.maximum(widest**2 - estimator.moments(belief, coordinates)[1] ** 2, 0.0)
         added = np.minimum(sizes * sqrt(samples), np.sqrt(room))
-        columns = [noise.at(point)[0] * added]
+        columns = [noise.loading(point) * added]
         for i, size in wanted.items():
             left = size**2 * samples - np.square(jacobian[i] @ columns[0]).sum()
             alone = self._moving_alone(i, point) * sqrt(max(left, 0.0))
             # A sensor that barely responds to the state must not throw it further than its own size.
             columns.append(alone / max(1.0, np.abs(alone / (1 + np.abs(point.x))).max()))
-        return np.column_stack(columns)
+        return side_by_side(columns) if estimator.is_factored else dense(side_by_side(columns))
 
     def opened(self, estimator: Estimator, belief: Any, innovations: Mapping[int, float]) -> Any:
         """The belief with room for a jump, so that the next correction reaches these readings.
@@ -199,6 +200,12 @@ class Inflator:
 
     def _moving_alone(self, sensor: int, point: Point) -> Vector:
         """The change of state that moves the sensor by one, and holds other physical variables still."""
+        if len(point.x) > MOST_DENSE:
+            # The least change of the physical variables, which needs no new choice of coordinates.
+            _, noise, stds, *_ = self._everywhere
+            loading = noise.loading(point) * stds
+            effects = self._model.tags.readout.linearize(point)[2][sensor] @ loading
+            return loading @ effects / max(effects.dot(effects), 1e-300)
         if sensor not in self._alone:
             named = Uncertain(self._model.tags.readout.select([sensor]), _UNIT)
             self._alone[sensor] = ProcessNoise(self._model, named)
@@ -210,11 +217,10 @@ class Inflator:
         model, prior = self._model, self._estimator.prior
         places = complete(model, model.start, model.readout_of(np.arange(0)))
         coordinates, is_parameter = model.readout_of(places), np.isin(places, model.variables.parameters)
-        rows = coordinates.linearize(prior.point)[2] @ prior.loading
-        at_first = np.sqrt(np.abs((rows @ prior.distribution.cov * rows).sum(axis=1)))
+        at_first = np.sqrt(((coordinates.linearize_sparsely(prior.point)[2] @ prior.root) ** 2).sum(axis=1))
         # A parameter is never less sure than its prior, and so one that was given as exact stays so.
-        joint = np.where(is_parameter, at_first, default_std(model, places))
-        widest = np.where(is_parameter, at_first, np.maximum(_WIDEST * joint, at_first))
-        stds = DEFAULT_NOISE * joint
+        usual = np.where(is_parameter, at_first, default_std(model, places))
+        widest = np.where(is_parameter, at_first, np.maximum(_WIDEST * usual, at_first))
+        stds = DEFAULT_NOISE * usual
         noise = ProcessNoise(model, Uncertain(coordinates, JointDistribution.independent(0 * stds, stds)))
         return coordinates, noise, stds, widest, is_parameter

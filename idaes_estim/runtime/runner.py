@@ -13,6 +13,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
+from idaes_estim.model.blockwise import MOST_DENSE
 from idaes_estim.model.dae import HUGE
 from idaes_estim.runtime import idle, screening
 from idaes_estim.runtime.bounds import BoundJudge
@@ -69,7 +70,8 @@ class Runner:
         self._services = Services(estimator, self._screen, self._tests, Inflator(estimator), self.bounds)
         self._idle = idle.IdleGuard(estimator)
         self._is_side_run = False
-        self.history = History(options.history, len(self.model.start.x), self.model.sample_time)
+        size = MOST_DENSE if estimator.avoids_covariance else len(self.model.start.x)
+        self.history = History(options.history, size, self.model.sample_time)
         self.reset(time)
 
     def reset(self, time: float) -> None:
@@ -482,10 +484,10 @@ class Runner:
 
     def _caught_up(self, time: float) -> Any:
         """A failed step leaves the belief where it was, but the model's time must go on."""
-        point, cov = self.estimator.to_gaussian(self.belief)
+        point = self.estimator.point(self.belief)
         if abs(self.model.time_at(point) - time) > 1e-4 * self.model.sample_time:
             with suppress(EvaluationError):
-                return self.estimator.from_gaussian(self.model.at_time(point, time), cov)
+                return self.estimator.restarted(self.belief, self.model.at_time(point, time))
         return self.belief
 
     def _replay(self, late: Sequence[Late]) -> tuple[Record, list[tuple[Late, Record]]]:
@@ -513,7 +515,7 @@ class Runner:
 
     def _recover(self, state: State, error: EvaluationError, y: Vector, dt: float) -> tuple[State, Record]:
         """A bad input leaves the belief as it was. One that no step can leave follows the sensors out."""
-        point, cov = self.estimator.to_gaussian(self.belief)
+        point = self.estimator.point(self.belief)
         with suppress(EvaluationError):
             self.model.step(point, point.u, min(dt, self.model.sample_time), 1e-6)
             return state, self._failed(error)
@@ -521,7 +523,7 @@ class Runner:
         if self._trapped and point.chart is self.estimator.prior.point.chart:
             with suppress(EvaluationError):
                 afresh = state._replace(
-                    belief=self.estimator.from_gaussian(point, cov + self.estimator.prior.cov),
+                    belief=self.estimator.restarted(self.belief, point, with_prior=True),
                     doubts=Doubts(absences=state.doubts.absences),
                 )
                 row = Row(self._services, afresh, point.u, np.where(self._direct, nan, y), 0.0, {})

@@ -320,7 +320,7 @@ def _tail_ratio(joint: JointDistribution) -> float:
     """How much further mixtures reach than Gaussians of the same variance."""
     ratios = [
         (shift / GATE + sqrt(variance)) / sqrt(overall)
-        for components, overall in zip(_components(joint), joint.cov.diagonal(), strict=True)
+        for components, overall in zip(_components(joint), joint.std**2, strict=True)
         for shift, variance in components
         if overall > 0
     ]

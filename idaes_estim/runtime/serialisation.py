@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from idaes_estim.model.chart import Chart
 from idaes_estim.records import BY_CLASS, BY_NAME
@@ -33,6 +34,9 @@ class Packer:
             return value
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
             return self._array(value)
+        if sparse.issparse(value):
+            rows = value.tocsr()
+            return {"sparse": [self((rows.data, rows.indices, rows.indptr)), list(rows.shape)]}
         if isinstance(value, Chart) and value in self._charts:
             return {"chart": self._charts.index(value)}
         if type(value) in (list, tuple):
@@ -62,6 +66,10 @@ def unpack(packed: Any, arrays: Mapping[str, np.ndarray], charts: Sequence[Chart
             case "array", [kind, start, shape, order]:
                 flat = arrays[kind][start : start + int(np.prod(shape))]
                 return flat.copy().reshape(shape, order=order)
+            case "sparse", [parts, shape]:
+                matrix = sparse.csr_array(rebuilt(parts), shape=tuple(shape))
+                matrix.check_format()
+                return matrix
             case "chart", place:
                 return charts[place]
             case "list", items:

@@ -10,6 +10,7 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import Late
+from idaes_estim.model.blockwise import AnyMatrix
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
 from idaes_estim.runtime.idle import Rest
@@ -79,7 +80,7 @@ class Cover:
     from_sensor_noise: Matrix | None = None  # The loading of an error in the state.
     inputs: dict[int, float] = field(default_factory=dict)  # Standard deviations of unknown inputs.
     hedged: Any = None  # The belief to plan from, if a doubted reading should count a little in that.
-    added_noise: Matrix | None = None  # The loading of the process noise that inflation added.
+    added_noise: AnyMatrix | None = None  # The loading of the process noise that inflation added.
     released: tuple[int, ...] = ()
     added_variance: Vector | None = None  # What all this adds to the tags' variances.
 

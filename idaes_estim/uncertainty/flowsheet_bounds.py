@@ -57,7 +57,7 @@ def gather_limits(model: CompiledModel, given: Limits | None = None, by_inputs: 
     )
     values = np.array([every.values(point)[1] for point in model.nearby]).T
     first_of: dict[tuple[str, ...], int] = {}
-    jacobian = every.linearize(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
+    jacobian = every.linearize_sparsely(model.nearby[-1])[2] @ np.cos(np.arange(len(model.start.x)))
     on_states, on_inputs = model.responds(every)
     # With no feed, an outflow is zero but for rounding, which no change of state should be made to mend.
     rounding = _ROUNDING * on_inputs * np.append(np.zeros(len(given.lower)), variables.scale[bounded])
@@ -81,7 +81,7 @@ def _without_idle(model: CompiledModel, limits: Limits) -> Limits:
     curved = np.array(ca.which_depends(quantities, symbols, 2, True))
     if not curved.any():
         return limits
-    _, values, jacobian = limits.quantities.linearize(start)
+    _, values, jacobian = limits.quantities.linearize_sparsely(start)
     bounds, box = (
         np.column_stack([limits.lower, limits.upper]),
         np.tile([-np.inf, np.inf], (symbols.numel(), 1)),

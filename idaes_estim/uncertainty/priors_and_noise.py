@@ -6,11 +6,14 @@ kelvin of noise on a tank's temperature leaves its pressure alone, whatever that
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError, listing
+from idaes_estim.model.blockwise import AnyMatrix, blocks, dense
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.linear import independent_rows
@@ -30,12 +33,25 @@ _MOST_RESIDUAL = 4.0
 
 def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
     """Places of the variables that, with the `named` ones, determine the state."""
-    jacobian = model.everything.linearize(point)[2] / model.variables.scale[:, None]
-    span = _unit_rows(model.without_time(named.linearize(point)[2]))
-    _, strengths, span = np.linalg.svd(span, full_matrices=False)
+    jacobian = model.everything.linearize_sparsely(point)[2] / model.variables.scale[:, None]
+    given = model.without_time(named.linearize_sparsely(point)[2])
+    tiers = [model.variables.parameters, *model.variables.physical, point.chart.states]
+    if isinstance(jacobian, np.ndarray):
+        return _completing_rows(jacobian, dense(given), tiers)
+    candidates = np.concatenate(tiers).astype(int)
+    ranks = np.repeat(np.arange(len(tiers)), [len(tier) for tier in tiers])
+    both, chosen = sparse.vstack([sparse.csr_array(jacobian)[candidates], given], format="csr"), []
+    for rows, columns in blocks(both):
+        block, own = both[rows][:, columns].toarray(), rows[rows < len(candidates)]
+        by_tier = [np.flatnonzero(ranks[own] == rank) for rank in range(len(tiers))]
+        chosen.append(own[_completing_rows(block[: len(own)], block[len(own) :], by_tier)])
+    return candidates[np.sort(np.concatenate(chosen))]
+
+
+def _completing_rows(jacobian: Matrix, given: Matrix, tiers: list[Indices]) -> Indices:
+    _, strengths, span = np.linalg.svd(_unit_rows(given), full_matrices=False)
     # A variable that barely responds, such as the density of water, would make a poor coordinate.
-    jacobian /= np.maximum(np.linalg.norm(jacobian, axis=1, keepdims=True), 1.0)
-    tiers = model.variables.parameters, *model.variables.physical, point.chart.states
+    jacobian = jacobian / np.maximum(np.linalg.norm(jacobian, axis=1, keepdims=True), 1.0)
     return independent_rows(jacobian, tiers, span[strengths > _INDEPENDENT], _INDEPENDENT)
 
 
@@ -52,11 +68,16 @@ def _unit_rows(matrix: Matrix) -> Matrix:
     return matrix / np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), 1e-300)
 
 
-def _invert(jacobian: Matrix, stds: Vector) -> Matrix:
+def _invert(jacobian: AnyMatrix, stds: Vector) -> AnyMatrix:
     """The change of state for a change of each coordinate.
 
     If more are named than there are states, as all mole fractions may be, they are reconciled by their stds.
     """
+    if not isinstance(jacobian, np.ndarray):
+        rows, columns = zip(*blocks(jacobian), strict=True)
+        parts = [_invert(jacobian[r][:, c].toarray(), stds[r]) for r, c in zip(rows, columns, strict=True)]
+        inverse = sparse.block_diag(list(map(sparse.csr_array, parts)), format="csr")
+        return inverse[np.argsort(np.concatenate(columns))][:, np.argsort(np.concatenate(rows))]
     norms = np.linalg.norm(jacobian, axis=1)
     if jacobian.shape[0] == jacobian.shape[1]:
         try:
@@ -66,7 +87,9 @@ def _invert(jacobian: Matrix, stds: Vector) -> Matrix:
                 "the variables given a prior or noise do not determine the state here"
             ) from None
     relative = stds / np.maximum(norms, 1e-300)
-    weights = 1 / (np.maximum(norms, 1e-300) * np.maximum(relative, 1e-6 * (relative.max() or 1.0)))
+    weights = 1 / (
+        np.maximum(norms, 1e-300) * np.maximum(relative, 1e-6 * (relative.max(initial=0.0) or 1.0))
+    )
     return np.linalg.pinv(jacobian * weights[:, None]) * weights
 
 
@@ -75,8 +98,22 @@ class Prior:
     """The state is `point.x + loading @ (e - distribution.mean)`, with e drawn from `distribution`."""
 
     point: Point
-    loading: Matrix
+    sparse_loading: AnyMatrix
     distribution: JointDistribution
+
+    @cached_property
+    def loading(self) -> Matrix:
+        return dense(self.sparse_loading)
+
+    @property
+    def root(self) -> AnyMatrix:
+        """R with R Rᵀ = `cov`. It is sparse for a large plant."""
+        return self.sparse_loading @ self.distribution.root
+
+    def sample(self, random: np.random.Generator, count: int) -> Matrix:
+        """A row for each draw of x."""
+        draws = self.distribution.sample(random, count) - self.distribution.mean
+        return self.point.x + draws @ self.sparse_loading.T
 
     @property
     def cov(self) -> Matrix:
@@ -94,7 +131,7 @@ def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
         prior = _prior_with(model, given, complete(model, model.start, named.select(np.flatnonzero(~led))))
     if prior is not None:
         residuals = np.abs(named.values(prior.point)[1] - given.distribution.mean)
-        if (residuals <= _MOST_RESIDUAL * np.sqrt(given.distribution.cov.diagonal()))[led].all():
+        if (residuals <= _MOST_RESIDUAL * given.distribution.std)[led].all():
             return prior
     raise EstimationError(
         f"prior: the model has no state at which {listing(named.names)} take these means"
@@ -108,18 +145,18 @@ def _prior_with(model: CompiledModel, given: Uncertain, rest: Indices) -> Prior 
     values = model.everything.values(model.start)[1][rest]
     joint = given.distribution + JointDistribution.independent(values, default_std(model, rest))
     coordinates = given.quantities + model.readout_of(rest)
-    found = reach(coordinates, model.start, joint.mean, np.sqrt(joint.cov.diagonal()))
+    found = reach(coordinates, model.start, joint.mean, joint.std)
     return None if found is None else Prior(*found, joint)
 
 
 def reach(
     coordinates: Readout, point: Point, target: Vector, stds: Vector, most_failures: float = np.inf
-) -> tuple[Point, Matrix] | None:
+) -> tuple[Point, AnyMatrix] | None:
     """The point at which the coordinates take the `target` values, and its slopes in them.
 
     It gives up once the model has had no value at more than `most_failures` of the points tried.
     """
-    point, values, jacobian = coordinates.linearize(point)
+    point, values, jacobian = coordinates.linearize_sparsely(point)
     for _ in range(100):
         loading = _invert(jacobian, stds)
         step = loading @ (target - values)
@@ -127,7 +164,7 @@ def reach(
             break
         for damping in 0.5 ** np.arange(20):
             try:
-                trial = coordinates.linearize(point.moved_to(point.x + damping * step))
+                trial = coordinates.linearize_sparsely(point.moved_to(point.x + damping * step))
             except EvaluationError:
                 if (most_failures := most_failures - 1) < 0:
                     return None
@@ -154,35 +191,47 @@ class ProcessNoise:
             self.distribution = JointDistribution.independent(0 * stds, stds)
         else:
             self.distribution = given.distribution
-        self._mean, self._cov = self.distribution.mean, self.distribution.cov
-        self._charts: dict[Chart, tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]] = {}
+        self._mean = self.distribution.mean
+        self._charts: dict[Chart, tuple[Readout, Vector, AnyMatrix | None]] = {}
+        self._constant: dict[Chart, tuple[Matrix, Vector, Matrix]] = {}
+
+    def loading(self, point: Point) -> AnyMatrix:
+        """It is sparse for a large plant."""
+        coordinates, stds, constant = self._in_chart(point.chart)
+        return self._loading(coordinates, stds, point) if constant is None else constant
 
     def at(self, point: Point) -> tuple[Matrix, Vector, Matrix]:
-        """The loading, and the mean and covariance that one sample's noise gives the state."""
-        if point.chart not in self._charts:
-            self._charts[point.chart] = self._prepare(point)
-        coordinates, stds, constant = self._charts[point.chart]
-        return constant or self._moments(coordinates.linearize(point)[2], stds)
+        """The loading, and the mean and covariance that one sample's noise gives the state, all dense."""
+        if (moments := self._constant.get(point.chart)) is None:
+            loading = dense(self.loading(point))
+            moments = loading, loading.dot(self._mean), loading.dot(self._cov).dot(loading.T)
+            if self.is_constant(point.chart):
+                self._constant[point.chart] = moments
+        return moments
 
     def is_constant(self, chart: Chart) -> bool:
         """Whether the loading is the same everywhere in the chart."""
+        return self._in_chart(chart)[2] is not None
+
+    @cached_property
+    def _cov(self) -> Matrix:
+        return self.distribution.cov
+
+    def _loading(self, coordinates: Readout, stds: Vector, point: Point) -> AnyMatrix:
+        return _invert(coordinates.linearize_sparsely(point)[2], stds)[:, : self.distribution.size]
+
+    def _in_chart(self, chart: Chart) -> tuple[Readout, Vector, AnyMatrix | None]:
+        """The coordinates, their noise, and the loading if it is constant."""
         if chart not in self._charts:
-            self._charts[chart] = self._prepare(chart.anchor)
-        return self._charts[chart][2] is not None
-
-    def _moments(self, jacobian: Matrix, stds: Vector) -> tuple[Matrix, Vector, Matrix]:
-        loading = _invert(jacobian, stds)[:, : self.distribution.size]
-        return loading, loading.dot(self._mean), loading.dot(self._cov).dot(loading.T)
-
-    def _prepare(self, point: Point) -> tuple[Readout, Vector, tuple[Matrix, Vector, Matrix] | None]:
-        model, anchor = self._model, point.chart.anchor
-        named = model.readout_of(np.arange(0)) if self._given is None else self._given.quantities
-        rest = complete(model, anchor, named)
-        if self._given is None:
-            rest = rest[np.argsort(np.isin(rest, model.variables.parameters), kind="stable")]
-        coordinates = named + model.readout_of(rest)
-        stds = np.zeros(len(coordinates))
-        stds[: self.distribution.size] = np.sqrt(self._cov.diagonal())
-        if self.distribution.size and not coordinates.is_linear(point.chart):
-            return coordinates, stds, None
-        return coordinates, stds, self._moments(coordinates.linearize(anchor)[2], stds)
+            model, size = self._model, self.distribution.size
+            named = model.readout_of(np.arange(0)) if self._given is None else self._given.quantities
+            rest = complete(model, chart.anchor, named)
+            if self._given is None:
+                rest = rest[np.argsort(np.isin(rest, model.variables.parameters), kind="stable")]
+            coordinates = named + model.readout_of(rest)
+            stds = np.zeros(len(coordinates))
+            stds[:size] = self.distribution.std
+            varies = size and not coordinates.is_linear(chart)
+            constant = None if varies else self._loading(coordinates, stds, chart.anchor)
+            self._charts[chart] = coordinates, stds, constant
+        return self._charts[chart]

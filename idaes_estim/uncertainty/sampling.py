@@ -26,19 +26,19 @@ _MOVES, _STRIDE = 3, 0.8
 
 
 @stored_as("random key")
-class Key(NamedTuple):
-    """The random state that a belief carries."""
+class RandomKey(NamedTuple):
+    """The random state that a belief carries, so that a step can be repeated: `random, key = key.split()`."""
 
     seed: int
     used: int = 0
 
     @classmethod
-    def of(cls, seed: int | None) -> "Key":
+    def of(cls, seed: int | None) -> "RandomKey":
         return cls(int(np.random.default_rng().integers(2**53)) if seed is None else seed)
 
-    def split(self) -> tuple[np.random.Generator, "Key"]:
+    def split(self) -> tuple[np.random.Generator, "RandomKey"]:
         """A generator for one step, and the key for the next."""
-        return np.random.default_rng([_STREAM, self.used, self.seed]), Key(self.seed, self.used + 1)
+        return np.random.default_rng([_STREAM, self.used, self.seed]), RandomKey(self.seed, self.used + 1)
 
 
 def square_root(cov: Matrix) -> Matrix:
@@ -137,6 +137,25 @@ class Fence:
             except EvaluationError:
                 break
             moves = self._moves(values[rows], jacobian, metric)
+            moved, values[rows] = self.read(cloud.take(rows).moved_to(cloud.x[rows] + moves))
+            cloud = cloud.with_rows(rows, moved)
+        return replace(cloud, ok=self.inside(cloud, values)), values
+
+    def clipped(self, cloud: Cloud, values: Matrix, variances: Vector, rounds: int) -> tuple[Cloud, Matrix]:
+        """As `projected` for a diagonal covariance, with all bounds at once and no dense matrix."""
+        values, variances = values.copy(), variances + 1e-9 * variances.mean() + 1e-30
+        for _ in range(rounds):
+            rows = np.flatnonzero(cloud.ok & ~self.inside(cloud, values))
+            if not len(rows):
+                break
+            try:
+                jacobian = self._limits.quantities.linearize_sparsely(cloud.point(rows[0]))[2]
+            except EvaluationError:
+                break
+            pulls = 1.001 * self._gaps(values[rows]) / (jacobian**2 @ variances + 1e-300)
+            # Bounds that move the same state share the move, or together they would overshoot.
+            sharing = np.maximum(1.0 * (pulls != 0) @ (1.0 * (jacobian != 0)), 1.0)
+            moves = pulls @ jacobian * variances / sharing
             moved, values[rows] = self.read(cloud.take(rows).moved_to(cloud.x[rows] + moves))
             cloud = cloud.with_rows(rows, moved)
         return replace(cloud, ok=self.inside(cloud, values)), values

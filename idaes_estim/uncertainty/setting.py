@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian
+from idaes_estim.model.blockwise import MOST_DENSE
 from idaes_estim.model.readout import Readout
 
 
@@ -37,8 +40,28 @@ class JointDistribution:
             cov[np.ix_(places, places)] = distribution.cov
         return cov
 
+    @cached_property
+    def std(self) -> Vector:
+        std = np.zeros(self.size)
+        for places, distribution in self.groups:
+            std[places] = distribution.std
+        std.flags.writeable = False
+        return std
+
+    @property
+    def root(self) -> sparse.csr_array:
+        """R with R Rᵀ = `cov`."""
+        root = sparse.diags_array(self.std).tolil()
+        for places, distribution in self.groups:
+            if len(places) > 1:
+                values, vectors = np.linalg.eigh(distribution.cov)
+                root[np.ix_(places, places)] = vectors * np.sqrt(np.maximum(values, 0.0))
+        return root.tocsr()
+
     def sample(self, random: np.random.Generator, count: int) -> Matrix:
         """One row for each draw."""
+        if self.size > MOST_DENSE and all(part.means.size == 1 for _, part in self.groups):
+            return self.mean + self.std * random.standard_normal((count, self.size))
         draws = np.zeros((count, self.size))
         for places, distribution in self.groups:
             draws[:, places] = distribution.sample(random, count)

@@ -10,6 +10,7 @@ from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import sibling
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.distributions import Distribution
+from idaes_estim.estimators.base import Estimator
 from idaes_estim.studies.comparison.runs import EstimatorSpec
 from idaes_estim.uncertainty.setting import JointDistribution
 
@@ -38,7 +39,8 @@ class Entry:
         screened = {"screened": f"yes{trusted}" if options.screening else "no"}
         if not self.block.KNOWS_NOISE:
             return self.block.trained_on(None if sensor_truth is None else _stds(sensor_truth)) | screened
-        moments_only, process = getattr(self.block, "MOMENTS_ONLY", False), "the default"
+        estimator = self.block.session(up_to_date=True).estimator
+        moments_only, process = not estimator.uses_mixtures, "the default"
         if (given := setting.process_noise) is not None:
             process = _described(
                 by_name(given.quantities.names, given.distribution), process_truth, moments_only
@@ -46,7 +48,7 @@ class Entry:
         return {
             "sensor_noise": _described(sensors, sensor_truth, moments_only),
             "process_noise": process,
-            "bounds": "ignored" if getattr(self.block, "IGNORES_BOUNDS", False) else "used",
+            "bounds": "used" if estimator.keeps_bounds else "ignored",
         } | screened
 
 
@@ -73,14 +75,14 @@ def _stds(noise: Noise) -> dict[str, float]:
 
 
 def entries(estimators: Any) -> dict[str, Entry]:
-    """From a list or a dict of blocks and method names. A name takes the options of the first block."""
+    """From a list or a dict of blocks and methods. A name or class takes the first block's options."""
     if not isinstance(estimators, Mapping | list | tuple):
         estimators = [estimators]
     given = list(estimators.values() if isinstance(estimators, Mapping) else estimators)
     if not 0 < len(given) <= MOST_ESTIMATORS:
         raise OptionError(f"give from 1 to {MOST_ESTIMATORS} estimators, not {len(given)}.")
     for item in given:
-        if isinstance(item, str):
+        if _is_method(item):
             continue
         if not isinstance(item, EstimatorBlockData):
             raise OptionError(
@@ -88,15 +90,19 @@ def entries(estimators: Any) -> dict[str, Entry]:
                 f"not a {type(item).__name__}."
             )
         item.construct()
-    first = next((item for item in given if not isinstance(item, str) and item.KNOWS_NOISE), None)
-    if first is None and any(isinstance(item, str) for item in given):
+    first = next((item for item in given if not _is_method(item) and item.KNOWS_NOISE), None)
+    if first is None and any(_is_method(item) for item in given):
         raise OptionError(
             "a method's name takes its prior and noise from a block in the list, and there is none with "
             "those options. Add one, as in [m.fs.estimator, 'ekf']."
         )
-    blocks = [sibling(first, item) if isinstance(item, str) else item for item in given]  # type: ignore[arg-type]
+    blocks = [sibling(first, item) if _is_method(item) else item for item in given]  # type: ignore[arg-type]
     labels = list(map(str, estimators)) if isinstance(estimators, Mapping) else _labels(blocks)
     return {label: Entry(block, _spec(block)) for label, block in zip(labels, blocks, strict=True)}
+
+
+def _is_method(item: object) -> bool:
+    return isinstance(item, str) or (isinstance(item, type) and issubclass(item, Estimator))
 
 
 def _labels(blocks: list[EstimatorBlockData]) -> list[str]:

@@ -87,7 +87,8 @@ def _pickled(shared: Any) -> bytes:
     except (RuntimeError, TypeError, AttributeError, pickle.PickleError):
         raise EstimationError(
             "executor: this flowsheet cannot be sent to another process, as happens with an "
-            "ExternalFunction. Leave `executor` out."
+            "ExternalFunction, or with an estimator class that is defined inside a function. "
+            "Leave `executor` out."
         ) from None
     return payload
 
