@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
@@ -20,28 +18,33 @@ from idaes_estim.blocks.base import (
     flag,
     mapping,
     number,
+    positive,
     unchanged,
     whole,
 )
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc_changes import Changes
-from idaes_estim.blocks.nmpc_options import ControlOptions, not_negative, schedule
-from idaes_estim.blocks.options import identify, label
+from idaes_estim.blocks.nmpc_moves import labelled_move
+from idaes_estim.blocks.nmpc_options import MOST_SPARE_INPUTS, ControlOptions
+from idaes_estim.blocks.nmpc_schedules import (
+    check_whole_numbers,
+    name_list,
+    not_negative,
+    read_schedules,
+    require,
+)
 from idaes_estim.blocks.plant import plant_option
-from idaes_estim.control.nmpc import Controller, Decision, Memory, Plan, Schedule
+from idaes_estim.compiler.inequalities import read_limits
+from idaes_estim.control.nmpc import Controller, Memory
 from idaes_estim.control.offset_free import Situation
+from idaes_estim.control.setting import Schedules
 from idaes_estim.control.state_transfer import Feedback
-from idaes_estim.errors import EstimationError, suggestion
+from idaes_estim.errors import EstimationError
 from idaes_estim.logs.schema import Clock
-from idaes_estim.model.chart import Point
 from idaes_estim.results.estimate import Estimate
-from idaes_estim.results.move import Move
+from idaes_estim.results.move import Move, describe
 from idaes_estim.storage import PathLike
-
-
-def _names(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple | set | dict) else [value]
 
 
 class _Running(Cache):
@@ -67,20 +70,39 @@ class NMPCData(CheckedBlockData):
 
     >>> m.fs.nmpc = ie.NMPC(plant=m.fs.plant, setpoints={"level": (1.8, 2.2)}, fallback={"inflow": 0})
     >>> move = m.fs.nmpc.step(estimate)
+    >>> m.fs.batch = ie.NMPC(plant=m.fs.plant, end_time=1.0, maximize_final="B", uncertain={"k": [4, 3, 5]})
     """
 
     CONFIG = CheckedBlockData.CONFIG()
     declare_horizon_options(CONFIG, horizon=20)
     for _name, _default, _domain, _description in (
         ("plant", None, plant_option, "The PlantModel to control."),
-        ("manipulated", None, _names, "The inputs to move. By default all."),
+        ("manipulated", None, name_list, "The inputs to move. By default all."),
         ("setpoints", {}, mapping, "Each a number, a pair for a zone, or a Series by time, previewed."),
         ("weights", {}, mapping, "On the squared distance from each set point. By default one."),
         ("minimize", None, None, "A tag or time-indexed Expression, for an economic objective."),
         ("maximize", None, None, "Likewise."),
+        ("end_time", None, None, "When a batch ends. The horizon shrinks to it."),
+        ("minimize_final", None, None, "As `minimize`, at the end of the batch or else of the horizon."),
+        ("maximize_final", None, None, "Likewise."),
+        ("terminal_bounds", {}, mapping, "(lower, upper) at that end. They are soft."),
+        ("uncertain", None, None, "Parameters' values by tag, or tags whose values come from the estimate."),
+        ("robust_horizon", 1, whole(1), "The number of samples at which the scenarios branch."),
+        (
+            "scenario_stds",
+            3.0,
+            positive,
+            "How far from the estimate such values lie, in standard deviations.",
+        ),
         ("move_weights", {}, mapping, "On the squared change of each input. By default very small."),
         ("rate_limits", {}, mapping, "The largest change of each input from one sample to the next."),
-        ("bounds", {}, mapping, "(lower, upper), in addition to the flowsheet's own."),
+        (
+            "bounds",
+            {},
+            mapping,
+            "(lower, upper), each a number or a Series by time, beside the flowsheet's own.",
+        ),
+        ("priorities", {}, mapping, "When soft bounds conflict, the higher is kept. By default zero."),
         (
             "back_off",
             0.0,
@@ -90,7 +112,12 @@ class NMPCData(CheckedBlockData):
         ("control_horizon", None, whole(1), "The number of moves, after which the inputs are held."),
         ("disturbances", {}, mapping, "The known course of inputs that are not manipulated."),
         ("fallback", {}, mapping, "Where inputs go when no plan can be had. By default they are held."),
-        ("offset_free", True, flag, "Whether to remove the steady offset that a wrong model leaves."),
+        (
+            "offset_free",
+            None,
+            flag,
+            "Whether to remove steady offset. By default, unless scenarios are listed.",
+        ),
         ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average its error over."),
         ("settle", None, flag, "Whether to aim at the best steady state. By default, unless it is a batch."),
     ):
@@ -116,6 +143,11 @@ class NMPCData(CheckedBlockData):
         *,
         setpoints: Mapping[Any, Any] | None = None,
         disturbances: Mapping[Any, Any] | None = None,
+        bounds: Mapping[Any, Any] | None = None,
+        weights: Mapping[Any, float] | None = None,
+        move_weights: Mapping[Any, float] | None = None,
+        manipulated: Any = None,
+        end_time: Any = None,
     ) -> Move:
         """The inputs to hold until the next sample.
 
@@ -124,6 +156,10 @@ class NMPCData(CheckedBlockData):
                 them are those applied until now, and are by default the last move's.
             setpoints: New ones, which stay in force. A list gives one for each of the coming samples.
             disturbances: Likewise, for inputs that are not manipulated. A list starts with the present.
+            bounds: Likewise, in place of the option's for these tags. `(None, None)` lifts them.
+            weights: Likewise, as are `move_weights`.
+            manipulated: The inputs to move from now on. The others stay where they are reported to be.
+            end_time: A new end for the batch, or that of the next one.
         """
         items, dt = self._cache.items, self.config.plant.config.sample_time
         if isinstance(estimate, Estimate):
@@ -142,16 +178,13 @@ class NMPCData(CheckedBlockData):
             clock = last[2] if last else Clock()
             time = last[0] + dt if last else float(self.config.plant.time_set().first())
             controller = self.controller(self._parameters_edited(), clock)
-        others = [
-            tag for j, tag in enumerate(controller.goals.inputs) if j not in controller.goals.manipulated
-        ]
-        # Both are checked before either is changed, so that a refusal leaves the controller as it was.
-        changes = (
-            self._schedules("setpoints", setpoints, list(controller.setpoints), time + dt, clock),
-            self._schedules("disturbances", disturbances, others, time, clock),
-        )
+        options = {"setpoints": setpoints, "disturbances": disturbances, "bounds": bounds, "weights": weights}
+        options |= {"move_weights": move_weights, "manipulated": manipulated, "end_time": end_time}
+        given = {option: value for option, value in options.items() if value is not None}
+        # All is checked before anything is changed, so that a refusal leaves the controller as it was.
+        changes = self._checked_changes(controller, given, time, clock) if given else {}
         situation = None if isinstance(estimate, Estimate) else self._known(controller, estimate, time)
-        self._changes.make(controller, *changes, clock)
+        self._changes.make(controller, changes, clock)
         if isinstance(estimate, Estimate):
             if "feedback" not in items or items["feedback"].source is not session.estimator.model:
                 items["feedback"] = Feedback(session.estimator.model, controller.model)
@@ -165,10 +198,26 @@ class NMPCData(CheckedBlockData):
         else:
             decision = controller.step(situation)
         self._last = time, decision.u, clock
-        return self._move(controller, decision, time, clock)
+        return labelled_move(controller, decision, clock, self.config.plant.units)
+
+    def report(self, time_point: float = 0, dof: bool = False, ostream: Any = None, prefix: str = "") -> None:
+        """Print the last move, its cost and solve time, and each binding limit with its price.
+
+        The arguments are those of any IDAES `report`. Only `ostream` and `prefix` have an effect.
+
+        >>> m.fs.nmpc.report()
+        """
+        controller, text = self._cache.items.get("controller"), f"{self.name} has made no move yet."
+        if controller is not None and controller.last is not None:
+            move = labelled_move(
+                controller, controller.last, self._cache.items["clock"], self.config.plant.units
+            )
+            text = describe(move, self.name)
+        for line in text.splitlines():
+            print(prefix + line, file=ostream)
 
     def reset(self) -> None:
-        """Forget the last plan, what was learned of the model's error, and set points given to `step`."""
+        """Forget the last plan, what was learned of the model's error, and all that was given to `step`."""
         self._changes, self._last = Changes(), None
         self._cache.items.pop("memory", None)
         if "controller" in self._cache.items:
@@ -201,6 +250,7 @@ class NMPCData(CheckedBlockData):
         """The Pyomo model that is solved, to inspect or to add constraints to.
 
         `value[tag, k]` is a tag at sample k from 1 on, or an input held from sample k, counted from 0.
+        With `uncertain` it is `value[tag, k, scenario]`.
         """
         controller = self.controller()
         return controller.planner(controller.model.start.chart).control.problem.expose()
@@ -216,7 +266,9 @@ class NMPCData(CheckedBlockData):
         serves = old is not None and old.model is compilation.model and unchanged(options, items["options"])
         if old is not None and serves and items["revision"] != plant.revision():
             with self._named_errors():
-                serves = old.accepts(ControlOptions(self.config).limits(compilation))
+                checked, goals = ControlOptions(self.config), old.goals
+                integers = [goals.inputs[j] for j in np.flatnonzero(goals.integer)]
+                serves = checked.integers(compilation) == integers and old.accepts(read_limits(compilation))
         if old is None or not serves:
             if old is not None and old.is_extended():
                 raise EstimationError(
@@ -237,8 +289,9 @@ class NMPCData(CheckedBlockData):
             # Each dated log counts its time from its own first row.
             if clock != items["clock"]:
                 first = float(compilation.reading.first)
-                setpoints, disturbances = ControlOptions(self.config).schedules(clock, first)
-                old.setting = replace(old.setting, setpoints=setpoints, disturbances=disturbances)
+                old.setting = replace(
+                    old.setting, schedules=ControlOptions(self.config).schedules(clock, first)
+                )
                 self._changes.apply(old, clock)
             items["clock"] = clock
         items["revision"] = plant.revision()
@@ -259,25 +312,38 @@ class NMPCData(CheckedBlockData):
         except EstimationError as error:
             raise type(error)(f"{self.name}: {error}") from None
 
-    def _schedules(
-        self, option: str, given: Any, allowed: list[str], first: float, clock: Clock
-    ) -> dict[str, Schedule]:
-        found, plant = {}, self.config.plant
-        if given is not None and not hasattr(given, "items"):
-            raise OptionError(f"{option}: give a dict by tag, not a {type(given).__name__}.")
-        for key, value in () if given is None else given.items():
-            name = label(identify(plant, option, key))
-            if name not in allowed:
-                cause = (
-                    "had no set point when the block was built"
-                    if option == "setpoints"
-                    else "is not a disturbance"
-                )
-                raise OptionError(f"{option}: {name} {cause}. {suggestion(name, allowed)}")
-            found[name] = schedule(
-                option, name, value, first + np.array([0.0, plant.config.sample_time]), clock
+    def _checked_changes(
+        self, controller: Controller, given: dict[str, Any], time: float, clock: Clock
+    ) -> Schedules:
+        plant, goals = self.config.plant, controller.goals
+        changes = read_schedules(plant, given, clock, time, plant.config.sample_time, in_future=True)
+        movable = [goals.inputs[j] for j in goals.manipulated]
+        moved = [tag for tag, on in changes["manipulated"].items() if on.values[0]] or controller.manipulated
+        require(
+            "manipulated",
+            moved,
+            movable,
+            f"was one of more than {MOST_SPARE_INPUTS} inputs left out when the block was built. "
+            "List it there, and take it out at the first step",
+        )
+        for option in ("setpoints", "weights"):
+            require(
+                option,
+                changes[option],
+                list(controller.setpoints),
+                "had no set point when the block was built",
             )
-        return found
+        others = [tag for tag in goals.inputs if tag not in moved]
+        require("disturbances", changes["disturbances"], others, "is not a disturbance")
+        require("move_weights", changes["move_weights"], movable, "is not a manipulated input")
+        known = goals.quantities.names + goals.inputs
+        require(
+            "bounds", changes["lower"], known, "is no tag. Name it in the block's `bounds`, as (None, None)"
+        )
+        check_whole_numbers(changes, [goals.inputs[j] for j in np.flatnonzero(goals.integer)])
+        if changes["end_time"] and not controller.schedules["end_time"]:
+            raise OptionError("end_time: the block was built with none. Give it one there first.")
+        return changes
 
     def _last_input(self, controller: Controller) -> np.ndarray:
         return self._last[1] if self._last else controller.model.start.u
@@ -295,31 +361,6 @@ class NMPCData(CheckedBlockData):
         if point is None:
             return None
         return Situation(time, controller.model.at_time(point, time), None, point.u, unread)
-
-    def _move(self, controller: Controller, decision: Decision, time: float, clock: Clock) -> Move:
-        u = dict(zip(controller.goals.inputs, decision.u.tolist(), strict=True))
-        return Move(
-            clock(time),
-            u,
-            decision.ok,
-            decision.status,
-            partial(_prediction, controller, decision.plan, clock),
-        )
-
-
-def _prediction(controller: Controller, plan: Plan | None, clock: Clock) -> pd.DataFrame:
-    tags = controller.model.tags
-    if plan is None:
-        return pd.DataFrame(columns=tags.outputs + tags.inputs, index=pd.Index([], name="time"), dtype=float)
-    point, rows = plan.start, []
-    for x, before, after in zip(
-        plan.states, [plan.start.u, *plan.inputs], [*plan.inputs, plan.inputs[-1]], strict=True
-    ):
-        point, values = tags.readout.values(Point(point.chart, x, point.z, before))
-        rows.append(np.append(values + plan.offset[: len(values)], after))
-    return pd.DataFrame(
-        rows, pd.Index([clock(t) for t in plan.times], name="time"), tags.outputs + tags.inputs
-    )
 
 
 if TYPE_CHECKING:  # The decorator creates this name at import, where type checkers cannot see it.

@@ -1,4 +1,4 @@
-"""Set points and disturbances given to NMPC's `step`, which stay in force over its options."""
+"""Set points, bounds and the like that are given to NMPC's `step`, which stay in force over its options."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from idaes_estim.control.nmpc import Controller, Schedule
+from idaes_estim.control.setting import Schedules
 from idaes_estim.errors import LogError
 from idaes_estim.logs.schema import Clock
 
@@ -58,27 +59,28 @@ class Changes:
             changes._made[tuple(item["key"])] = _Change(schedule, read_clock(item["clock"]), item["replaced"])
         return changes
 
-    def make(
-        self,
-        controller: Controller,
-        setpoints: dict[str, Schedule],
-        disturbances: dict[str, Schedule],
-        clock: Clock,
-    ) -> None:
-        for option, given in (("setpoints", setpoints), ("disturbances", disturbances)):
+    def make(self, controller: Controller, schedules: Schedules, clock: Clock) -> None:
+        for option, given in schedules.items():
             for name, schedule in given.items():
-                replaced = _values(getattr(controller.setting, option).get(name))
+                replaced = _values(controller.setting.schedules[option].get(name))
                 self._made[option, name] = _Change(schedule, clock, replaced)
-                getattr(controller, option)[name] = schedule
+                controller.change(option, name, schedule)
 
     def apply(self, controller: Controller, clock: Clock) -> None:
         """Lay them over the controller's setting. An option that has been edited since has the last word."""
-        setting, goals = controller.setting, controller.goals
-        controller.setpoints, controller.disturbances = dict(setting.setpoints), dict(setting.disturbances)
-        manipulated = {goals.inputs[j] for j in goals.manipulated}
+        controller.restore_schedules()
+        edited = {
+            _whole(option, name)
+            for (option, name), change in self._made.items()
+            if change.replaced != _values(controller.setting.schedules[option].get(name))
+        }
         for (option, name), change in list(self._made.items()):
-            edited = change.replaced != _values(getattr(setting, option).get(name))
-            if edited or (option == "disturbances" and name in manipulated):
+            if _whole(option, name) in edited:
                 del self._made[option, name]
             else:
-                getattr(controller, option)[name] = change.on(clock)
+                controller.change(option, name, change.on(clock))
+
+
+def _whole(option: str, name: str) -> tuple[str, str]:
+    """What the user gives in one piece: both sides of a bound, and the list of manipulated inputs."""
+    return "bounds" if option in ("lower", "upper") else option, "" if option == "manipulated" else name

@@ -14,9 +14,7 @@ from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 
 # Violations smaller than these, in units of a quantity's scale, are rounding, or the scheme's own error
 # where a variable nears the end of its physical range.
-NOTICED, _BREACHED = 1e-6, 1e-4
-# A side that is open at some stages is put this many scales away there.
-_FAR = 1e3
+NOTICED, BREACHED = 1e-6, 1e-4
 
 
 class Limits:
@@ -33,21 +31,21 @@ class Limits:
         self._held = ~on_states[self._rows]
         self.quantities = constant.quantities + given.quantities.select(self._rows)
         self._constant = np.array([constant.lower, constant.upper])
-        _, self._values, slopes = self.quantities.linearize(model.start)
-        self.scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(self._values)
+        _, values, slopes = self.quantities.linearize(model.start)
+        self.scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(values)
         by_inputs = np.abs(self.quantities.input_jacobian(model.nearby[-1])) @ np.fmax(
             np.abs(model.start.u), 1
         )
         self.scale = np.where(self.scale > 1e-2 * by_inputs, self.scale, by_inputs)
         self.scale[self.scale < 1e-12] = 1.0
-        self.tolerance = np.where(np.arange(len(slopes)) < len(constant.lower), _BREACHED, NOTICED)
+        self.tolerance = np.where(np.arange(len(slopes)) < len(constant.lower), BREACHED, NOTICED)
         self.sides = np.hstack([np.isfinite(self._constant), _sides(given)[:, self._rows]])
         # A limit on what the sensors read holds for their readings, so it shares their offsets.
         H = model.tags.readout.linearize(model.start)[2][: len(model.tags.measured)]
         norms = np.linalg.norm(H, axis=1) + 1e-300
         by_sensor = slopes @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
         sensed = np.abs(by_sensor @ H - slopes).sum(axis=1) < 1e-6 * self.scale
-        self._by_sensor = by_sensor * sensed[:, None]
+        self.by_sensor = by_sensor * sensed[:, None]
         self._kernels: dict[Chart, Kernel | None] = {}
         self._bounds: Matrix | None = None
 
@@ -61,22 +59,19 @@ class Limits:
         self._given, self._bounds = given, None
         return True
 
-    def bounds(self, times: Vector, offset: Vector) -> Matrix:
-        """The lower and the upper bounds at each of `times` but the first, given the sensors' offsets."""
-        bounds, timed = self._bounds, self._given.bounds
-        if bounds is None:
+    def bounds(self, times: Vector, length: int) -> Matrix:
+        """The lower and the upper bounds at each of `times` but the first, and open ones up to `length`."""
+        bounds, timed, count = self._bounds, self._given.bounds, len(times) - 1
+        if bounds is None or count < length:
             rest = np.where(
                 self._held,
                 np.array(timed.while_held(times))[:, :, self._rows],
                 np.array(timed.at_ends(times))[:, :, self._rows],
             )
-            bounds = np.concatenate(
-                [np.repeat(self._constant[:, None], len(times) - 1, axis=1), rest], axis=2
-            )
-            far = self._values + _FAR * self.scale * np.array([-1.0, 1.0])[:, None, None]
-            bounds = np.where(np.isfinite(bounds) | ~self.sides[:, None], bounds, far)
-            self._bounds = None if timed.varies else bounds
-        return bounds - self._by_sensor.dot(offset)
+            bounds = np.array([-np.inf, np.inf])[:, None, None] + np.zeros((length, len(self.scale)))
+            bounds[:, :count] = np.concatenate([np.repeat(self._constant[:, None], count, 1), rest], axis=2)
+            self._bounds = None if timed.varies or count < length else bounds
+        return bounds
 
     def excess(self, start: Point, states: Matrix, inputs: Matrix, bounds: Matrix) -> Vector:
         """How far a plan goes past each limit, at worst, in units of its scale."""

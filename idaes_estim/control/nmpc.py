@@ -1,5 +1,6 @@
 """Nonlinear model predictive control."""
 
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from time import perf_counter
@@ -7,13 +8,19 @@ from time import perf_counter
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.control.aims import ROUNDING, aims_at, end_time, within_reach
 from idaes_estim.control.limits import Limits
 from idaes_estim.control.offset_free import Learnt, OffsetFree, Situation
-from idaes_estim.control.planner import Planner
-from idaes_estim.control.problem import Request
-from idaes_estim.control.scales import scale_goals
+from idaes_estim.control.plan import Plan
+from idaes_estim.control.planner import Planner, Solution
+from idaes_estim.control.request import Aims, Request
+from idaes_estim.control.scales import find_scales
+from idaes_estim.control.scenarios import Scenarios
 from idaes_estim.control.setting import ControlSetting, Schedule
+from idaes_estim.control.shooting import Formulation
+from idaes_estim.control.soft_bounds import SoftBounds
 from idaes_estim.control.state_transfer import Feedback
+from idaes_estim.control.valves import ValveWatch
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Chart, Point
@@ -26,27 +33,28 @@ from idaes_estim.solvers.interrupts import Interruptible
 __all__ = ["ControlSetting", "Controller", "Decision", "Memory", "Plan", "Schedule"]
 
 _NO_DOUBT = "late sample applied"
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Inputs held from each of `times` but the last, and the states that they are expected to lead to."""
-
-    times: Vector
-    inputs: Matrix
-    states: Matrix
-    start: Point
-    offset: Vector
+# The samples that a move's plot looks back over.
+_REMEMBERED = 40
+# A violation within the estimate's error bar does not matter, up to this share of the quantity's scale.
+_MOST_OVERLOOKED = 0.01
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`u` has every input. `plan` is the last one made, if there has been one."""
+    """`u` has every input. `plan` is the last one made, if there has been one, and `is_new` if made now.
 
+    `past` has each of the last few requests, with the inputs that were then commanded.
+    """
+
+    time: float
     u: Vector
     ok: bool
     status: str
     plan: Plan | None
+    is_new: bool = False
+    solve_time: float = 0.0
+    iterations: int = 0
+    past: tuple[tuple[Request, Vector], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,43 +68,62 @@ class Memory:
 
 
 class Controller:
-    """`setpoints` and `disturbances` may be changed between steps."""
+    """`setpoints` and `disturbances` may be changed between steps, and all other schedules by `change`."""
 
     def __init__(self, model: CompiledModel, setting: ControlSetting) -> None:
-        self.model, self.setting = model, setting
-        self.goals, self._scales = scale_goals(model, setting.goals, setting.horizon)
-        self._limits = Limits(model, setting.limits)
-        self._planners: dict[Chart, Planner] = {}
-        self._ahead = model.sample_time * np.arange(setting.horizon + 1)
+        self.model, self.setting, self.goals = model, setting, setting.goals
         goals = self.goals
-        self._bounded = bounded = goals.bounded
-        self._soft_bounds = np.array([goals.lower[bounded], goals.upper[bounded]])[:, None].repeat(
-            setting.horizon, 1
+        self._scales = scales = find_scales(model, goals, setting.schedules, setting.horizon)
+        self._limits = Limits(model, setting.limits)
+        self.soft = SoftBounds(goals, scales, self._limits, setting.priorities)
+        self._scenarios = Scenarios(model, setting.uncertainty, setting.horizon)
+        self._parts = Formulation(
+            model, goals, scales, self._limits, self.soft, self._scenarios.tree, setting.moves
         )
-        self._tracked = [goals.quantities.names[i] for i in np.flatnonzero(goals.weights)]
-        self._manipulated = [goals.inputs[j] for j in goals.manipulated]
-        self._constant_input_bounds: Matrix | None = None
+        self._planners: dict[Chart, Planner] = {}
+        self._tracked = [goals.quantities.names[i] for i in goals.tracked]
+        self._movable = [goals.inputs[j] for j in goals.manipulated]
+        self._whole = np.flatnonzero(goals.integer[goals.manipulated])
         self.reset()
 
     def reset(self) -> None:
-        self.setpoints, self.disturbances = dict(self.setting.setpoints), dict(self.setting.disturbances)
+        self.restore_schedules()
         self._offset_free, self._applied = OffsetFree(self.model, self.setting.memory), self.model.start.u
         self._plan: Plan | None = None
         self._to_come = np.empty((0, len(self.goals.inputs)))
+        self._valves, self._times_held = ValveWatch(self._scales.inputs), 0
+        self._cov: Matrix | None = None
+        self._past: deque[tuple[Request, Vector]] = deque(maxlen=_REMEMBERED)
+        self.last: Decision | None = None
         for planner in self._planners.values():
             planner.forget()
 
+    def restore_schedules(self) -> None:
+        """Go back to those of the setting."""
+        self.schedules = {option: dict(given) for option, given in self.setting.schedules.items()}
+        self.setpoints, self.disturbances = self.schedules["setpoints"], self.schedules["disturbances"]
+        self._aims: Aims | None = None
+
+    def change(self, option: str, name: str, schedule: Schedule) -> None:
+        self.schedules[option][name] = schedule
+        if option not in ("setpoints", "disturbances"):
+            self._aims = None
+
+    @property
+    def manipulated(self) -> list[str]:
+        """The inputs that are being moved."""
+        return [name for name, moved in self.schedules["manipulated"].items() if moved.values[0]]
+
     def planner(self, chart: Chart) -> Planner:
         if chart not in self._planners:
-            parts = self.setting, self.goals, self._scales, self._limits
-            self._planners[chart] = Planner(self.model, chart, *parts)
+            self._planners[chart] = Planner(self._parts, chart, self.setting)
         return self._planners[chart]
 
     def accepts(self, limits: FlowsheetLimits) -> bool:
         """Take over the flowsheet's limits, if that needs no new problem."""
         if not self._limits.accepts(limits):
             return False
-        self.setting, self._constant_input_bounds = replace(self.setting, limits=limits), None
+        self.setting, self._aims = replace(self.setting, limits=limits), None
         return True
 
     def is_extended(self) -> bool:
@@ -127,130 +154,259 @@ class Controller:
         if record.status == "ok":
             return decision
         doubts = [note for note in record.status.split("; ") if note != "ok" and not note.endswith(_NO_DOUBT)]
-        return replace(
-            decision, status="; ".join([decision.status, *(f"estimate: {note}" for note in doubts)])
-        )
+        status = "; ".join([decision.status, *(f"estimate: {note}" for note in doubts)])
+        self.last = replace(decision, status=status)
+        return self.last
 
     def step(self, now: Situation) -> Decision:
         """The input to hold until the next sample.
 
-        It is within its bounds and rate limits, whatever happens.
+        Whatever happens it is within its rate limits, and within its bounds or on its way there.
         """
-        try:
-            with Interruptible():
-                return self._decide(now.time, self._offset_free.update(now), now.cov, now.u)
-        except EvaluationError as error:
-            return self._fall_back(now.time, now.u, str(error))
+        notes, self._cov = self._valve_notes(now.time, now.u), now.cov
+        if (decision := self._after_end(now.time, now.u)) is None:
+            try:
+                with Interruptible():
+                    decision = self._decide(now.time, self._offset_free.update(now), now.u)
+            except EvaluationError as error:
+                decision = self._fall_back(now.time, now.u, str(error))
+        self.last = replace(decision, status="; ".join([decision.status, *notes])) if notes else decision
+        return self.last
 
     def step_blind(self, time: float, u: Vector, cause: str) -> Decision:
         """The step with no state to plan from.
 
         Once the last plan is spent, inputs with no `fallback` follow a new one from where it was to end.
         """
-        plan = self._plan
-        if plan is not None and not len(self._to_come) and not self.setting.fallback:
-            end = Point(plan.start.chart, plan.states[-1], plan.start.z, plan.inputs[-1])
+        decision, plan = self._after_end(time, u), self._plan
+        if decision is None and plan is not None and self._would_hold():
+            _, inputs, states = plan.path(0)
+            end = Point(plan.request.start.chart, states[-1], plan.request.start.z, inputs[-1])
             with suppress(EvaluationError), Interruptible():
-                decision = self._decide(time, self.model.at_time(end, time), None, u)
-                return replace(
-                    decision, ok=False, status=f"failed: {cause}; planning from the model's prediction"
+                status = f"failed: {cause}; planning from the model's prediction"
+                decision = replace(
+                    self._decide(time, self.model.at_time(end, time), u), ok=False, status=status
                 )
-        return self._fall_back(time, u, cause)
+        self.last = decision or self._fall_back(time, u, cause)
+        return self.last
 
-    def _decide(self, time: float, point: Point, cov: Matrix | None, u: Vector) -> Decision:
-        request = self._request(time, point, cov, u)
+    def _would_hold(self) -> bool:
+        return not len(self._to_come) and not self.setting.fallback.keys() >= set(self.manipulated)
+
+    def _after_end(self, time: float, u: Vector) -> Decision | None:
+        """At its end a batch is done, and a step after that is a mistake."""
+        end = end_time(self.schedules)
+        if end is None or (left := (end - time) / self.model.sample_time) > ROUNDING:
+            return None
+        self._to_come = self._to_come[:0]
+        decision = self._fall_back(time, u, "the batch's end time has passed")
+        if left <= -1 + ROUNDING:
+            return decision
+        return replace(
+            decision, ok=True, status=f"ok; the batch has ended; {decision.status.split('; ')[-1]}"
+        )
+
+    def _decide(self, time: float, point: Point, u: Vector) -> Decision:
+        request = self._request(time, point, u)
         planner = self.planner(request.start.chart)
-        planner.prepare()
-        solution = planner.plan(request, perf_counter(), lambda: self._standbys(request.inputs))
-        self._plan = Plan(time + self._ahead, solution.inputs, solution.states, request.start, request.offset)
-        self._to_come = solution.inputs[1:]
+        planner.prepare(request)
+        started = perf_counter()
+        try:
+            solution = planner.plan(request, started, lambda: self._standbys(request.inputs, request.aims))
+        except EvaluationError as error:
+            if not self._times_held or not self._would_hold():
+                raise
+            safer = planner.instead_of_holding(request, self._standbys(request.inputs, request.aims)[0])
+            if safer is None:
+                raise
+            solution = replace(safer, failure=f"{error}, and holding the inputs would do harm")
+        spent, violations = perf_counter() - started, self._violations(request, solution)
+        self._plan = plan = Plan(self._parts, request, solution, violations)
+        self._to_come, self._times_held = plan.inputs_by_sample()[1:], 0
+        applied = self._admissible(time, solution.inputs[0].copy(), request.last_input, request.aims)
+        self._past.append((request, applied))
         verdict = f"failed: {solution.failure}; following the safest plan found" if solution.failure else "ok"
-        applied = self._admissible(solution.inputs[0].copy(), u, request.input_bounds[:, 0])
-        return Decision(applied, not solution.failure, "; ".join([verdict, *solution.notes]), self._plan)
+        status = "; ".join([verdict, *solution.notes, *self._notes(request, violations, applied)])
+        return Decision(
+            time,
+            applied,
+            not solution.failure,
+            status,
+            plan,
+            True,
+            spent,
+            planner.iterations(),
+            tuple(self._past),
+        )
+
+    def _violations(self, request: Request, solution: Solution) -> dict[int, float]:
+        """By column, how far the plan passes each soft bound, in the user's units, where that matters."""
+        soft = self.soft
+        excess = solution.excess - request.margins / soft.scale
+        if not len(columns := np.flatnonzero(excess > soft.tolerance)):
+            return {}
+        if self._cov is not None:
+            readouts = self.goals.quantities, self._limits.quantities
+            H = np.vstack([readout.linearize(request.start)[2] for readout in readouts])[
+                soft.sources[columns]
+            ]
+            std = np.sqrt(np.abs((H @ self._cov * H).sum(axis=1)))
+            columns = columns[excess[columns] > np.minimum(std / soft.scale[columns], _MOST_OVERLOOKED)]
+        return {i: float(excess[i] * soft.scale[i]) for i in columns.tolist()}
+
+    def _notes(self, request: Request, violations: dict[int, float], applied: Vector) -> list[str]:
+        soft, notes = self.soft, []
+        worst = sorted(violations, key=lambda i: -violations[i] / soft.scale[i])
+        for i in worst[:3]:
+            what = (
+                "the terminal bound on {} cannot be reached"
+                if soft.terminal[i]
+                else "the bound on {} cannot be kept"
+            )
+            notes.append(f"{what.format(soft.names[i])}, by {violations[i]:.3g}")
+        if len(worst) > 3:
+            notes.append(f"nor can those on {listing(soft.names[i] for i in worst[3:])}")
+        if request.rate_limits is not request.aims.rate_limits:
+            moved = applied[self.goals.manipulated]
+            away = np.abs(moved.clip(*request.aims.input_bounds[:, 0]) - moved) * request.aims.free
+            notes += [
+                f"{self._movable[j]} is {away[j]:.3g} past its bound, and returns at its rate limit"
+                for j in np.flatnonzero(away > 1e-9 * np.abs(moved))
+            ]
+        if self._scenarios.certain:
+            notes.append(f"{listing(self._scenarios.certain)} has no error bar to draw scenarios from")
+        return notes
+
+    def _valve_notes(self, time: float, u: Vector) -> list[str]:
+        if (lagging := self._valves.lagging(time, u)) is None:
+            return []
+        return [
+            f"{name} does not follow its command: it is at {u[j]:.4g}, not {self._applied[j]:.4g}"
+            for j, name in enumerate(self.goals.inputs)
+            if lagging[j] and name in self.manipulated
+        ]
 
     def _fall_back(self, time: float, u: Vector, cause: str) -> Decision:
         """Apply the rest of the last plan, and then the fallback. Inputs that have none are held."""
-        wanted = self._standbys(self._given_inputs(time, u))[0][0]
+        aims, u = self._aims_at(time), self._last_input(u)
+        wanted = self._standbys(self._given_inputs(time + aims.ahead, u, aims), aims)[0][0]
         if len(self._to_come):
             action = "following the last good plan"
         else:
             action = "going to the fallback" if self.setting.fallback else "holding the inputs"
+            self._times_held += 1
         self._to_come = self._to_come[1:]
-        applied = self._admissible(wanted, u, self._input_bounds(time + self._ahead)[:, 0])
-        return Decision(applied, False, f"failed: {cause}; {action}", self._plan)
+        applied = self._admissible(time, wanted, u, aims)
+        return Decision(
+            time, applied, False, f"failed: {cause}; {action}", self._plan, past=tuple(self._past)
+        )
 
-    def _standbys(self, held: Matrix) -> list[Matrix]:
+    def _standbys(self, held: Matrix, aims: Aims) -> list[Matrix]:
         """Plans that need no solve. The first is what `_fall_back` would do from now on."""
-        chosen, rest = self.goals.manipulated, self._to_come[: len(held)]
+        chosen = self.goals.manipulated[aims.free]
+        starts = np.round(aims.ahead[:-1] / self.model.sample_time).astype(int)
+        rest = self._to_come[starts[starts < len(self._to_come)]]
         fallback, following = held.copy(), held.copy()
         if len(rest):
             following[:, chosen] = rest[-1, chosen]
         for name, value in self.setting.fallback.items():
-            fallback[:, self.goals.inputs.index(name)] = following[:, self.goals.inputs.index(name)] = value
+            if (j := self.goals.inputs.index(name)) in chosen:
+                fallback[:, j] = following[:, j] = value
         following[: len(rest), chosen] = rest[:, chosen]
         return list({plan.tobytes(): plan for plan in (following, held, fallback)}.values())
 
-    def _request(self, time: float, point: Point, cov: Matrix | None, u: Vector) -> Request:
-        goals, times, bounded = self.goals, time + self._ahead, self._bounded
-        inputs, drift = self._given_inputs(time, u), self._offset_free.drift
-        if not (usable(inputs) and usable(point.x)):
-            names = [name for name, column in zip(goals.inputs, inputs.T, strict=True) if not usable(column)]
-            raise EvaluationError(f"{listing(names) or 'the state'} is not a usable number")
-        offset, soft_bounds = np.zeros(len(goals.quantities)), self._soft_bounds
+    def _aims_at(self, time: float) -> Aims:
+        if self._aims is None or self._aims.varies:
+            self._aims = aims_at(time, self.model.sample_time, self.setting, self.schedules, self._scales)
+        return self._aims
+
+    def _request(self, time: float, point: Point, u: Vector) -> Request:
+        goals, aims, chosen = self.goals, self._aims_at(time), self.goals.manipulated
+        times, drift = time + aims.ahead, self._offset_free.drift
+        if not (usable(u) and usable(point.x)):
+            names = [name for j, name in enumerate(goals.inputs) if not usable(u[j : j + 1])]
+            if set(names) - set(self.disturbances) or not usable(point.x):
+                raise EvaluationError(f"{listing(names) or 'the state'} is not a usable number")
+        u = self._last_input(u)
+        inputs, offset = self._given_inputs(times, u, aims), np.zeros(len(goals.quantities))
         offset[: len(self._offset_free.offset)] = self._offset_free.offset
-        if self.setting.back_off and cov is not None:
-            H = goals.quantities.linearize(point)[2][bounded]
-            std = np.sqrt(np.abs((H @ cov * H).sum(axis=1)))
-            margin = np.minimum(self.setting.back_off * std, (goals.upper - goals.lower)[bounded] / 2)
-            soft_bounds = soft_bounds + np.array([margin, -margin])[:, None]
         # A problem that the user has added to must stay the one that is solved.
         for chart, planner in self._planners.items():
             if planner.control.problem.exposed and chart is not point.chart:
-                point, drift = self.model.in_chart(point, chart)[0], 0 * drift
-        input_bounds, last_input = self._input_bounds(times), u.copy()
-        last_input[goals.manipulated] = u[goals.manipulated].clip(*input_bounds[:, 0])
+                point, change = self.model.in_chart(point, chart)
+                drift, self._cov = 0 * drift, None if self._cov is None else change @ self._cov @ change.T
+        stated = np.concatenate([aims.bounds, self._limits.bounds(times, len(inputs))], axis=2)
+        soft_bounds, margins = stated.copy(), np.zeros(stated.shape[2])
+        soft_bounds[:, :, self.soft.of_flowsheet] -= self._limits.by_sensor.dot(self._offset_free.offset)
+        if self.setting.back_off and self._cov is not None:
+            own = slice(aims.bounds.shape[2])
+            H = goals.quantities.linearize(point)[2][self.soft.sources[own]]
+            std = np.sqrt(np.abs((H @ self._cov * H).sum(axis=1)))
+            margins[own] = np.minimum(
+                self.setting.back_off * std, (aims.bounds[1] - aims.bounds[0]).min(axis=0) / 2
+            )
+            soft_bounds += np.array([margins, -margins])[:, None]
+        input_bounds, rate_limits = within_reach(aims, u[chosen], self.setting.moves)
+        if not aims.free.all():
+            input_bounds = np.where(aims.free, input_bounds, inputs[:, chosen])
         return Request(
+            time=time,
             start=point,
-            last_input=last_input,
+            aims=aims,
+            last_input=u,
             inputs=inputs,
             setpoints=self._targets(self._tracked, times[1:]),
-            input_setpoints=self._targets(self._manipulated, times[:-1]),
+            input_setpoints=self._targets(self._movable, times[:-1]),
             input_bounds=input_bounds,
+            rate_limits=rate_limits,
+            stated_bounds=stated,
             soft_bounds=soft_bounds,
-            limits=self._limits.bounds(times, self._offset_free.offset),
+            margins=margins,
+            penalties=aims.emphasis * self.soft.penalties,
+            shifts=self._scenarios.shifts(point, self._cov),
             drift=drift,
             offset=offset,
         )
 
-    def _input_bounds(self, times: Vector) -> Matrix:
-        """Of the manipulated inputs, over each interval. In a conflict the flowsheet's count."""
-        if self._constant_input_bounds is not None:
-            return self._constant_input_bounds
-        goals, timed = self.goals, self.setting.limits.input_bounds
-        lower, upper = timed.while_held(times)
-        bounds = np.array([goals.input_lower.clip(lower, upper), goals.input_upper.clip(lower, upper)])
-        bounds = bounds[:, :, goals.manipulated]
-        self._constant_input_bounds = None if timed.varies else bounds
-        return bounds
+    def _last_input(self, u: Vector) -> Vector:
+        """What moves start from. Past the flowsheet's bounds an input can only be if it was sent there."""
+        if (u == self._applied).all():
+            return u
+        u, own = np.where(np.abs(u) < np.inf, u, self._applied), self.setting.limits.input_bounds
+        lower, upper = (
+            np.minimum(own.lower.min(axis=0), self._applied),
+            np.maximum(own.upper.max(axis=0), self._applied),
+        )
+        moved = [self.goals.inputs.index(name) for name in self.manipulated]
+        u[moved] = u.clip(lower, upper)[moved]
+        return u
 
     def _targets(self, names: list[str], times: Vector) -> Matrix:
-        targets = np.zeros((2, len(times), len(names)))
+        targets = np.zeros((2, self.setting.horizon, len(names)))
         for i, name in enumerate(names):
             if name in self.setpoints:
-                targets[:, :, i] = self.setpoints[name].ends(times)
+                targets[:, : len(times), i] = self.setpoints[name].ends(times)
         return targets
 
-    def _given_inputs(self, time: float, u: Vector) -> Matrix:
+    def _given_inputs(self, times: Vector, u: Vector, aims: Aims) -> Matrix:
         """Each input over the horizon if the controller did nothing."""
         inputs = u[None].repeat(self.setting.horizon, axis=0)
         for name, schedule in self.disturbances.items():
-            inputs[:, self.goals.inputs.index(name)] = schedule.at(time + self._ahead[:-1])
+            if not self.schedules["manipulated"][name].values[0]:
+                rows = np.minimum(np.arange(len(inputs)), aims.n_active - 1)
+                inputs[:, self.goals.inputs.index(name)] = schedule.at(times[rows])
         return inputs
 
-    def _admissible(self, wanted: Vector, u: Vector, bounds: Matrix) -> Vector:
-        chosen, rate = self.goals.manipulated, self.goals.rate_limits
-        u = np.where(np.isfinite(u), u, self._applied)
+    def _admissible(self, time: float, wanted: Vector, u: Vector, aims: Aims) -> Vector:
+        chosen, whole = self.goals.manipulated, self._whole
         wanted = np.where(np.isfinite(wanted), wanted, u)
-        wanted[chosen] = wanted.clip(u - rate, u + rate)[chosen].clip(*bounds)
+        lower, upper = u[chosen] - aims.rate_limits[0], u[chosen] + aims.rate_limits[0]
+        moved = wanted[chosen].clip(*aims.input_bounds[:, 0]).clip(lower, upper)
+        if len(whole):
+            moved[whole] = np.round(moved[whole]) + 0.0  # Never -0.
+        if not aims.free.all():  # Exactly as given, without the rounding of their scales.
+            moved = np.where(aims.free, moved, self._given_inputs(time + aims.ahead, u, aims)[0, chosen])
+        wanted[chosen] = moved
         self._applied = wanted
+        self._valves.commanded(time, u, wanted)
         return wanted

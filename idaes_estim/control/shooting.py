@@ -15,8 +15,10 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.limits import Limits
-from idaes_estim.control.problem import PENALTY, Goals, Request, Scales, TerminalCost
+from idaes_estim.control.request import Goals, Multipliers, Request, Scales, TerminalCost
+from idaes_estim.control.soft_bounds import SoftBounds
 from idaes_estim.errors import EvaluationError
+from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
@@ -27,6 +29,8 @@ _TOLERANCE, _SENSITIVITY_TOLERANCE, _NUDGE = 1e-7, 1e-4, 1e-4
 _CONVERGED = 1e-4
 _LEAST_DAMPING, _MOST_DAMPING = 1e-7, 1e9
 _MOST_SOFT_ROWS = 150
+# Past this many choices the scenarios share their inputs, which is safe but no longer the optimum.
+_MOST_CHOICES = 600
 
 
 class OutOfTime(Exception):
@@ -35,7 +39,7 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Rollout:
-    """Where `inputs` lead. `points` start with the present, and `values` are those at the later samples."""
+    """Where the `inputs` of each decision lead. `points` are at every node, `values` at all but the first."""
 
     inputs: Matrix
     points: list[Point]
@@ -50,24 +54,47 @@ class Rollout:
         return np.array([point.x for point in self.points])
 
 
-def advance(model: CompiledModel, point: Point, u: Vector) -> Point:
-    """One sample on, in the same states."""
-    end = model.step(point, u, model.sample_time, _TOLERANCE)
+@dataclass(frozen=True)
+class Formulation:
+    """What collocation and shooting are both built from."""
+
+    model: CompiledModel
+    goals: Goals
+    scales: Scales
+    limits: Limits
+    soft: SoftBounds
+    tree: Tree
+    moves: int
+
+
+def advance(model: CompiledModel, point: Point, u: Vector, span: float = 1.0) -> Point:
+    """`span` samples on, in the same states."""
+    if not span:
+        return point
+    end = model.step(point, u, span * model.sample_time, _TOLERANCE)
     return end if end.chart is point.chart else model.in_chart(end, point.chart)[0]
 
 
 def step_jacobians(
-    model: CompiledModel, point: Point, u: Vector, directions: Matrix, reached: Vector | None = None
+    model: CompiledModel,
+    point: Point,
+    u: Vector,
+    directions: Matrix,
+    reached: Vector | None = None,
+    span: float = 1.0,
 ) -> tuple[Matrix, Matrix]:
     """Of the next state: in the state, and along each of the `directions` in which the input may move.
 
     `reached` is that state as `advance` gives it, if it is known.
     """
-    end, F = model.linearize_step(point, u, model.sample_time, np.full(len(point.x), _SENSITIVITY_TOLERANCE))
+    if not span:
+        return np.eye(len(point.x)), np.zeros((len(point.x), len(directions)))
+    tolerance = np.full(len(point.x), _SENSITIVITY_TOLERANCE)
+    end, F = model.linearize_step(point, u, span * model.sample_time, tolerance)
     if end.chart is not point.chart:
         F = model.in_chart(end, point.chart)[1] @ F
-    x = advance(model, point, u).x if reached is None else reached
-    return F, np.array([advance(model, point, u + _NUDGE * d).x - x for d in directions]).T / _NUDGE
+    x = advance(model, point, u, span).x if reached is None else reached
+    return F, np.array([advance(model, point, u + _NUDGE * d, span).x - x for d in directions]).T / _NUDGE
 
 
 def prepare_shooting(model: CompiledModel, point: Point, readouts: Iterable[Readout]) -> None:
@@ -82,42 +109,61 @@ def prepare_shooting(model: CompiledModel, point: Point, readouts: Iterable[Read
 
 
 class Shooting:
-    """One request's problem. It has the collocation problem's cost, but not what a user has added to that."""
+    """One request's problem. It has the collocation problem's cost, but not what a user has added to that.
+
+    A plan has a row for each decision of the tree, or for each sample, and a column for each movable input.
+    """
 
     def __init__(
-        self,
-        model: CompiledModel,
-        goals: Goals,
-        scales: Scales,
-        limits: Limits,
-        moves: int,
-        request: Request,
-        terminal: TerminalCost | None,
-        deadline: float,
+        self, parts: Formulation, request: Request, terminal: TerminalCost | None, deadline: float
     ) -> None:
-        self._model, self._goals, self._scales, self._limits = model, goals, scales, limits
-        self._moves, self._request, self._terminal, self._deadline = moves, request, terminal, deadline
+        goals, scales, tree, aims = parts.goals, parts.scales, parts.tree, request.aims
+        self._model, self._goals, self._limits, self._tree = parts.model, goals, parts.limits, tree
+        self._request, self._terminal, self.deadline = request, terminal, deadline
         self._chosen, self._unit = goals.manipulated, scales.inputs[goals.manipulated]
-        self._tracked = np.flatnonzero(goals.weights)
-        self._soft = np.append(goals.bounded, len(goals.quantities) + np.arange(len(limits.scale)))
-        self._soft_scale = np.append(scales.quantities[goals.bounded], limits.scale)
-        self._soft_bounds = np.concatenate([request.soft_bounds, request.limits], axis=2)
+        self.iterations = 0
+        # The sample at which each decision is made, and that at which each interval starts.
+        decided, started = tree.depths[: tree.n_decisions], tree.depths[1:] - 1
+        self._decided, self._spans, self._before = (
+            decided,
+            aims.spans[started],
+            tree.parents[: len(decided) - 1],
+        )
+        self.bounds, self._rates = request.input_bounds[:, decided], request.rate_limits[decided]
+        self._moving = (decided < parts.moves)[:, None] | ~aims.free
+        self._setpoints, self._input_setpoints = (
+            request.setpoints[:, started],
+            request.input_setpoints[:, decided],
+        )
+        self._columns = columns = np.flatnonzero(np.isfinite(request.soft_bounds).any(axis=(0, 1)))
+        self._soft, self._soft_scale = parts.soft.sources[columns], parts.soft.scale[columns]
+        self._soft_bounds = request.soft_bounds[:, :, columns][:, started]
+        self._penalties = np.tile(request.penalties[columns], tree.n_intervals)
+        chance = tree.probabilities[:, None]
+        self._chances, self._leaves = chance[: len(decided)], tree.paths[:, -1]
+        self._gains = chance[1:] * aims.gains[started] / scales.objective
         self._root_weights = [
             np.sqrt(weights / scales.objective)
             for weights in (
-                goals.weights[self._tracked],
-                goals.input_weights[self._chosen],
-                goals.move_weights[self._chosen],
+                chance[1:] * aims.weights[started],
+                self._chances * aims.input_weights[decided],
+                self._chances * aims.move_weights[decided],
             )
         ]
-        # The planned inputs' Jacobian in the free choices, which are the scaled inputs of the first `moves`.
-        length, count = len(request.inputs), len(self._chosen)
-        held = np.eye(moves)[np.minimum(np.arange(length), moves - 1)]
-        self._input_jacobian = np.kron(held, np.diag(self._unit)).reshape(length, count, -1)
-        self._move_jacobian = np.diff(self._input_jacobian, axis=0, prepend=0)
+        # The free choices are the scaled inputs of the decisions within the control horizon.
+        self._choice_of = np.arange(len(decided))
+        for d in np.flatnonzero(decided >= parts.moves):
+            self._choice_of[d] = self._choice_of[self._before[d - 1]]
+        self.is_exact = tree.is_chain or (self._choice_of.max() + 1) * len(self._unit) <= _MOST_CHOICES
+        if not self.is_exact:
+            self._choice_of = np.minimum(decided, parts.moves - 1)
+        self._deciding = np.unique(self._choice_of, return_index=True)[1]
+        held = np.eye(len(self._deciding))[self._choice_of]
+        self._input_jacobian = np.kron(held, np.diag(self._unit)).reshape(len(decided), len(self._unit), -1)
+        self._move_jacobian = self._moves(self._input_jacobian, 0 * self._input_jacobian[0])
 
     def best_of(self, plans: Iterable[Matrix]) -> Rollout | None:
-        """Each plan has a column for each manipulated input. Those that there is no time for are left out."""
+        """Plans that there is no time for are left out."""
         found = []
         try:
             for plan in plans:
@@ -130,7 +176,7 @@ class Shooting:
     def extremes(self) -> Iterator[Matrix]:
         """Each input in turn at either end of its range, with the others held."""
         held, bounds = self._request.inputs[:, self._chosen], self._request.input_bounds
-        for j in range(len(self._chosen)):
+        for j in np.flatnonzero(self._request.aims.free):
             for side, sign in enumerate((-1, 1)):
                 plan, edge = held.copy(), bounds[side, :, j]
                 plan[:, j] = np.where(np.isfinite(edge), edge, held[:, j] + sign * self._unit[j])
@@ -138,14 +184,14 @@ class Shooting:
 
     def roll_out(self, plan: Matrix) -> Rollout | None:
         """Of the nearest plan within the bounds and rate limits. None if the model cannot follow it."""
-        request, goals = self._request, self._goals
-        inputs, points, rows = request.inputs.copy(), [request.start], []
+        request, goals, tree = self._request, self._goals, self._tree
+        inputs, points, rows = request.inputs[self._decided], [request.start], []
         inputs[:, self._chosen] = plan = self._admissible(plan)
         try:
-            for u in inputs:
+            for k, (parent, span) in enumerate(zip(tree.parents.tolist(), self._spans.tolist(), strict=True)):
                 self._check_time()
-                end = advance(self._model, points[-1], u)
-                end, own = goals.quantities.values(end.moved_to(end.x + request.drift))
+                end = advance(self._model, request.branched(k, points[parent]), inputs[parent], span)
+                end, own = goals.quantities.values(end.moved_to(end.x + span * request.drift))
                 end, limited = self._limits.quantities.values(end)
                 points.append(end)
                 rows.append(np.append(own + request.offset, limited))
@@ -154,34 +200,49 @@ class Shooting:
         values = np.array(rows)
         soft, (lower, upper) = values[:, self._soft], self._soft_bounds
         excess = np.maximum(lower - soft, soft - upper) / self._soft_scale
-        tracked = values[:, self._tracked]
+        tracked = values[:, goals.tracked]
         errors = (
-            tracked - np.clip(tracked, *request.setpoints),
-            plan - np.clip(plan, *request.input_setpoints),
-            np.diff(plan, axis=0, prepend=request.last_input[None, self._chosen]),
+            tracked - np.clip(tracked, *self._setpoints),
+            plan - np.clip(plan, *self._input_setpoints),
+            self._moves(plan, request.last_input[self._chosen]),
         )
         residuals = [(root * error).ravel() for root, error in zip(self._root_weights, errors, strict=True)]
-        linear = float((values[:, : len(goals.gains)] @ goals.gains).sum()) / self._scales.objective
+        linear = float((values[:, goals.gained] * self._gains).sum())
         if (terminal := self._terminal) is not None:
-            away = points[-1].x - terminal.steady_state
-            pulled = np.sqrt(terminal.pull) * (plan / self._unit - terminal.steady_input)
-            residuals += [terminal.curvature @ away, pulled.ravel()]
-            linear += float(terminal.price @ away)
-        residual, violation = np.concatenate(residuals), _penalty(excess)
+            ends = np.array([points[leaf].x for leaf in self._leaves])
+            away = (ends - terminal.steady_state) / np.sqrt(len(ends))
+            pulled = np.sqrt(terminal.pull * self._chances) * (plan / self._unit - terminal.steady_input)
+            residuals += [(away @ terminal.curvature.T).ravel(), pulled.ravel()]
+            linear += float(terminal.price @ (ends.mean(axis=0) - request.start.x))
+        residual, violation = np.concatenate(residuals), _penalty(excess.ravel(), self._penalties)
         cost = float(residual @ residual) + linear + violation
         return (
             Rollout(inputs, points, values, excess, residual, violation, cost) if np.isfinite(cost) else None
         )
+
+    def worst_excess(self, rollout: Rollout) -> Vector:
+        """For every column of the soft bounds."""
+        worst = np.zeros(len(self._request.penalties))
+        worst[self._columns] = rollout.excess.max(axis=0).clip(0)
+        return worst
+
+    def multipliers(self, plan: Matrix) -> Multipliers | None:
+        """Of a plan that is an optimum, from the quadratic programme there. None if that has no solution."""
+        self.deadline = np.inf
+        with suppress(EvaluationError):
+            if (at := self.roll_out(plan)) is not None:
+                return self._step(at, *self._linearise(at), damping=0.1)[2]
+        return None
 
     def improve(self, best: Rollout, iterations: int = MOST_ITERATIONS) -> tuple[Rollout, bool]:
         """The best plan that the iterations and the time allow, and whether it is a local optimum."""
         damping = 1e-3
         try:
             for _ in range(iterations):
-                model = self._linearise(best)
+                model, self.iterations = self._linearise(best), self.iterations + 1
                 while True:
                     self._check_time()
-                    step, promised = self._step(best, *model, damping)
+                    step, promised, _ = self._step(best, *model, damping)
                     enough = _CONVERGED * (abs(best.cost - best.violation) + 1e-2 * best.violation + 1e-6)
                     if step is not None and promised < enough:
                         return best, True
@@ -200,86 +261,95 @@ class Shooting:
         return best, False
 
     def _check_time(self) -> None:
-        if perf_counter() > self._deadline:
+        if perf_counter() > self.deadline:
             raise OutOfTime
 
+    def _moves(self, plan: np.ndarray, last: np.ndarray) -> np.ndarray:
+        return plan - np.concatenate([last[None], plan[self._before]])
+
     def _admissible(self, plan: Matrix) -> Matrix:
-        plan, before = plan.copy(), self._request.last_input[self._chosen]
-        rate, (lower, upper) = self._goals.rate_limits[self._chosen], self._request.input_bounds
-        for k in range(len(plan)):
-            wanted = np.clip(plan[k], before - rate, before + rate) if k < self._moves else before
-            plan[k] = before = np.clip(wanted, lower[k], upper[k])
+        plan = plan.copy() if len(plan) == len(self._decided) else plan[self._decided]
+        for d in range(len(plan)):
+            before = plan[self._before[d - 1]] if d else self._request.last_input[self._chosen]
+            wanted = np.clip(plan[d], before - self._rates[d], before + self._rates[d])
+            plan[d] = np.clip(np.where(self._moving[d], wanted, before), *self.bounds[:, d])
         return plan
 
     def _linearise(self, at: Rollout) -> tuple[Matrix, Vector, np.ndarray]:
         """In the free choices: the residuals' Jacobian, the linear cost's gradient, and the excess's."""
-        goals, chosen, request = self._goals, self._chosen, self._request
-        by_input, size = self._input_jacobian, self._input_jacobian.shape[2]
-        sensitivity, rows = np.zeros((len(request.start.x), size)), []
-        for k, (u, point, end) in enumerate(zip(at.inputs, at.points, at.points[1:], strict=False)):
+        goals, chosen, request, parents = self._goals, self._chosen, self._request, self._tree.parents
+        by_input, size, free = self._input_jacobian, self._input_jacobian.shape[2], request.aims.free
+        counted = np.unique(np.concatenate([goals.tracked, goals.gained, self._soft]))
+        sensitivities, rows = [np.zeros((len(request.start.x), size))], []
+        for k, (d, span, end) in enumerate(zip(parents, self._spans.tolist(), at.points[1:], strict=True)):
             self._check_time()
+            u, point = at.inputs[d], request.branched(k, at.points[d])
             # Differences are taken inwards, since the model may have no value past an input's bound.
-            signed = (
-                np.where(u[chosen] + _NUDGE * self._unit > request.input_bounds[1, k], -1, 1) * self._unit
-            )
-            directions = np.eye(len(u))[chosen] * signed[:, None]
-            F, G = step_jacobians(self._model, point, u, directions, end.x - request.drift)
-            sensitivity = F @ sensitivity + (G / signed) @ by_input[k]
-            if k and point.chart.jumps.any():
-                x = advance(self._model, point, u).x
-                befores = (Point(point.chart, point.x, point.z, point.u + _NUDGE * d) for d in directions)
-                G = np.array([advance(self._model, before, u).x - x for before in befores]).T / _NUDGE
-                sensitivity += (G / signed) @ by_input[k - 1]
-            rows.append(
-                np.vstack(
-                    [
-                        part.linearize(end)[2] @ sensitivity
-                        + part.input_jacobian(end)[:, chosen] @ by_input[k]
-                        for part in (goals.quantities, self._limits.quantities)
-                    ]
-                )
-            )
+            upper = request.input_bounds[1, self._decided[d]]
+            signed = (np.where(u[chosen] + _NUDGE * self._unit > upper, -1, 1) * self._unit)[free]
+            directions, x = np.eye(len(u))[chosen[free]] * signed[:, None], end.x - span * request.drift
+            F, G = step_jacobians(self._model, point, u, directions, x, span)
+            sensitivity = F @ sensitivities[d] + (G / signed) @ by_input[d, free]
+            if d and point.chart.jumps.any():
+                befores = (Point(point.chart, point.x, point.z, point.u + _NUDGE * way) for way in directions)
+                G = np.array([advance(self._model, before, u, span).x - x for before in befores]).T / _NUDGE
+                sensitivity += (G / signed) @ by_input[parents[d - 1], free]
+            sensitivities.append(sensitivity)
+            readouts = goals.quantities, self._limits.quantities
+            on_state = np.vstack([part.linearize(end)[2] for part in readouts])[counted]
+            on_input = np.vstack([part.input_jacobian(end) for part in readouts])[counted]
+            rows.append(on_state @ sensitivity + on_input[:, chosen] @ by_input[d])
         by_value, plan = np.array(rows), at.inputs[:, chosen]
+        by_tracked, by_gained, by_soft = (
+            by_value[:, np.searchsorted(counted, places)]
+            for places in (goals.tracked, goals.gained, self._soft)
+        )
         errors = (
-            by_value[:, self._tracked] * _counts(at.values[:, self._tracked], request.setpoints),
-            by_input * _counts(plan, request.input_setpoints),
+            by_tracked * _counts(at.values[:, goals.tracked], self._setpoints),
+            by_input * _counts(plan, self._input_setpoints),
             self._move_jacobian,
         )
         parts = [
-            (root[:, None] * e).reshape(-1, size) for root, e in zip(self._root_weights, errors, strict=True)
+            (root[:, :, None] * e).reshape(-1, size)
+            for root, e in zip(self._root_weights, errors, strict=True)
         ]
-        gradient = goals.gains @ by_value[:, : len(goals.gains)].sum(axis=0) / self._scales.objective
+        gradient = np.einsum("ki,kij->j", self._gains, by_gained)
         if (terminal := self._terminal) is not None:
-            pulled = np.sqrt(terminal.pull) * by_input / self._unit[:, None]
-            parts += [terminal.curvature @ sensitivity, pulled.reshape(-1, size)]
-            gradient = gradient + terminal.price @ sensitivity
+            ends = np.array([sensitivities[leaf] for leaf in self._leaves])
+            pulled = (np.sqrt(terminal.pull * self._chances) / self._unit)[:, :, None] * by_input
+            parts += [
+                (terminal.curvature @ ends).reshape(-1, size) / np.sqrt(len(ends)),
+                pulled.reshape(-1, size),
+            ]
+            gradient = gradient + terminal.price @ ends.mean(axis=0)
+        side = np.where(self._is_nearer_upper(at), 1.0, -1.0) / self._soft_scale
+        return np.vstack(parts), gradient, (by_soft * side[:, :, None]).reshape(-1, size)
+
+    def _is_nearer_upper(self, at: Rollout) -> np.ndarray:
         soft, (lower, upper) = at.values[:, self._soft], self._soft_bounds
-        side = np.where(soft - upper > lower - soft, 1.0, -1.0) / self._soft_scale
-        return np.vstack(parts), gradient, (by_value[:, self._soft] * side[:, :, None]).reshape(-1, size)
+        return np.asarray(soft - upper > lower - soft)
 
     def _step(
         self, at: Rollout, J: Matrix, linear: Vector, by_excess: Matrix, damping: float
-    ) -> tuple[Vector | None, float]:
-        """The damped quadratic programme's step, and the fall in cost that it promises."""
+    ) -> tuple[Vector | None, float, Multipliers | None]:
+        """The damped quadratic programme's step, the fall in cost that it promises, and its multipliers."""
         request, chosen, size = self._request, self._chosen, J.shape[1]
         excess, reach = at.excess.ravel(), np.abs(by_excess).sum(axis=1) + 1e-12
-        nearest = np.argsort(-excess / reach)[:_MOST_SOFT_ROWS]
+        nearest = np.argsort(-excess / reach)[: _MOST_SOFT_ROWS * min(len(self._leaves), 3)]
         near = nearest[excess[nearest] + reach[nearest] > 0]
-        count, plan = len(near), at.inputs[:, chosen]
+        count, plan, penalties = len(near), at.inputs[:, chosen], self._penalties[near]
         # Violations are counted in units that give them a curvature of one.
-        root = np.sqrt(2 * PENALTY)
+        root = np.sqrt(2 * penalties)
         H = np.eye(size + count)
         H[:size, :size] = 2 * J.T @ J + damping * np.eye(size)
         gradient = 2 * J.T @ at.residuals + linear
-        room = (request.input_bounds - plan) / self._unit
-        room[:, self._moves - 1] = (
-            room[0, self._moves - 1 :].max(axis=0),
-            room[1, self._moves - 1 :].min(axis=0),
+        room = ((self.bounds - plan) / self._unit)[:, self._deciding]
+        lower, upper = np.minimum(room[0], 0), np.maximum(room[1], 0)
+        rate = self._rates.ravel()
+        limited = np.flatnonzero(
+            np.isfinite(rate) & np.isin(np.arange(len(rate)) // len(chosen), self._deciding)
         )
-        lower, upper = np.minimum(room[0, : self._moves], 0), np.maximum(room[1, : self._moves], 0)
-        rate = np.tile(self._goals.rate_limits[chosen], self._moves)
-        limited = np.flatnonzero(np.isfinite(rate))
-        moved = np.diff(plan, axis=0, prepend=request.last_input[None, chosen]).ravel()[limited]
+        moved = self._moves(plan, request.last_input[chosen]).ravel()[limited]
         A = np.block(
             [
                 [by_excess[near], -np.eye(count) / root],
@@ -290,7 +360,7 @@ class Shooting:
         solver = ca.conic("step", "daqp", shapes, {"error_on_fail": False, "daqp": {"primal_tol": 1e-9}})
         found = solver(
             h=H,
-            g=np.append(gradient, np.full(count, PENALTY / root)),
+            g=np.append(gradient, penalties / root),
             a=A,
             lba=np.append(np.full(count, -np.inf), np.minimum(-rate[limited] - moved, 0)),
             uba=np.append(-excess[near], np.maximum(rate[limited] - moved, 0)),
@@ -298,15 +368,30 @@ class Shooting:
             ubx=np.append(np.minimum(upper, 1), np.full(count, np.inf)),
         )
         if not solver.stats()["success"]:
-            return None, 0.0
-        step = np.array(found["x"].nonzeros()[:size])
-        after = _penalty(excess[near] + by_excess[near] @ step)
-        return step, _penalty(excess[near]) - after - gradient @ step - float(np.sum((J @ step) ** 2))
+            return None, 0.0, None
+        step, on_bounds, on_rows = (np.array(found[key].nonzeros()) for key in ("x", "lam_x", "lam_a"))
+        step, on_inputs, on_rates, on_excess = (
+            step[:size],
+            0 * plan,
+            np.zeros(len(rate)),
+            np.zeros(len(excess)),
+        )
+        on_inputs[self._deciding] = (on_bounds[:size] * (np.abs(step) < 0.999)).reshape(
+            lower.shape
+        ) / self._unit
+        on_excess[near], on_rates[limited] = on_rows[:count], np.abs(on_rows[count:])
+        on_soft, above = np.zeros((2, len(at.excess), len(request.penalties))), self._is_nearer_upper(at)
+        on_soft[:, :, self._columns] = on_excess.reshape(above.shape) / self._soft_scale * [~above, above]
+        gained = _penalty(excess[near], penalties) - _penalty(
+            excess[near] + by_excess[near] @ step, penalties
+        )
+        promised = gained - gradient @ step - float(np.sum((J @ step) ** 2))
+        return step, promised, Multipliers(on_inputs, on_rates.reshape(plan.shape), on_soft, {})
 
 
-def _penalty(excess: np.ndarray) -> float:
+def _penalty(excess: Vector, penalties: Vector) -> float:
     violation = np.maximum(excess, 0.0)
-    return PENALTY * float((violation + violation**2).sum())
+    return float(penalties @ (violation + violation**2))
 
 
 def _counts(values: Matrix, zones: Matrix) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse.linalg import splu
 
-from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.control.problem import TERMINAL_RANK
 from idaes_estim.horizon.problem import Problem
 from idaes_estim.solvers.nlp import Iterate
@@ -32,10 +32,11 @@ def closing_rows(steady: Problem) -> Indices:
     return np.flatnonzero([row.parent_component() is steady.model.begin for row in steady.program.rows])
 
 
-def convexity(steady: Problem, solution: Iterate, moving: int) -> Convexity:
-    """For a plant whose first `moving` entries are states, and the rest parameters."""
+def convexity(steady: Problem, solution: Iterate, moving: int, free: Mask) -> Convexity:
+    """For a plant whose first `moving` entries are states, and the rest parameters. `free` inputs move."""
     A, B, W = _one_interval(steady, solution, moving)
-    curvatures = []
+    kept = np.append(np.ones(moving, dtype=bool), free)
+    B, W, curvatures = B[:, free], W[np.ix_(kept, kept)], list[float]()
     for frequency in np.geomspace(2e-3, np.pi, 25):
         response = np.vstack(
             [np.linalg.solve(np.exp(1j * frequency) * np.eye(moving) - A, B), np.eye(B.shape[1])]
@@ -45,9 +46,9 @@ def convexity(steady: Problem, solution: Iterate, moving: int) -> Convexity:
     # The cost of holding the steady input for ever after, discounted if the plant would not come to rest.
     shrink = min(1.0, 0.99 / np.abs(np.linalg.eigvals(A)).max(initial=1e-9))
     values, vectors = np.linalg.eigh(linalg.solve_discrete_lyapunov(shrink * A.T, W[:moving, :moving]))
-    kept = (vectors * np.sqrt(np.maximum(values, 0) / 2)).T[::-1][:TERMINAL_RANK]
+    roots = (vectors * np.sqrt(np.maximum(values, 0) / 2)).T[::-1][:TERMINAL_RANK]
     curvature = np.zeros((TERMINAL_RANK, steady.places("start").size))
-    curvature[: len(kept), :moving] = kept
+    curvature[: len(roots), :moving] = roots
     return Convexity(pull, curvature)
 
 

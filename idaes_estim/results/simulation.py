@@ -7,6 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 import pandas as pd
 
 from idaes_estim.results import plotting
+from idaes_estim.results.control_plot import draw_targets
 from idaes_estim.results.estimates import Estimates, draw_estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.text import write_csv
@@ -56,26 +57,7 @@ class Simulation:
         return figure, panels
 
     def _draw_control(self, control: Control, tag: str, panel: Any) -> None:
-        low, high = panel.get_ylim()
-        reach, shown = 2 * (high - low), [low, high]
-        if tag in control.zones:
-            ends = [end for end in control.zones[tag] if low - reach < end < high + reach]
-            for end in ends:
-                panel.axhline(end, color=plotting.COLOURS[2], label="zone")
-            shown += ends
-        elif tag in control.setpoints:
-            wanted = control.setpoints[tag]
-            panel.step(
-                wanted.index, wanted.to_numpy(), where="post", color=plotting.COLOURS[2], label="set point"
-            )
-            shown += [wanted.min(), wanted.max()]
-        # A bound far out of reach would squeeze the lines flat.
-        for bound in control.bounds.get(tag, ()):
-            if low - reach < bound < high + reach:
-                panel.axhline(bound, color=plotting.COLOURS[1], linestyle=":", label="bound")
-                shown.append(bound)
+        draw_targets(panel, control.targets(tag))
         if tag in self.inputs and not control.ok.all():
             failed = self.truth[tag][~control.ok]
             panel.plot(failed.index, failed.to_numpy(), "x", color="red", markersize=4, label="failed step")
-        margin = 0.04 * (max(shown) - min(shown))
-        panel.set_ylim(min(shown) - margin, max(shown) + margin)

@@ -74,10 +74,11 @@ def run_loop(
     present values, or with `preview` their future too. `watch(row, record)` is called after each row.
     The runner gets the readings of `sensors` only when they arrive, but the result holds every reading.
     """
+    controller.reset()
     tags, own = process.model.tags, controller.model.tags
     absent = "is not among the simulated plant's {}. Give both plants the same tags."
     moved = places_of(own.inputs, tags.inputs, absent.format("inputs"))
-    manipulated = {own.inputs[j] for j in controller.goals.manipulated}
+    manipulated = set(controller.manipulated)
     given = {tag: values for tag, values in given.items() if tag not in manipulated}
     ramped = process.model.ramped
     for tag in given.keys() & {tags.inputs[j] for j in ramped}:
@@ -92,7 +93,6 @@ def run_loop(
             seen.measured.index(tag): one for tag, one in (sensors or {}).items() if tag in seen.measured
         }
         runner.reset(float(times[0]))
-    controller.reset()
     told = [tag for tag in given if tag in own.inputs and tag not in controller.disturbances]
     truth, samples, inputs = (
         np.empty((len(times), len(n))) for n in (tags.outputs, tags.measured, tags.inputs)

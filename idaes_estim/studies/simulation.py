@@ -13,8 +13,9 @@ from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc import NMPCData
 from idaes_estim.blocks.nmpc_options import ControlOptions
-from idaes_estim.blocks.options import label, parse_distributions, parse_sensor_noise, uncertain
+from idaes_estim.blocks.options import parse_distributions, parse_sensor_noise, uncertain
 from idaes_estim.blocks.plant import PlantModelData, plant_option
+from idaes_estim.control.setting import OPEN, Schedule
 from idaes_estim.errors import EvaluationError, LogError, listing
 from idaes_estim.logs.frame import with_attrs
 from idaes_estim.logs.schema import AGE, BoundLog, Clock, to_vector
@@ -191,13 +192,20 @@ def _closed_loop(
 
 def control_record(block: NMPCData, index: pd.Index, times: Vector, status: list[str], ok: Mask) -> Control:
     """What the block aimed at over these rows, and how its steps went."""
-    controller = block.controller()
+    schedules = block.controller().setting.schedules
+    wanted = schedules["setpoints"]
+
+    def side(schedule: Schedule) -> Any:
+        values = schedule.at(times) if len(schedule.values) > 1 else schedule.values
+        values = np.where(np.abs(values) < OPEN, values, np.copysign(np.inf, values))
+        return pd.Series(values, index) if len(schedule.values) > 1 else float(values[0])
+
     return Control(
-        pd.DataFrame({name: wanted.at(times) for name, wanted in controller.setpoints.items()}, index),
-        {label(name): bounds for name, bounds in ControlOptions(block.config).bounds.items()},
+        pd.DataFrame({name: one.at(times) for name, one in wanted.items() if one.zone is None}, index),
+        {name: (side(lower), side(schedules["upper"][name])) for name, lower in schedules["lower"].items()},
         pd.Series(status, index, name="status"),
         pd.Series(ok, index, name="ok"),
-        {name: wanted.zone for name, wanted in controller.setpoints.items() if wanted.zone is not None},
+        {name: one.zone for name, one in wanted.items() if one.zone is not None},
     )
 
 

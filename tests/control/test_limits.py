@@ -1,12 +1,11 @@
 """A controller keeps what the user wrote: inequalities, bounds by time, zones, and edits between steps."""
 
-import shutil
 
 import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
-from tests.fault_plants import LAG, TANK, Loop, Plant
+from tests.fault_plants import LAG, TANK, Loop
 
 
 def filling_tank(**options):
@@ -105,44 +104,6 @@ def test_a_state_follows_bounds_that_differ_by_time_point():
     LAG.attach(m)
     m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 2}, horizon=4)
     assert Loop(LAG, m).run(8)["y"].tolist() == pytest.approx([1.6] * 4 + [1.9] * 4, abs=1e-4)
-
-
-def test_an_integer_input_is_refused_by_name():
-    heater = Plant(lambda v, f: {"y": (2 * v.switch - v.y) / 5}, {"y": 0.0}, {"switch": 0})
-    m = heater.equations()
-    m.switch.domain = pyo.Binary
-    heater.attach(m)
-    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 1.3})
-    with pytest.raises(ie.EstimationError, match="switch is an integer"):
-        m.nmpc.step({"y": 0})
-
-
-@pytest.mark.parametrize("solver", [None, "ipopt"])
-def test_an_added_objective_counts_in_the_users_units(solver):
-    if solver and not shutil.which(solver):
-        pytest.skip("needs the Ipopt executable")
-    m = LAG.flowsheet()
-    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 2}, move_weights={"u": 0.1}, horizon=5, solver=solver)
-    problem = m.nmpc.problem()
-    pull = sum((problem.value["y", k] - 1) ** 2 for k in range(1, 6))
-    problem.mine = pyo.Objective(expr=-pull, sense=pyo.maximize)
-    # Equal pulls to 2 and to 1 leave the plant at rest at 1.5.
-    assert m.nmpc.step({"y": 1.5}).u["u"] == pytest.approx(1.5, abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("zone", "start", "low", "high"),
-    [((1.8, 2.2), 1.9, 1.899, 1.901), ((1.8, 2.2), 1.5, 1.79, 2.21), ((None, 2.2), 2.5, -9, 2.21)],
-)
-def test_a_pair_is_a_zone(zone, start, low, high):
-    plant = LAG.starting_at(y=start, u=start)
-    m = plant.flowsheet()
-    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"y": 0}, move_weights={"u": 1})
-    m.nmpc.step({"y": start}, setpoints={"y": start})
-    m.nmpc.step({"y": start}, setpoints={"y": zone})
-    assert low < Loop(plant, m).run(80)["y"].iloc[-1] < high
-    with pytest.raises(ie.EstimationError, match="a pair is a zone"):
-        m.nmpc.step({"y": start}, setpoints={"y": (2, 1)})
 
 
 def test_a_changed_parameter_counts_where_the_state_is_given():

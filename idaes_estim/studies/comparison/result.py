@@ -1,7 +1,7 @@
 """The outcome of a comparison of estimators."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from idaes_estim.errors import EstimationError
 from idaes_estim.results import html, plotting
+from idaes_estim.results.control_plot import Targets, draw_targets
 from idaes_estim.results.text import Table, as_text, write_csv
 from idaes_estim.storage import PathLike
 from idaes_estim.studies.comparison.tables import as_plain_text, tables
@@ -44,6 +45,10 @@ class Comparison:
     units: Mapping[str, str]
     traces: Mapping[str, tuple[pd.DataFrame, pd.DataFrame]]  # The first run's estimates, and their truth.
     mode: str
+    # In closed loop: each estimator's true plant in the first run, what it was aimed at, and its inputs.
+    loops: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    targets: Mapping[str, Targets] = field(default_factory=dict)
+    inputs: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return as_plain_text(self.setup, self._tables(_MOST_TAGS))
@@ -59,7 +64,7 @@ class Comparison:
         return plotting.finish(accuracy_and_cost(self, path), path)
 
     def plot_run(self, path: PathLike | None = None) -> "Figure":
-        """The estimates of up to 12 tags along the first run."""
+        """Up to 12 tags along the first run. In closed loop also the inputs, set points and bounds."""
         return plotting.finish(first_run(self, path), path)
 
     def to_html(self, path: PathLike | None = None) -> str | None:
@@ -123,16 +128,36 @@ def accuracy_and_cost(comparison: Comparison, path: PathLike | None) -> "Figure"
 
 
 def first_run(comparison: Comparison, path: PathLike | None) -> "Figure":
-    """In closed loop each estimator has a truth of its own, so that is what is drawn."""
     if not comparison.traces:
         raise EstimationError("no estimator reached the end of the first run, so there is nothing to plot.")
     truth = next(iter(comparison.traces.values()))[1]
+    if comparison.loops:
+        return _closed_loops(comparison, list(truth), truth.index, path)
     figure, panels = plotting.panels(list(truth), comparison.units, truth.index, path)
     for tag, panel in panels.items():
-        for label, (mean, own) in comparison.traces.items():
-            line = own[tag] if comparison.mode == "closed loop" else mean[tag]
-            style = {"color": _colour(comparison, label), "linewidth": 1.1, "label": plotting.literal(label)}
-            panel.plot(line.index, line.to_numpy(), zorder=3, **style)  # type: ignore[arg-type]
-        if comparison.mode != "closed loop":
-            (plotting.draw_samples if comparison.mode == "log" else plotting.draw_truth)(panel, truth[tag])
+        for label, (mean, _) in comparison.traces.items():
+            _draw_line(comparison, panel, label, mean[tag])
+        (plotting.draw_samples if comparison.mode == "log" else plotting.draw_truth)(panel, truth[tag])
     return figure
+
+
+def _closed_loops(
+    comparison: Comparison, scored: list[str], index: pd.Index, path: PathLike | None
+) -> "Figure":
+    """Each estimator has a truth of its own, so that is what is drawn."""
+    outputs = [tag for tag in dict.fromkeys([*comparison.targets, *scored]) if tag not in comparison.inputs]
+    inputs = sorted(comparison.inputs, key=lambda tag: tag not in comparison.targets)
+    figure, panels = plotting.panels(outputs[:12] + inputs[:6], comparison.units, index, path)
+    for tag, panel in panels.items():
+        for label, loop in comparison.loops.items():
+            _draw_line(comparison, panel, label, loop[tag], "steps-post" if tag in inputs else "default")
+        if tag in comparison.targets:
+            draw_targets(panel, comparison.targets[tag])
+    return figure
+
+
+def _draw_line(
+    comparison: Comparison, panel: Any, label: str, line: pd.Series, drawstyle: str = "default"
+) -> None:
+    style = {"color": _colour(comparison, label), "linewidth": 1.1, "label": plotting.literal(label)}
+    panel.plot(line.index, line.to_numpy(), zorder=3, drawstyle=drawstyle, **style)

@@ -211,6 +211,7 @@ def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]
             cost=float(costs[scored].mean()),
             broken=float(broken[scored].mean()),
             failed_moves=int((~loop.ok).sum()),
+            loop=np.hstack([loop.truth, loop.inputs]) if run == 0 else None,
         )
 
     return [one(spec) for spec in study.specs]
@@ -220,7 +221,11 @@ def _control_scores(
     control: Control, world: World, loop: "Loop", aims: Matrix, before: Vector
 ) -> tuple[Vector, np.ndarray]:
     """For each interval, the controller's objective on the true plant, and whether a soft bound broke."""
-    goals, rows, setpoints = control.setting.goals, control.rows, control.setting.setpoints
+    from idaes_estim.control.aims import end_time, timed_bounds
+    from idaes_estim.control.setting import constants
+
+    goals, rows, schedules = control.setting.goals, control.rows, control.setting.schedules
+    setpoints = schedules["setpoints"]
 
     def targets(names: list[str], times: Vector, values: Matrix) -> Matrix:
         columns = [
@@ -234,10 +239,16 @@ def _control_scores(
         _columns(np.vstack([before, loop.inputs[:-1]]), world.model.tags.inputs, goals.inputs),
     )
     names = [goals.quantities.names[i] for i in rows]
-    costs = (aims - targets(names, world.times[1:], aims)) ** 2 @ goals.weights[rows] + aims @ goals.gains[
-        rows
-    ]
-    costs += (inputs[1:] - targets(goals.inputs, world.times[:-1], inputs[1:])) ** 2 @ goals.input_weights
-    costs += np.diff(inputs, axis=0) ** 2 @ np.nan_to_num(goals.move_weights)
+    weights, input_weights = (constants(schedules["weights"], some, 0.0) for some in (names, goals.inputs))
+    costs = (aims - targets(names, world.times[1:], aims)) ** 2 @ weights + aims @ goals.gains[rows]
+    costs += (inputs[1:] - targets(goals.inputs, world.times[:-1], inputs[1:])) ** 2 @ input_weights
+    costs += np.diff(inputs, axis=0) ** 2 @ constants(schedules["move_weights"], goals.inputs, 0.0)
+    lower, upper = timed_bounds(schedules, names).at_ends(world.times)
+    end = end_time(schedules)
+    last = len(aims) - 1 if end is None else int(np.abs(world.times[1:] - end).argmin())
+    costs[last] += aims[last] @ goals.final_gains[rows]
+    if end is not None:
+        low, high = goals.terminal_bounds[:, rows]
+        lower[last], upper[last] = np.maximum(lower[last], low), np.minimum(upper[last], high)
     slack = 1e-6 * np.abs(aims).max(axis=0)
-    return costs, ((aims < goals.lower[rows] - slack) | (aims > goals.upper[rows] + slack)).any(axis=1)
+    return costs, ((aims < lower - slack) | (aims > upper + slack)).any(axis=1)

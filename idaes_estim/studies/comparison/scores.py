@@ -41,6 +41,7 @@ class Outcome:
     broken: float = math.nan
     failed_moves: int = 0
     trace: tuple[Matrix, Matrix] | None = None  # The estimates and the truth of the first few tags.
+    loop: Matrix | None = None  # In the first closed loop, the true plant's outputs and then its inputs.
 
 
 @dataclass(frozen=True)

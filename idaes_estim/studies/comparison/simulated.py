@@ -1,5 +1,6 @@
 """Comparing estimators over simulated runs, in open or closed loop, with the same noise for all."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from idaes_estim.studies.comparison.candidates import Entry, by_name, kind_of
 from idaes_estim.studies.comparison.ranking import FEWEST_ROWS, Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.runs import Control, Simulated, World, simulated_trial
-from idaes_estim.studies.simulation import checked, checked_controller, schedule
+from idaes_estim.studies.simulation import checked, checked_controller, control_record, schedule
 from idaes_estim.uncertainty.setting import JointDistribution, Limits, Setting, Uncertain
 
 MOST_RUNS, MOST_STEPS = 100_000, 1_000_000
@@ -81,7 +82,18 @@ def compare_on_runs(
         f"the same noise for all. The plant starts from {origin}, with {kind_of(on_process) or 'no'} process "
         f"noise and {kind_of(on_sensors) or 'no'} sensor noise."
     )
-    return lineup.result(outcomes, scorer.tags, index, mode, setup, on_sensors, on_process)
+    result = lineup.result(outcomes, scorer.tags, index, mode, setup, on_sensors, on_process)
+    if controller is None:
+        return result
+    columns = model.tags.outputs + model.tags.inputs
+    loops = {
+        label: pd.DataFrame(some[0].loop, index, columns)
+        for label, some in outcomes.items()
+        if some[0].loop is not None
+    }
+    aimed = control_record(controller, index, times, [""] * len(index), np.ones(len(index), dtype=bool))
+    targets = {tag: aimed.targets(tag) for tag in columns if any(aimed.targets(tag))}
+    return replace(result, loops=loops, targets=targets, inputs=model.tags.inputs)
 
 
 def _check_tags(label: str, entry: Entry, plant: PlantModelData) -> None:
@@ -134,8 +146,8 @@ def _control(block: Any, plant: PlantModelData, inputs: Any, index: pd.Index) ->
     goals, tags = controller.setting.goals, plant.compiled.tags
     if absent := [tag for tag in goals.inputs if tag not in tags.inputs]:
         raise OptionError(f"controller: {listing(absent)} is not among the inputs of {plant.name}.")
-    counts = (goals.weights != 0) | (goals.gains != 0) | np.isfinite(goals.lower) | np.isfinite(goals.upper)
-    rows = np.flatnonzero(counts).tolist()
+    bounded = [i for i, name in enumerate(goals.quantities.names) if name in controller.schedules["lower"]]
+    rows = sorted({*goals.tracked.tolist(), *goals.gained.tolist(), *goals.terminal.tolist(), *bounded})
     aims = goals.quantities.select(rows)
     if controller.model is not plant.compiled:
         aims = plant.compilation().readout([plant.identify(name) for name in aims.names])
