@@ -16,7 +16,10 @@ ROUNDING = 1e-6
 
 
 def spans_to_end(samples_left: float, length: int) -> Vector:
-    """`length` intervals that end with the batch. They are whole samples, and the first is one."""
+    """`length` intervals that end with the batch. They are whole samples, and the first is one.
+
+    Once the batch has ended there is one interval, for the inputs' bounds to be read over.
+    """
     count, spans = max(ceil(samples_left - ROUNDING), 1), np.zeros(length)
     if count <= length:
         spans[:count] = 1.0
@@ -25,7 +28,7 @@ def spans_to_end(samples_left: float, length: int) -> Vector:
         spans[0], spans[1:] = 1.0, usual + (np.arange(1, length) >= length - longer)
     else:
         spans[0] = count
-    if count - samples_left > ROUNDING:
+    if ROUNDING < samples_left < count - ROUNDING:
         spans[min(count, length) - 1] -= count - samples_left
     return spans
 

@@ -25,6 +25,7 @@ from idaes_estim.solvers.nlp import Iterate, Program
 TERMINAL_RANK = 6
 # Stands for no limit on a scaled move.
 _ANY_MOVE = 1e6
+_INTERIOR = 1e-5
 # Up to this many samples times states, unused rows cost so little that each goal gets both bounds.
 _SMALL = 400
 
@@ -162,7 +163,9 @@ class ControlProblem:
         movable, m = self._goals.manipulated.tolist(), self.problem.model
         rates, soft = np.zeros(inputs.shape), np.zeros((2, len(self._later), len(self._soft.names)))
         added: dict[str, float] = {}
-        for place in np.flatnonzero(~program.equalities & (iterate.on_rows > 1e-8)).tolist():
+        # An interior point has a small multiplier on every limit, however far away.
+        least = _INTERIOR if iterate.on_rows[~program.equalities].all() else 1e-8
+        for place in np.flatnonzero(~program.equalities & (iterate.on_rows > least)).tolist():
             row, force = program.rows[place], float(iterate.on_rows[place])
             component = row.parent_component()
             if component is m.rate_limit:
@@ -177,7 +180,8 @@ class ControlProblem:
                 soft[side, node - 1, column] += force / self._soft.scale[column]
             elif component is not None:
                 added[component.name] = added.get(component.name, 0.0) + force
-        return Multipliers(iterate.on_bounds[inputs] / self._unit, rates, soft, added)
+        on_inputs = iterate.on_bounds[inputs]
+        return Multipliers(on_inputs * (np.abs(on_inputs) > least) / self._unit, rates, soft, added)
 
     def _role(self, floors: Vector, variable: Any) -> tuple[bool, float]:
         name, k, rest = sample_key(variable)

@@ -1,6 +1,5 @@
 """A controller keeps what the user wrote: inequalities, bounds by time, zones, and edits between steps."""
 
-
 import pyomo.environ as pyo
 import pytest
 
