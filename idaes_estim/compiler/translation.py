@@ -85,7 +85,8 @@ class Graph:
     def __init__(self, identify: Identify, guard_roots: bool = True) -> None:
         self._usual = self._identify = identify
         self._guard_roots = guard_roots
-        self._nodes: list[tuple[Any, ...]] = []
+        # Each is its kind, a detail, and the numbers of its children, which come before it.
+        self.nodes: list[tuple[Any, ...]] = []
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._visited: dict[int, tuple[int, frozenset[float], Any]] = {}
         self._visited_with = {identify: self._visited}
@@ -102,6 +103,15 @@ class Graph:
             return self._visit(expression), self._times
         except RecursionError:
             return self._visit_from_below(expression)
+
+    def define(self, variable: Any, equation: Any) -> int:
+        """Substitute the variable from now on by `equation`, in which it has the slope one."""
+        known = self._visited_with[self._usual]
+        known[id(variable)] = self._node("number", 0.0), frozenset(), variable
+        left, right = (self.add(side)[0] for side in equation.to_bounded_expression()[1:])
+        number = self._node("binary", ca.OP_ADD, right, self._node("negative", None, left))
+        known[id(variable)] = number, frozenset(), variable
+        return number
 
     def _visit_from_below(self, expression: Any) -> tuple[int, set[float]]:
         """Remembering every term is slower, but then no visit goes deep."""
@@ -125,7 +135,7 @@ class Graph:
 
     def leaves(self, nodes: Sequence[int]) -> list[Any]:
         """The keys of the variables and parameters below `nodes`."""
-        return [self._nodes[i][1] for i in self._below(nodes) if self._nodes[i][0] == "leaf"]
+        return [self.nodes[i][1] for i in self._below(nodes) if self.nodes[i][0] == "leaf"]
 
     def build(self, nodes: Sequence[int], leaf: Callable[[Any], ca.SX], strict: bool = True) -> list[ca.SX]:
         """The nodes in CasADi, with `leaf(key)` in the place of each variable and parameter.
@@ -135,7 +145,7 @@ class Graph:
         built: dict[int, ca.SX] = {}
         shared: SharedCalls = {}
         for i in self._below(nodes):
-            kind, detail, *children = self._nodes[i]
+            kind, detail, *children = self.nodes[i]
             arguments = [built[child] for child in children]
             if kind == "leaf":
                 built[i] = leaf(detail)
@@ -157,23 +167,23 @@ class Graph:
 
     def _is_positive(self, node: int, built: dict[int, ca.SX]) -> bool:
         """As a**2 + eps**2 is. A norm can be zero, and has no derivative there."""
-        is_sum = node in self._never_negative and self._nodes[node][0] == "binary"
-        terms = self._nodes[node][2:] if is_sum else (node,)
+        is_sum = node in self._never_negative and self.nodes[node][0] == "binary"
+        terms = self.nodes[node][2:] if is_sum else (node,)
         return any(built[term].is_constant() and float(built[term]) > 0 for term in terms)
 
     def _below(self, nodes: Sequence[int]) -> list[int]:
         seen, stack = set(nodes), list(nodes)
         while stack:
-            fresh = set(self._nodes[stack.pop()][2:]) - seen
+            fresh = set(self.nodes[stack.pop()][2:]) - seen
             seen |= fresh
             stack += fresh
         return sorted(seen)
 
     def _node(self, *node: Any) -> int:
-        number = self._numbers.setdefault(node, len(self._nodes))
-        if number == len(self._nodes):
-            self._nodes.append(node)
-            squared = node[0] == "power" and self._nodes[node[3]] == ("number", 2.0)
+        number = self._numbers.setdefault(node, len(self.nodes))
+        if number == len(self.nodes):
+            self.nodes.append(node)
+            squared = node[0] == "power" and self.nodes[node[3]] == ("number", 2.0)
             if squared or (node[0] == "binary" and node[1] == ca.OP_ADD and self._positive_sum(node[2:])):
                 self._never_negative.add(number)
         return number
@@ -181,7 +191,7 @@ class Graph:
     def _positive_sum(self, terms: Sequence[int]) -> bool:
         """Recognises the a**2 + eps**2 inside IDAES's smooth functions."""
         return len(terms) > 1 and all(
-            term in self._never_negative or (self._nodes[term][0] == "number" and self._nodes[term][1] > 0)
+            term in self._never_negative or (self.nodes[term][0] == "number" and self.nodes[term][1] > 0)
             for term in terms
         )
 

@@ -12,9 +12,8 @@ from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.integrators.dormand_prince import probe_direction
-from idaes_estim.model.kernel import Kernel, jacobian, nonzeros
-from idaes_estim.model.linear import Factoriser
 from idaes_estim.solvers.nlp import Iterate
+from idaes_estim.solvers.stagewise import Stagewise
 
 # The error allowed in one interval's response to a change of state, as a share of that change.
 _TOLERANCE = 2e-3
@@ -44,9 +43,7 @@ class Interval:
         m.end = pyo.Constraint(m.entries, rule=lambda m, i: m.state[1, i] == horizon.ends[0][i])
         self._problem = problem = Problem(horizon, SolverChoice())
         self._blank, program = problem.program.stored(), problem.program
-        slopes = jacobian(program.g, program.x)
-        self._equations = Kernel([program.x, program.p], [program.g, nonzeros(slopes)])
-        self._factorise = Factoriser(slopes.sparsity())
+        self._equations = Stagewise(program, problem.hints(), square=True)
         self._keys = [sample_key(variable) for variable in problem.program.variables]
         # Where in the point's (x, z) each variable finds its first guess; -1 where it has none.
         n, offsets = len(chart.states), {"path_unknown": chart.dynamics[1]}
@@ -66,7 +63,7 @@ class Interval:
         problem, blank = self._problem, self._blank
         problem.set(input=np.array([start.u, u]), start=start.x, span=span)
         x = np.where(self._source < 0, blank.x, np.concatenate([start.x, start.z])[self._source])
-        if (found := self._root(x)) is None:
+        if (found := self._equations.root(x)) is None:
             if quick:
                 raise EvaluationError("the discretised model was not solved")
             outcome = problem.solve(Iterate(x, blank.on_rows, blank.on_bounds), warm=True)
@@ -74,23 +71,6 @@ class Interval:
                 raise EvaluationError(f"the discretised model has no solution ({outcome.failure})")
             found = outcome.iterate.x
         return found, found[problem.places("state")[1]]
-
-    def _root(self, x: Vector) -> Vector | None:
-        """The equations are square, so full Newton steps on them alone nearly always do."""
-        program, previous = self._problem.program, np.inf
-        for _ in range(10):
-            residual, slopes = self._equations(x, program.data)
-            if (solve := self._factorise(slopes)) is None:
-                return None
-            step = solve(residual)
-            x, size = x - step, np.abs(step).max()
-            # Where the steps shrink as squares, the size of the next is known without taking it.
-            if size < 1e-7 or (size < 1e-4 and size**3 < 1e-9 * previous**2 < np.inf):
-                return x if ((program.lower <= x) & (x <= program.upper)).all() else None
-            if not size < previous:
-                return None
-            previous = size
-        return None
 
     def places_in(self, problem: Problem, length: int) -> Indices:
         """For each interval of another problem, where this one's variables are among its own."""

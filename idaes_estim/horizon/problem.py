@@ -14,13 +14,13 @@ from pyomo.common.modeling import unique_component_name
 from pyomo.core import Constraint, Objective, Param, Var
 from pyomo.opt import SolverFactory
 
-from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.horizon.transcription import Transcription
-from idaes_estim.solvers.active_set import Newton
 from idaes_estim.solvers.interfaces import failure_of, solve_arguments
 from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
-from idaes_estim.solvers.stages import Roles, Stages
+from idaes_estim.solvers.stages import UNKNOWN, Hints
+from idaes_estim.solvers.stagewise import Stagewise
 
 _STOPPED = "user requested stop"
 _IPOPT_OPTIONS = {"tol": 1e-8, "max_iter": 300}
@@ -42,8 +42,8 @@ class Problem:
     """A Pyomo model whose components have the sample as their first index, and its translation.
 
     Numbers go in and out through arrays. The Pyomo model is kept up to date, and is searched for the user's
-    changes, only once it is `exposed`. `role` gives a variable's entries in Newton's `Roles`.
-    The model's `objective` is the user's cost divided by `cost_scale`.
+    changes, only once it is `exposed`. `role` says whether a variable is free to choose, and the least that
+    it can really be. The model's `objective` is the user's cost divided by `cost_scale`.
     """
 
     program: Program
@@ -59,14 +59,15 @@ class Problem:
     ) -> None:
         self._role, self._cost_scale = role, cost_scale
         self.model, self._definitions, self.choice = horizon.model, horizon.definitions, choice
-        self._observed, self._stage_of = horizon.observed, horizon.stage_of
+        self._observed, self._implied = horizon.observed, horizon.implied
+        self._own_rows = active(self.model, Constraint)
         self.tree, self._later = horizon.tree, horizon.later
         self.iterations = 0  # Of all solves so far.
         self.exposed = choice.solver is not None
         self._own: list[Any] = []
         self._latest: Iterate | None = None
         self._extended = False
-        self.used_ipopt = False  # In the last solve.
+        self.used_ipopt = False  # Whether the last solve needed more than Newton's method from its guess.
         self.adopt(list(self.model.component_objects((Var, Param))))
 
     def adopt(self, components: Sequence[Any]) -> None:
@@ -89,20 +90,33 @@ class Problem:
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
         self._signature, self._places = self._structure(), dict[str, Indices]()
         self._signed = self._seen  # Keeps the signature's expressions alive, whatever is seen later.
-        roles = self._role and Roles(*map(np.array, zip(*map(self._role, program.variables), strict=True)))
-        self.stages = Stages(
-            *(
-                np.array([self._stage_of.get(id(element), -1) for element in group], dtype=int)
-                for group in (program.variables, program.rows)
-            )
-        )
-        self.newton = Newton(program, self.stages, roles or None)
         self._later_x, self._later_rows = (
             _successors(self._later, program.variables),
             _successors(self._later, program.rows, program.sides),
         )
-        for name in ("_cold", "_warm"):
+        for name in ("newton", "_cold", "_warm"):
             self.__dict__.pop(name, None)
+
+    @cached_property
+    def newton(self) -> Stagewise:
+        roles = [self._role(v) if self._role else (True, -np.inf) for v in self.program.variables]
+        chosen, floors = (np.array(part) for part in zip(*roles, strict=True))
+        return Stagewise(self.program, self.hints(chosen), floors)
+
+    def hints(self, chosen: Mask | bool = True) -> Hints:
+        """The states, and the variables that are not `chosen`, are matched with the other equations."""
+        program = self.program
+        hints = Hints.none(len(program.variables), len(program.rows))
+        rows = {id(row): i for i, row in enumerate(program.rows) if program.equalities[i]}
+        hints.spare_rows[[rows[id(row)] for row in self._own_rows if id(row) in rows]] = True
+        hints.candidates[:] = np.logical_not(chosen)
+        states = self.places("state")
+        hints.candidates[states], hints.stages[states] = True, np.arange(len(states))[:, None]
+        places = program.places([variable for variable, _, _ in self._implied])
+        hints.stages[places] = [node for _, _, node in self._implied]
+        hints.defining[places] = [rows.get(id(row), UNKNOWN) for _, row, _ in self._implied]
+        hints.candidates[places] = hints.spare_rows[hints.defining[hints.defining != UNKNOWN]] = False
+        return hints
 
     def expose(self) -> Any:
         if not self.exposed and self._latest is not None and self.fits(self._latest):
@@ -160,7 +174,7 @@ class Problem:
         """`warm` says that the guess is near a solution, and has multipliers.
 
         `deadline` is a time of `perf_counter`, by default the time limit from now. Without `ipopt`, the
-        in-process solver tries Newton's method alone.
+        stage-wise solver has none behind it.
         """
         limit, self.used_ipopt = self.choice.time_limit, False
         if deadline is None:
@@ -180,7 +194,7 @@ class Problem:
     def prepare(self) -> None:
         """Under a time limit, build the solvers now, so that no solve has to."""
         if self.choice.time_limit is not None and self.choice.solver is None:
-            _ = self._cold, self._warm
+            _ = self.newton, self._cold, self._warm
 
     def keep(self, iterate: Iterate) -> None:
         """Make it the solution that the Pyomo model shows."""
@@ -189,22 +203,30 @@ class Problem:
             self.program.write(iterate.x, self._own_data)
 
     def _solve_inside(self, guess: Iterate, warm: bool, deadline: float, ipopt: bool) -> Outcome:
-        if (warm or self.newton.condenses) and "max_iter" not in self.choice.options:
-            found = self.newton(guess, warm and self.choice.real_time, deadline)
-            self.iterations += self.newton.iterations
-            if found is not None:
+        solver, options = self.newton, self.choice.options
+        before = solver.iterations
+        try:
+            quick = warm and "max_iter" not in options
+            if quick and (found := solver.newton(guess, self.choice.real_time, deadline)) is not None:
                 return Outcome(found)
-        if not ipopt or perf_counter() > deadline:
-            return Outcome(guess, "no convergence")
-        self.used_ipopt = True
-        solver = self._warm if warm else self._cold
-        outcome = solver(guess, deadline)
-        self.iterations += solver.iterations
-        # Rounding can stall Ipopt at the solution of a badly scaled problem.
-        if outcome.failure and "too small" not in outcome.failure:
-            return outcome
-        # An interior point is a little off its bounds. Newton's method puts it on them.
-        polished = self.newton(_crisp(self.program, outcome.iterate), deadline=deadline)
+            self.used_ipopt = True
+            # Options are Ipopt's, so a user who gives any gets Ipopt.
+            if not (options and ipopt) and (found := solver.interior(guess, warm, deadline)) is not None:
+                return self._polished(Outcome(found), deadline)
+            if not ipopt or perf_counter() > deadline:
+                return Outcome(guess, "no convergence")
+            other = self._warm if warm else self._cold
+            outcome = other(guess, deadline)
+            self.iterations += other.iterations
+            # Rounding can stall Ipopt at the solution of a badly scaled problem.
+            usable = not outcome.failure or "too small" in outcome.failure
+            return self._polished(outcome, deadline) if usable else outcome
+        finally:
+            self.iterations += solver.iterations - before
+
+    def _polished(self, outcome: Outcome, deadline: float) -> Outcome:
+        """An interior point is a little off its bounds. Newton's method puts it on them."""
+        polished = self.newton.newton(outcome.iterate, deadline=deadline)
         near = polished is not None and np.abs(polished.x - outcome.iterate.x).max() < 0.05
         return Outcome(polished) if polished is not None and near else outcome
 
@@ -220,7 +242,7 @@ class Problem:
     def _ipopt(self, start: Mapping[str, Any]) -> InProcessIpopt:
         options = {**_IPOPT_OPTIONS, **_IN_PROCESS_OPTIONS, **start, **self.choice.options}
         timed = self.choice.time_limit is not None
-        return InProcessIpopt(self.program, options, self.newton.derivatives, timed)
+        return InProcessIpopt(self.program, options, timed)
 
     def _solve_outside(self, guess: Iterate, deadline: float) -> Outcome:
         program, choice, left = self.program, self.choice, deadline - perf_counter()
@@ -282,15 +304,6 @@ class Problem:
         )
         self._seen = [item.expr for item in items]  # Held, so that their ids cannot be used again.
         return [*map(id, self._seen), *(e.is_variable_type() and e.fixed for e in foreign)]
-
-
-def _crisp(program: Program, iterate: Iterate) -> Iterate:
-    """An interior point's solution with each bound either met or without force."""
-    x, force = iterate.x, iterate.on_bounds
-    low, high = x - program.lower < -force, program.upper - x < force
-    x = np.where(low, program.lower, np.where(high, program.upper, x))
-    rows = np.where(program.equalities | (iterate.on_rows > 1e-4), iterate.on_rows, 0.0)
-    return Iterate(x, rows, np.where(low | high, force, 0.0))
 
 
 def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:

@@ -59,7 +59,8 @@ class Transcription:
         self.chart, self.model = chart, pyo.ConcreteModel(name=name)
         self._scheme = scheme
         self.definitions: list[tuple[Any, Any]] = []
-        self.stage_of: dict[int, int] = {}  # By id, the interval that a variable or an equation lies inside.
+        # Variables with the equations that determine them, and the node that they lead to or belong to.
+        self.implied: list[tuple[Any, Any, int]] = []
         self.ends: list[list[Any]] = []
         self.observed: dict[str, Indices] = {}  # The places in z of the unknowns that each observation needs.
         m = self.model
@@ -145,12 +146,11 @@ class Transcription:
                 for i in moving:
                     balance[k, t, i] = rate[k, t, i] == span(k) * f[i]
                     self.definitions.append((rate[k, t, i], discretisation[k, t, i]))
+                    self.implied.append((path[k, t, i], balance[k, t, i], k + 1))
                 for j in unknowns:
                     algebra[k, t, j] = g[j] == 0
+                    self.implied.append((unknown[k, t, j], algebra[k, t, j], k + 1))
             ends.append(x)
-        if part == "path":
-            for component in (path, unknown, balance, algebra):
-                self.stage_of |= {id(member): index[0] for index, member in component.items()}
         return ends
 
     def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Any]]:
@@ -164,6 +164,7 @@ class Transcription:
             values[k], g = replay(self.state(k), [unknown[k, j] for j in unknowns], self._held(k - 1))
             for j in unknowns:
                 algebra[k, j] = g[j] == 0
+                self.implied.append((unknown[k, j], algebra[k, j], k))
         return values
 
     def _unknowns(self, name: str, unknowns: Unknowns, *sets: Any) -> tuple[Any, range]:

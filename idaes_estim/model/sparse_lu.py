@@ -12,7 +12,18 @@ from scipy.sparse.linalg import splu
 
 from idaes_estim.model.linear import to_scipy
 from idaes_estim.model.machine.loops import compiled
-from idaes_estim.model.machine.memory import Arena, Floats, Ints, Structure, clear, copy, floats, ints, new
+from idaes_estim.model.machine.memory import (
+    Arena,
+    Floats,
+    Ints,
+    Structure,
+    address_of,
+    clear,
+    copy,
+    floats,
+    ints,
+    new,
+)
 
 # Beside the largest entry of its column: the least at which a diagonal pivot is chosen, and any is kept.
 _PIVOT_CHOSEN, _PIVOT_KEPT = 0.1, 0.02
@@ -216,6 +227,36 @@ def factorise(factors: Factors, matrix: Floats) -> bool:
             work[places[p]] = 0.0
         step += 1
     return True
+
+
+@compiled
+def factorise_like(factors: Factors, matrix: Floats, other: Factors) -> bool:
+    """As `factorise`. New factors start from the pivots of `other`, if it has the same pattern."""
+    size = factors.pattern.n_columns
+    if not factors.known and other.known == size and address_of(other.pattern) == address_of(factors.pattern):
+        count = other.starts[size]
+        factors.known, factors.capacity = size, count
+        factors.places, factors.entries = ints(factors.arena, count), floats(factors.arena, count)
+        copy(count, other.places, factors.places)
+        copy(2 * size, other.middles, factors.middles)  # And the pivots.
+        copy(size + 1, other.starts, factors.starts)
+    return factorise(factors, matrix)
+
+
+@compiled
+def solve_transposed(factors: Factors, right: Floats, solution: Floats) -> None:
+    starts, middles, places, entries = factors.starts, factors.middles, factors.places, factors.entries
+    size, order, by_step = factors.pattern.n_columns, factors.pattern.order, factors.scratch
+    for k in range(size):
+        total = right[order[k]]
+        for p in range(starts[k], middles[k]):
+            total -= entries[p] * by_step[places[p]]
+        by_step[k] = total * factors.inverse_pivots[k]
+    for k in range(size - 1, -1, -1):
+        total = by_step[k]
+        for p in range(middles[k], starts[k + 1]):
+            total -= entries[p] * solution[places[p]]
+        solution[factors.pivots[k]] = total
 
 
 @compiled

@@ -9,6 +9,7 @@ import numpy as np
 
 from idaes_estim.compiler.roots import QUIET_IPOPT
 from idaes_estim.errors import EstimationError
+from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.solvers.interrupts import Interruptible
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program
 
@@ -47,17 +48,16 @@ class InProcessIpopt:
         self,
         program: Program,
         options: Mapping[str, Any],
-        derivatives: Mapping[str, Any] | None = None,
         timed: bool = False,
     ) -> None:
         self._program = program
-        problem = {"x": program.x, "p": program.p, "f": program.f, "g": program.g}
         given = {f"ipopt.{name}": value for name, value in options.items()}
         self._timer = _Timer() if timed else None
         if timed:
             given["iteration_callback"] = self._timer
         try:
-            self._solver = ca.nlpsol("ipopt", "ipopt", problem, QUIET_IPOPT | given | dict(derivatives or {}))
+            with BUILDING:
+                self._solver = ca.nlpsol("ipopt", "ipopt", program.symbolic._asdict(), QUIET_IPOPT | given)
         except RuntimeError as error:
             raise EstimationError(
                 f"Ipopt refused its options: {str(error).rsplit(':', 1)[-1].strip()}"

@@ -8,7 +8,6 @@ from time import perf_counter
 from typing import Any
 from unittest.mock import patch
 
-import casadi as ca
 import numpy as np
 from pyomo.common.collections import Bunch
 from pyomo.common.config import ConfigDict
@@ -96,7 +95,7 @@ class BuiltinIpopt:
         scaling = user_scaling(model, program) if by_user or writer.get("scale_model") else None
         found, status = solve_scaled(program, starting_point(model, program), options, scaling)
         # Ipopt may pass outside a fluid's range on its way, but what it finds there is no solution.
-        problem = ca.Function("problem", [program.x, program.p], [program.f, program.g])
+        problem = program.symbolic.function()
         outside = states_out_of_range(problem, [found.x, program.data])
         results = results_of(
             program, found, "Infeasible_Problem_Detected" if outside else status, perf_counter() - started

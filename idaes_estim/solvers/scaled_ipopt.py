@@ -12,7 +12,7 @@ from pyomo.core.base.suffix import SuffixFinder
 from idaes_estim.arrays import Vector
 from idaes_estim.model.kernel import pick
 from idaes_estim.solvers.ipopt import InProcessIpopt
-from idaes_estim.solvers.nlp import Iterate, Program, active
+from idaes_estim.solvers.nlp import Iterate, Program, Symbolic, active
 
 _FEASIBLE = 1e-6
 
@@ -42,7 +42,7 @@ def solve_scaled(
 ) -> tuple[Iterate, str]:
     """The last iterate, in the model's own units, and Ipopt's status."""
     scaling = scaling or Scaling(np.ones(len(guess.x)), np.ones(len(program.rows)), 1.0)
-    problem = ca.Function("problem", [program.x, program.p], [program.f, program.g])
+    problem = program.symbolic.function()
     # A row of fixed variables alone would use up a degree of freedom.
     varies = np.zeros(len(program.rows), dtype=bool)
     varies[problem.jac_sparsity(1, 0).row()] = True
@@ -54,12 +54,11 @@ def solve_scaled(
         return guess, "Solve_Succeeded"
 
     rows = np.flatnonzero(varies)
-    scaled = copy(program)
-    scaled.g = pick(program.g, rows)
+    x, p, cost, every_row = program.symbolic
     if (scaling.x != 1).any():
-        scaled.f, every_row = problem(program.x / scaling.x, program.p)
-        scaled.g = pick(every_row, rows)
-    scaled.f, scaled.g = scaling.objective * scaled.f, scaled.g * ca.DM(scaling.rows[rows])
+        cost, every_row = problem(x / scaling.x, p)
+    scaled, kept = copy(program), pick(every_row, rows) * ca.DM(scaling.rows[rows])
+    vars(scaled)["symbolic"] = Symbolic(x, p, scaling.objective * cost, kept)
     scaled.lower, scaled.upper = program.lower * scaling.x, program.upper * scaling.x
     scaled.equalities = program.equalities[rows]
     per_row, per_bound = scaling.rows[rows] / scaling.objective, scaling.x / scaling.objective

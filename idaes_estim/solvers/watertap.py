@@ -33,7 +33,8 @@ class _Linearised:
 
     def evaluate_jacobian(self) -> sparse.csr_matrix:
         program = self._program
-        function = ca.Function("jacobian", [program.x, program.p], [jacobian(program.g, program.x)])
+        x, p, _, g = program.symbolic
+        function = ca.Function("jacobian", [x, p], [jacobian(g, x)])
         # The wrapper's scaling starts from the stored values, as Ipopt's own does.
         found = function(program.stored().x, program.data)
         entries = np.nan_to_num(found.nonzeros(), nan=0.0, posinf=0.0, neginf=0.0)
@@ -41,8 +42,8 @@ class _Linearised:
 
     def nnz_hessian_lag(self) -> int:
         """The wrapper only asks whether it is zero."""
-        program = self._program
-        return int(not ca.is_linear(ca.vertcat(program.f, program.g), program.x))
+        x, _, f, g = self._program.symbolic
+        return int(not ca.is_linear(ca.vertcat(f, g), x))
 
 
 @contextmanager

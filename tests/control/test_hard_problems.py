@@ -166,7 +166,7 @@ def test_the_deadline_stops_the_search_with_a_better_plan_than_holding(monkeypat
     ticks = count()
     for module in ("control.nmpc", "control.planner", "control.shooting", "horizon.problem", "solvers.ipopt"):
         monkeypatch.setattr(f"idaes_estim.{module}.perf_counter", lambda: next(ticks))
-    monkeypatch.setattr("idaes_estim.solvers.active_set.perf_counter", lambda: next(ticks))
+    monkeypatch.setattr("idaes_estim.solvers.stagewise.perf_counter", lambda: next(ticks))
     move = m.nmpc.step({"T": 360, "C": 0.78})
     assert next(ticks) <= 63
     assert "time limit" in move.status

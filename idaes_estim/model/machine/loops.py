@@ -37,7 +37,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
 from idaes_estim.model.machine import cache as disk
-from idaes_estim.model.machine import memory
+from idaes_estim.model.machine import memory, simd
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,6 +50,12 @@ def compiled(function: Function) -> Function:
 def entry_point(function: Function) -> Function:
     """For a function that Python calls too. It takes numbers, arrays and structures, and no pointers."""
     return cast(Function, _Loop(function, from_python=True))
+
+
+def load_now(loop: Any) -> None:
+    """Compile or load an entry point ahead of its first call."""
+    with global_compiler_lock:
+        loop.load()
 
 
 class _Loop:
@@ -141,7 +147,8 @@ def _described(item: Any) -> Any:
 
 @cache
 def _versions() -> str:
-    sources = hashlib.sha256(Path(__file__).read_bytes() + Path(memory.__file__).read_bytes()).hexdigest()
+    files = __file__, memory.__file__, simd.__file__
+    sources = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
     settings = numba.config.OPT, numba.config.BOUNDSCHECK
     python = sys.implementation.cache_tag
     return repr((sources, python, numba.__version__, llvmlite.__version__, np.__version__, settings))

@@ -173,7 +173,7 @@ def _offset(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any)
     return builder.gep(arguments[0], [arguments[1]], inbounds=True)
 
 
-def _primitive(function: Callable[..., Any]) -> Callable[..., Any]:
+def primitive(function: Callable[..., Any]) -> Callable[..., Any]:
     """An operation for compiled code alone. It returns its signature, and a function that writes its code."""
     return intrinsic(function)
 
@@ -183,7 +183,7 @@ def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Any) ->
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-@_primitive
+@primitive
 def data(typing: Any, array: Any) -> Any:
     """A pointer to the numbers of a C-contiguous array, which must be kept alive while it is used."""
 
@@ -193,7 +193,7 @@ def data(typing: Any, array: Any) -> Any:
     return (_PointerType(array.dtype)(array), write) if array.layout == "C" else None
 
 
-@_primitive
+@primitive
 def cast(typing: Any, kind: Any, address: Any) -> Any:
     """An address as a structure of that class, or as a pointer to `np.float64` or `np.int64`."""
     target = kind.instance_type
@@ -205,7 +205,17 @@ def cast(typing: Any, kind: Any, address: Any) -> Any:
     return target(kind, types.int64), write
 
 
-@_primitive
+@primitive
+def address_of(typing: Any, structure: Any) -> Any:
+    """The inverse of `cast`."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(arguments[0], _WORD)
+
+    return types.int64(structure), write
+
+
+@primitive
 def is_null(typing: Any, pointer: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         return cgutils.is_null(builder, arguments[0])
@@ -213,7 +223,7 @@ def is_null(typing: Any, pointer: Any) -> Any:
     return types.boolean(pointer), write
 
 
-@_primitive
+@primitive
 def evaluate(typing: Any, code: Any, inputs: Any, held: Any, outputs: Any) -> Any:
     """Call a `MachineFunction`."""
 
@@ -225,7 +235,7 @@ def evaluate(typing: Any, code: Any, inputs: Any, held: Any, outputs: Any) -> An
     return types.none(types.voidptr, *[numba_type(Floats)] * 3), write
 
 
-@_primitive
+@primitive
 def interrupted(typing: Any) -> Any:
     """Whether a Python function in the equations has raised, or Ctrl-C has been pressed."""
 
@@ -237,7 +247,20 @@ def interrupted(typing: Any) -> Any:
     return types.boolean(), write
 
 
-@_primitive
+@primitive
+def read_clock(typing: Any, clock: Any) -> Any:
+    """Call the Python function whose `id` this is, which takes nothing and returns a number."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        result = _call(builder, "PyObject_CallNoArgs", _BYTES, builder.inttoptr(arguments[0], _BYTES))
+        number = _call(builder, "PyFloat_AsDouble", ir.DoubleType(), result)
+        _call(builder, "Py_DecRef", ir.VoidType(), result)
+        return number
+
+    return types.float64(types.int64), write
+
+
+@primitive
 def raise_pending(typing: Any) -> Any:
     """Raise that exception, if there is one. Every entry point that evaluates equations ends with this."""
 
@@ -274,7 +297,7 @@ def _take(context: Any, builder: ir.IRBuilder, arena: Any, words: Any, kind: typ
     return builder.bitcast(builder.gep(block, [_WORD(2)]), context.get_value_type(kind))
 
 
-@_primitive
+@primitive
 def new_arena(typing: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(_allocate(context, builder, _WORD(1), True), _BYTES)
@@ -282,7 +305,7 @@ def new_arena(typing: Any) -> Any:
     return Arena._numba_type_(), write
 
 
-@_primitive
+@primitive
 def release(typing: Any, arena: Any) -> Any:
     """Free an arena, and all that was taken from it."""
 
@@ -309,14 +332,14 @@ def _numbers(kind: types.Type) -> Callable[..., Any]:
 
         return kind(Arena._numba_type_, types.int64), write
 
-    return _primitive(take)
+    return primitive(take)
 
 
 # `floats(arena, count)` and `ints(arena, count)` are not set to any value.
 floats, ints = _numbers(numba_type(Floats)), _numbers(numba_type(Ints))
 
 
-@_primitive
+@primitive
 def new(typing: Any, arena: Any, cls: Any) -> Any:
     """A structure of that class, with all fields zero."""
     kind = cls.instance_type
@@ -327,7 +350,7 @@ def new(typing: Any, arena: Any, cls: Any) -> Any:
     return kind(Arena._numba_type_, cls), write
 
 
-@_primitive
+@primitive
 def copy(typing: Any, count: Any, source: Any, target: Any) -> Any:
     """Copy so many numbers from one pointer to another."""
 
@@ -338,7 +361,7 @@ def copy(typing: Any, count: Any, source: Any, target: Any) -> Any:
     return types.none(types.int64, source, source), write
 
 
-@_primitive
+@primitive
 def clear(typing: Any, count: Any, target: Any) -> Any:
     """Set so many numbers to zero."""
 
