@@ -1,6 +1,7 @@
 """Files that earlier releases wrote must open whole."""
 
 import json
+import pkgutil
 from functools import cache
 
 import numpy as np
@@ -23,6 +24,11 @@ def assert_same(rows, expected):
     for row, then in zip(rows, expected, strict=True):
         np.testing.assert_allclose(row["mean"], then["mean"], atol=1e-3 * min(then["std"]))
         np.testing.assert_allclose(row["std"], then["std"], rtol=1e-3)
+
+
+def test_every_name_in_the_first_manual_and_its_notebooks_still_imports():
+    for name in (FOLDER / "names_v1.txt").read_text().split():
+        pkgutil.resolve_name(name)
 
 
 @pytest.mark.parametrize("method", METHODS)
