@@ -15,7 +15,6 @@ from pyomo.network import Arc, Port
 
 import idaes_estim as ie
 
-from ._steady import start_at_steady_state
 from ._tags import choose, divide
 from ._time import discretise
 
@@ -197,7 +196,7 @@ def build_flowsheet(samples: int = 10) -> pyo.ConcreteModel:
     discretise(fs, samples)
     for variable in _inputs(fs).values():
         variable.fix()
-    start_at_steady_state(fs)
+    ie.start_at_steady_state(fs)
     return m
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from idaes_estim.blocks.filters import AGSEKF, EKF, GSF, UKF, EnKF, ParticleFilter
     from idaes_estim.blocks.mhe import MHE
     from idaes_estim.blocks.nmpc import NMPC
+    from idaes_estim.compiler.steady_start import start_at_steady_state
     from idaes_estim.distributions import Gaussian, GaussianMixture
     from idaes_estim.estimators.base import Estimator
     from idaes_estim.identification.block import IdentifiedModel
@@ -79,6 +80,7 @@ _HOMES = {
     "read_options": "studies.tuning.result",
     "screen_log": "logs",
     "simulate": "studies.simulation",
+    "start_at_steady_state": "compiler.steady_start",
     "tune": "studies.tuning.tune",
 }
 
@@ -123,6 +125,7 @@ __all__ = [
     "read_options",
     "screen_log",
     "simulate",
+    "start_at_steady_state",
     "stored_as",
     "train_lox",
     "tune",

@@ -5,7 +5,8 @@ After the IWA Task Group on Benchmarking of Control Strategies for WWTPs (Alex e
 or put the packages and units in your own flowsheet.
 """
 
-from .._steady import start_at_steady_state
+import idaes_estim as ie
+
 from .._units import FlowSplitter
 from .control import PILoop, with_loop_noise
 from .estimation import INPUT_RANGES, MEASURED, attach_plant, build, estimator_options
@@ -26,6 +27,8 @@ from .reactions import ASM1Reactions
 from .sensors import MINUTE, SENSOR_CLASSES, Sensor, measure, usual_sensor
 from .settler import Settler
 from .tank import AerationTank
+
+start_at_steady_state = ie.start_at_steady_state
 
 __all__ = [
     "COMPONENTS",

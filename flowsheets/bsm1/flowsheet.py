@@ -12,7 +12,6 @@ from pyomo.network import Arc
 
 import idaes_estim as ie
 
-from .._steady import start_at_steady_state
 from .._time import discretise
 from .._units import FlowSplitter
 from .control import add_pi_loops
@@ -66,7 +65,7 @@ def build_flowsheet(
         for loop in (fs.oxygen_loop, fs.nitrate_loop):
             loop.setpoint.fix()
             loop.noise.fix()
-    start_at_steady_state(fs)
+    ie.start_at_steady_state(fs)
     return m
 
 

@@ -8,7 +8,8 @@ from idaes.models.unit_models import Feed
 from pyomo.environ import units
 from pyomo.network import Arc
 
-from .._steady import start_at_steady_state
+import idaes_estim as ie
+
 from .._time import discretise
 from .._units import FlowSplitter
 from ..williams_otto import WilliamsOttoProperties, WilliamsOttoReactions
@@ -53,7 +54,7 @@ def build_flowsheet(samples: int = 10) -> pyo.ConcreteModel:
     pyo.TransformationFactory("network.expand_arcs").apply_to(m)
     discretise(fs, samples)
     _set_operating_point(fs)
-    start_at_steady_state(fs)
+    ie.start_at_steady_state(fs)
     return m
 
 

@@ -29,6 +29,7 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.checkpoint import Checkpoint
 from idaes_estim.runtime.runner import RunnerOptions
 from idaes_estim.storage import PathLike
 from idaes_estim.uncertainty.setting import Setting
@@ -43,7 +44,7 @@ class _Running(Cache):
     A clone gets a checkpoint, and goes on from it when it is first used.
     """
 
-    def latest(self) -> Any:
+    def latest(self) -> Session | Checkpoint | None:
         session = self.items.get("session")
         return session if session is not None and session.runner.started else self.items.get("earlier")
 
@@ -158,7 +159,7 @@ class EstimatorBlockData(CheckedBlockData):
         *,
         resume: bool = False,
         ages: Mapping[str, float] | None = None,
-        progress: Callable[[], Any] | None = None,
+        progress: Callable[[], object] | None = None,
     ) -> Estimates:
         """Estimate along a log, from the prior. `step` then goes on from the last row.
 
@@ -170,7 +171,7 @@ class EstimatorBlockData(CheckedBlockData):
         session = self.session(up_to_date=True)
         return (self.session() if resume else session).run(log, progress, resume, ages)
 
-    def smooth(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
+    def smooth(self, log: pd.DataFrame, *, progress: Callable[[], object] | None = None) -> Estimates:
         """The smoothed estimate: row k is x(k|N), from the whole log. The running state is kept.
 
         `progress` is called twice for each row.

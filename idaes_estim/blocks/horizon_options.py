@@ -1,7 +1,5 @@
 """The options that MHE and NMPC share: how the horizon is discretised and solved."""
 
-from typing import Any
-
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks.base import CheckedBlockData, OptionError, flag, mapping, one_of, positive, whole
@@ -42,7 +40,7 @@ def check_solver(config: ConfigDict) -> None:
         )
 
 
-def horizon_choices(config: Any, model: CompiledModel) -> tuple[Discretisation, SolverChoice]:
+def horizon_choices(config: ConfigDict, model: CompiledModel) -> tuple[Discretisation, SolverChoice]:
     if config.horizon * len(model.start.x) > MOST_SIZE:
         raise OptionError(
             f"horizon: {config.horizon} samples of {len(model.start.x)} states are past the limit of "

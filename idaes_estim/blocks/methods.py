@@ -27,13 +27,13 @@ METHODS: dict[str, tuple[type, dict[str, Any]]] = {
 _SHORT_NAMES = {"pf": "particlefilter"}
 
 
-def blocks_on(model: Any, kind: type) -> list[Any]:
+def blocks_on(model: Block, kind: type) -> list[Any]:
     if not hasattr(model, "component_data_objects"):
         raise OptionError(f"build() must return the Pyomo model, not {type(model).__name__}.")
     return [block for block in model.component_data_objects(Block) if isinstance(block, kind)]
 
 
-def plant_on(model: Any) -> PlantModelData:
+def plant_on(model: Block) -> PlantModelData:
     """The plant of the model's first estimator, or else its only one."""
     plants = [block.config.plant for block in blocks_on(model, EstimatorBlockData)][:1]
     plants = plants or blocks_on(model, PlantModelData)
@@ -43,7 +43,7 @@ def plant_on(model: Any) -> PlantModelData:
     return plants[0]
 
 
-def estimator_on(model: Any, method: str | None = None) -> EstimatorBlockData:
+def estimator_on(model: Block, method: str | None = None) -> EstimatorBlockData:
     """The model's first estimator, or its first of that `method`, or a new one with the first's options."""
     found = blocks_on(model, EstimatorBlockData)
     if not found:
@@ -53,6 +53,8 @@ def estimator_on(model: Any, method: str | None = None) -> EstimatorBlockData:
         )
     if method is None:
         return found[0]
+    if own := [block for block in found if method == block.METHOD]:
+        return own[0]
     kind, options = block_class(method)
     for block in found:
         if isinstance(block, kind) and all(block.config[name] == value for name, value in options.items()):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import pandas as pd
 from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
+from pyomo.core import ConcreteModel
 
 from idaes_estim.blocks.base import CheckedBlock, one_of
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
@@ -60,7 +61,7 @@ class MHEData(EstimatorBlockData):
         index = pd.Index([session.clock(session.runner.time - age) for age in ages], name="time")
         return SmoothedWindow(*(pd.DataFrame(part, index, list(session.places)) for part in (mean, std)))
 
-    def problem(self) -> Any:
+    def problem(self) -> ConcreteModel:
         """The Pyomo model that is solved, to inspect or to add constraints to.
 
         `value[tag, k]` is a tag at sample k of the window; the last sample is the present.

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from pyomo.common.config import ConfigDict
 
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.plant import PlantModelData
@@ -27,7 +28,7 @@ def label(name: Name) -> str:
     return name if isinstance(name, str) else name_of(name)
 
 
-def identify(plant: PlantModelData, option: str, key: Any) -> Name:
+def identify(plant: PlantModelData, option: str, key: object) -> Name:
     try:
         return plant.identify(key)
     except TagError as error:
@@ -57,7 +58,7 @@ def parse_distributions(
     return names, JointDistribution(len(names), groups)
 
 
-def _distribution(value: Any, where: str, option: str, size: int) -> Distribution:
+def _distribution(value: object, where: str, option: str, size: int) -> Distribution:
     if isinstance(value, Real) and not isinstance(value, bool) and option != "prior":
         try:
             return Gaussian(np.zeros(size), np.full(size, float(value)))
@@ -125,7 +126,7 @@ def _interval(option: str, name: Name, pair: Any) -> tuple[float, float]:
     return lower, upper
 
 
-def runner_options(config: Any) -> RunnerOptions:
+def runner_options(config: ConfigDict) -> RunnerOptions:
     """How an estimator block treats its data."""
     plant = config.plant
     logged = [*plant.config.measured, *plant.config.inputs]
@@ -133,7 +134,7 @@ def runner_options(config: Any) -> RunnerOptions:
         if config[option] is None:  # Pyomo lets None past an option's own check.
             raise OptionError(f"{option} cannot be None. Leave it out to get the default.")
 
-    def tag_of(option: str, key: Any) -> str:
+    def tag_of(option: str, key: object) -> str:
         tag = label(identify(plant, option, key))
         if tag not in logged:
             raise OptionError(f"{option}: {tag} is neither measured nor an input. {suggestion(tag, logged)}")
@@ -167,7 +168,10 @@ def parse_bounds(
 
 
 def check_prior(
-    plant: PlantModelData, names: list[Name], prior: JointDistribution, bounds: Mapping[Name, Any]
+    plant: PlantModelData,
+    names: list[Name],
+    prior: JointDistribution,
+    bounds: Mapping[Name, tuple[float, float]],
 ) -> None:
     for name, mean in zip(names, prior.mean, strict=True):
         (low, high), own = bounds.get(name, (-inf, inf)), plant.own_bounds(name)
@@ -204,7 +208,7 @@ def limits(compilation: Compilation, bounds: Mapping[Name, tuple[float, float]])
 class EstimatorOptions:
     """The options that estimators share, checked as far as they can be before the flowsheet is compiled."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: ConfigDict) -> None:
         plant = config.plant
         self.prior = parse_distributions(plant, "prior", config.prior)
         self.process_noise = None

@@ -49,7 +49,7 @@ def side_run(
     session: Session,
     log: pd.DataFrame,
     keep: Callable[[Point, Matrix], Any],
-    progress: Callable[[], Any] | None = None,
+    progress: Callable[[], object] | None = None,
 ) -> SideRun:
     """Give it a `new_session`, so that the block's running state is left as it is."""
     log, index = on_time(session.plant, log)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,7 @@ MOST_BYTES = 4 * 2**30
 _BYTES_A_ROW = 1000
 
 
-def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], Any] | None) -> Estimates:
+def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], object] | None) -> Estimates:
     start = session.estimator.model.start
     most = MOST_BYTES // (8 * (len(start.x) ** 2 + len(start.z)) + _BYTES_A_ROW)
     if isinstance(log, pd.DataFrame) and len(log) > most:

@@ -8,18 +8,24 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from idaes_estim.errors import EstimationError, suggestion
+
+if TYPE_CHECKING:
+    from idaes_estim.blocks.estimator import EstimatorBlockData
+    from idaes_estim.blocks.nmpc import NMPCData
+    from idaes_estim.blocks.plant import PlantModelData
 
 CASE_HELP = (
     "A built-in flowsheet, such as williams-otto or tclab, or a file.py whose build() returns a model."
 )
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", help=CASE_HELP, show_default=False)]
 MethodOption = Annotated[
-    str | None, typer.Option(help="The estimator, such as ekf or ags-ekf. By default the flowsheet's own.")
+    str | None,
+    typer.Option(help="The estimator, such as ekf, ags-ekf or enkf. By default the flowsheet's own."),
 ]
 
 
@@ -34,7 +40,7 @@ class Case:
         return getattr(self.module, "INPUT_RANGES", {})
 
 
-def controller_of(case: Case, plant: Any) -> Any:
+def controller_of(case: Case, plant: "PlantModelData") -> "NMPCData | None":
     """The model's own NMPC, or one from the module's `controller_options`, or None."""
     import idaes_estim as ie
     from idaes_estim.blocks.methods import blocks_on
@@ -96,7 +102,7 @@ OptionsOption = Annotated[
 ]
 
 
-def with_tuned_options(estimator: Any, path: Path | None) -> Any:
+def with_tuned_options(estimator: "EstimatorBlockData", path: Path | None) -> "EstimatorBlockData":
     from idaes_estim.studies.tuning.result import read_options
 
     if path is not None:

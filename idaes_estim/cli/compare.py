@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,12 @@ from idaes_estim.cli.log_options import with_log_options
 from idaes_estim.cli.lox import block_for
 from idaes_estim.cli.outputs import check_files, check_report_name, deliver_report
 from idaes_estim.errors import EstimationError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from idaes_estim.blocks.estimator import EstimatorBlockData
+    from idaes_estim.blocks.nmpc import NMPCData
 
 USUAL_METHODS = ("ekf", "ukf", "ags-ekf", "gsf", "particle-filter")
 _LEVELS = 5
@@ -94,7 +100,7 @@ def compare(
     deliver_report(result, out, plot)
 
 
-def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:
+def _estimators(case: Case, methods: list[str], outliers: float) -> "list[EstimatorBlockData]":
     from idaes_estim.blocks.estimator import EstimatorBlockData
     from idaes_estim.blocks.methods import blocks_on, estimator_on, sibling
     from idaes_estim.blocks.options import parse_sensor_noise
@@ -116,7 +122,7 @@ def _estimators(case: Case, methods: list[str], outliers: float) -> list[Any]:
     return [sibling(first, method, measurement_noise=noise) for method in methods or USUAL_METHODS]
 
 
-def _controller(case: Case) -> Any:
+def _controller(case: Case) -> "NMPCData":
     from idaes_estim.blocks.methods import plant_on
 
     if (found := controller_of(case, plant_on(case.model))) is None:
@@ -127,7 +133,7 @@ def _controller(case: Case) -> Any:
     return found
 
 
-def _moving_inputs(case: Case, steps: int, seed: int) -> Any:
+def _moving_inputs(case: Case, steps: int, seed: int) -> "pd.DataFrame | None":
     from idaes_estim.blocks.methods import plant_on
     from idaes_estim.studies.scenarios import random_steps, usual_ranges
 

@@ -6,7 +6,7 @@ import shutil
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -17,6 +17,9 @@ from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
 from idaes_estim.errors import EstimationError, listing, suggestion
 from idaes_estim.storage import replacing
+
+if TYPE_CHECKING:
+    from idaes_estim.blocks.estimator import EstimatorBlockData
 
 STANDARD_INPUT = Path("-")
 
@@ -134,7 +137,7 @@ def _ages(delays: list[str], sensors: list[str]) -> dict[str, float]:
     return ages
 
 
-def _resume(estimator: Any, checkpoint: Path | None) -> bool:
+def _resume(estimator: "EstimatorBlockData", checkpoint: Path | None) -> bool:
     if checkpoint is None:
         return False
     if not checkpoint.exists():

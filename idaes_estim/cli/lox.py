@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,9 @@ from idaes_estim.cli import console
 from idaes_estim.cli.cases import load_case
 from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.errors import EstimationError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SUFFIX = ".npz"
 
@@ -129,7 +132,9 @@ def block_for(model: Any, network: Path, method: str | None) -> Any:
     return block
 
 
-def estimate_alone(path: Path, log: Any, out: Path | None, plot: Path | None, tags: list[str] | None) -> None:
+def estimate_alone(
+    path: Path, log: "pd.DataFrame", out: Path | None, plot: Path | None, tags: list[str] | None
+) -> None:
     """`estimate`, with a network's file in the place of a flowsheet."""
     from idaes_estim.lox.network import load_lox
     from idaes_estim.results.plotting import choose_tags

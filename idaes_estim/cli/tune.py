@@ -1,7 +1,7 @@
 """`idaes-estim smooth`, `diagnose` and `tune`: the commands that study a whole log."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,11 @@ from idaes_estim.cli import console
 from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
 from idaes_estim.cli.log_options import LogArgument, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from idaes_estim.blocks.estimator import EstimatorBlockData
 
 
 def _names(what: str) -> Any:
@@ -115,7 +120,7 @@ def _prepare(
     out: Path | None,
     plot: Path | None,
     log_options: dict[str, Any],
-) -> tuple[Any, Any]:
+) -> "tuple[EstimatorBlockData, pd.DataFrame]":
     """The estimator and the log, once the outputs are known to be writable."""
     from idaes_estim.blocks.methods import estimator_on
     from idaes_estim.logs import read_log

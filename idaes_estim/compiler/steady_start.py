@@ -1,29 +1,31 @@
-"""Starting a ready-made flowsheet at its steady state, with no solver executable."""
+"""Starting a flowsheet at its steady state, with no solver executable."""
 
 from math import inf
-from typing import Any
 
 import casadi as ca
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.expr import Expr_ifExpression, UnaryFunctionExpression, identify_variables
+from pyomo.core.expr import identify_variables
 from pyomo.dae import DerivativeVar
 from pyomo.dae.flatten import flatten_dae_components
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-import idaes_estim as ie
+from idaes_estim.arrays import Vector
+from idaes_estim.compiler.translation import Graph
+from idaes_estim.errors import FlowsheetError
 
 _MOST_STEPS = 1000
 _MOST_ITERATIONS = 8
 _AS_GOOD_AS_FOREVER = 1e5  # In units of the first step.
 
 
-def start_at_steady_state(fs: Any) -> None:
+def start_at_steady_state(fs: pyo.Block) -> None:
     """Let the discretised flowsheet settle from its stored values, and fix the result as its start.
 
     It takes backward Euler steps of growing length, since Newton's method alone may find a steady state
-    that the plant would leave, such as one with no nitrifiers.
+    that the plant would leave, such as one with no nitrifiers. Fix every input and constant first, and
+    then call `ie.start_at_steady_state(m.fs)`. It raises `FlowsheetError` if the plant does not settle.
     """
     start = fs.time.first()
     equations = _Equations(fs)
@@ -40,7 +42,7 @@ def start_at_steady_state(fs: Any) -> None:
         else:
             values, length = reached, length * (50 if equations.iterations == 1 else 3)
     else:
-        raise ie.FlowsheetError(
+        raise FlowsheetError(
             f"{fs.model().name}: no steady state was found within the bounds. Check the sizes and flows, "
             "or give the states better values to start from."
         )
@@ -55,7 +57,7 @@ def start_at_steady_state(fs: Any) -> None:
 class _Equations:
     """Those of the first time point, with the states left free."""
 
-    def __init__(self, fs: Any) -> None:
+    def __init__(self, fs: pyo.Block) -> None:
         start = fs.time.first()
         histories = flatten_dae_components(fs, fs.time, pyo.Constraint)[1]
         constraints = [history[start] for history in histories if start in history and history[start].active]
@@ -72,7 +74,7 @@ class _Equations:
             state.unfix()
         self.unknowns = [variable for variable in present.values() if not variable.fixed]
         if len(self.unknowns) != len(constraints) + len(pairs):
-            raise ie.FlowsheetError(
+            raise FlowsheetError(
                 f"{fs.model().name}: {len(self.unknowns) - len(pairs)} variables are free at the first time "
                 f"point, for {len(constraints)} equations. Fix every input and constant, and nothing else."
             )
@@ -83,14 +85,21 @@ class _Equations:
         # Evaluating Pyomo's own derivatives at every iteration would take most of the time of a build.
         symbols = ca.SX.sym("v", len(places))
         known = dict(zip(places, ca.vertsplit(symbols), strict=True))
-        misfit = ca.vcat([_symbolic(residual, known) for residual in residuals])
+
+        def identify(item: pyo.Var) -> tuple[int, None]:
+            if id(item) not in known:
+                known[id(item)] = ca.SX(pyo.value(item))
+            return id(item), None
+
+        graph = Graph(identify, guard_roots=False)
+        misfit = ca.vcat(graph.build([graph.add(residual)[0] for residual in residuals], known.__getitem__))
         self._linearise = ca.Function("linearise", [symbols], [misfit, ca.jacobian(misfit, symbols)])
 
-    def store(self, values: np.ndarray) -> None:
+    def store(self, values: Vector) -> None:
         for variable, value in zip(self.unknowns, values.tolist(), strict=True):
             variable.set_value(value, skip_validation=True)
 
-    def step(self, before: Any, length: float) -> np.ndarray | None:
+    def step(self, before: Vector, length: float) -> Vector | None:
         """The values after one backward Euler step, which may be of zero or infinite length."""
         on_rate, on_change = (1.0, 0.0) if length == inf else (length, 1.0)
         identity = sparse.eye_array(len(before), format="csr")
@@ -113,18 +122,3 @@ class _Equations:
                     values[self._rates] = 0.0
                 return values
         return None
-
-
-def _symbolic(item: Any, known: dict[int, Any]) -> Any:
-    if id(item) in known:
-        return known[id(item)]
-    if isinstance(item, int | float) or not item.is_expression_type():
-        return pyo.value(item)
-    arguments = [_symbolic(argument, known) for argument in item.args]
-    if isinstance(item, UnaryFunctionExpression):
-        known[id(item)] = getattr(ca, {"abs": "fabs"}.get(item.getname(), item.getname()))(*arguments)
-    elif isinstance(item, Expr_ifExpression):
-        known[id(item)] = ca.if_else(*arguments)
-    else:
-        known[id(item)] = item._apply_operation(arguments)
-    return known[id(item)]

@@ -4,11 +4,12 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.offset_free import Situation
-from idaes_estim.errors import TagError, listing
+from idaes_estim.errors import EvaluationError, TagError, listing
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.runtime.state import Record
+from idaes_estim.uncertainty.priors_and_noise import complete, reach
 
 
 def places_of(wanted: list[str], known: list[str], problem: str) -> np.ndarray:
@@ -41,15 +42,18 @@ class Feedback:
             shared = [name for name in shared if name not in target.tags.parameters]
         own = target.everything + target.tags.readout
         self._theirs = known.select([known.names.index(name) for name in shared])
-        self._ours = own.select([own.names.index(name) for name in shared])
-        self._norms = np.linalg.norm(self._ours.linearize(target.start)[2], axis=1) + 1e-300
-        slopes = self._ours.linearize(target.nearby[-1])[2] / self._norms[:, None]
-        if not len(shared) or np.linalg.matrix_rank(slopes[:, : target.n_states], 1e-8) < target.n_states:
+        ours = own.select([own.names.index(name) for name in shared])
+        jacobian = ours.linearize(target.nearby[-1])[2]
+        jacobian /= np.linalg.norm(jacobian, axis=1, keepdims=True) + 1e-300
+        if not len(shared) or np.linalg.matrix_rank(jacobian[:, : target.n_states], 1e-8) < target.n_states:
             raise TagError(
                 "the controller's plant has states that the other plant does not give it. "
                 "Give both plants tags "
                 f"for {listing(names[: target.n_states])}, or use an estimator on the controller's plant."
             )
+        # Whatever is not shared, such as time or a parameter of its own, is held.
+        self._held = target.readout_of(complete(target, target.start, ours))
+        self._coordinates = ours + self._held
 
     def from_record(self, estimator: Estimator, record: Record, time: float, u: Vector) -> Situation:
         hedged = record.cover and record.cover.hedged
@@ -79,17 +83,12 @@ class Feedback:
     ) -> Situation:
         if self.source is self._target:
             return Situation(time, point, cov, u, residual)
-        _, wanted, their_slopes = self._theirs.linearize(point)
+        _, wanted, jacobian = self._theirs.linearize(point)
         start = self._target.at_time(self._target.start, time)
         ours = self._target.with_inputs(start, point.u[self._inputs])
-        for _ in range(20):
-            ours, values, slopes = self._ours.linearize(ours)
-            slopes = self._target.without_time(slopes)
-            inverse = np.linalg.pinv(slopes / self._norms[:, None], 1e-10) / self._norms
-            step = inverse @ (wanted - values)
-            if np.abs(step).max() < 1e-12:
-                break
-            ours = ours.moved_to(ours.x + step)
-        change = inverse @ their_slopes
+        values = np.append(wanted, self._held.values(ours)[1])
+        if (found := reach(self._coordinates, ours, values, np.zeros(len(values)))) is None:
+            raise EvaluationError("the controller's plant has no state that matches the other plant's")
+        ours, change = found[0], found[1][:, : len(wanted)] @ jacobian
         cov = None if cov is None else change @ cov @ change.T
         return Situation(time, ours, cov, u[self._inputs], np.append(residual, np.nan)[self._sensors])

@@ -29,7 +29,7 @@ from idaes_estim.results.estimates import Estimates
 _TRAINED_IN = ("prior", "process_noise", "measurement_noise", "bounds")
 
 
-def network_option(value: Any) -> LOXNetwork:
+def network_option(value: object) -> LOXNetwork:
     if isinstance(value, str | os.PathLike):
         try:
             return LOXNetwork.load(value)

@@ -147,11 +147,11 @@ class LOXNetwork:
         self._running = _Running(state, u, running.time + dt * running.tick, running.tick)
         mean, std = self.observer.outputs(state)
         record: Any = SimpleNamespace(
-            belief=state, mean=mean, std=std, ok=status.startswith("ok"), status=status
+            belief=state, mean=mean, std=std, ok=status.startswith("ok"), status=status, cover=None
         )
         return Estimate(self, record, self._running.time, u)
 
-    def run(self, log: pd.DataFrame, *, progress: Callable[[], Any] | None = None) -> Estimates:
+    def run(self, log: pd.DataFrame, *, progress: Callable[[], object] | None = None) -> Estimates:
         """Estimate along a log, from a cold start. `step` then goes on from the last row."""
         tags = [*self.inputs, *self.measured]
         bound = BoundLog(replace(self.terms, tags=tags, sensors=self.measured, name="the network"), log)
@@ -192,7 +192,9 @@ class LOXNetwork:
             screened=False,
         )
 
-    def _advance(self, state: State, u: Vector, y: Vector, steps: float) -> tuple[State, str, Any, Any]:
+    def _advance(
+        self, state: State, u: Vector, y: Vector, steps: float
+    ) -> tuple[State, str, Vector | float, Vector | float]:
         """The new state and its status, and the readings' misses with their standard deviations."""
         observer, status = self.observer, "ok"
         if steps:
@@ -211,10 +213,10 @@ class LOXNetwork:
         state = observer.correct(state, y)
         return state, status + observer.notes(state), y - expected, std
 
-    def moments(self, belief: Any, name: Any) -> tuple[float, float]:
+    def moments(self, belief: object, name: Any) -> tuple[float, float]:
         raise TagError(f"{name!r} is not one of the network's tags. {suggestion(name, self.tags)}")
 
-    def write(self, belief: Any, t: float | None) -> None:
+    def write(self, belief: object, t: float | None) -> None:
         raise EstimationError(
             "this estimate has no flowsheet. Use ie.NeuralLOX(plant=..., network=...) for one."
         )

@@ -15,6 +15,7 @@ from idaes_estim.results.text import paragraph, table
 from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 OK, TOO_FEW, SET_ASIDE = "ok", "too few samples", "often set aside"
@@ -219,7 +220,7 @@ def plot_diagnosis(diagnosis: Diagnosis, path: PathLike | None, tags: Sequence[s
     return plotting.finish(figure, path)
 
 
-def _draw(diagnosis: Diagnosis, tag: str, series: Any, histogram: Any, lags: Any) -> None:
+def _draw(diagnosis: Diagnosis, tag: str, series: "Axes", histogram: "Axes", lags: "Axes") -> None:
     blue, band = plotting.COLOURS[0], {"color": "0.88", "zorder": 0}
     z = diagnosis.normalised[tag].dropna()
     core = without_outliers(z.to_numpy())

@@ -151,8 +151,9 @@ class _Reader:
         same_tags = all(facts[role] == getattr(model.tags, role) for role in ROLES)
         if not same_tags or facts["variables"] != model.variables.names:
             return changed
-        charts = [self._chart(entry) for entry in facts["charts"]]
-        if None in charts:
+        found = [self._chart(entry) for entry in facts["charts"]]
+        charts = [chart for chart in found if chart is not None]
+        if len(charts) < len(found):
             return changed
         try:
             for entry in facts["history"]:
@@ -211,7 +212,7 @@ class _Reader:
         ]
         return Stretch(self.state(entry["start"]), rows)
 
-    def _chart(self, entry: dict[str, Any]) -> Any:
+    def _chart(self, entry: dict[str, Any]) -> Chart | None:
         """The model's chart with that layout, made again if it was chosen during the run; or else None."""
         model = self._model
         known = next((chart for chart in model.charts if _layout(chart) == entry["layout"]), None)

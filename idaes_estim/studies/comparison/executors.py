@@ -13,7 +13,7 @@ from idaes_estim.progress import Bar
 Result = TypeVar("Result")
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: object) -> None:
     if executor is not None and (isinstance(executor, type) or not hasattr(executor, "submit")):
         raise EstimationError(
             "executor: give a concurrent.futures executor, such as ProcessPoolExecutor(4), "
@@ -44,7 +44,7 @@ def run_jobs(
 
 def _run_elsewhere(
     work: Callable[[Any, Any], Any],
-    shared: Any,
+    shared: object,
     jobs: Sequence[Any],
     executor: Any,
     results: dict[int, Any],
@@ -80,7 +80,7 @@ def _run_elsewhere(
         warnings.warn(f"The executor lost a worker, so {left} job(s) will run in this process.", stacklevel=4)
 
 
-def _pickled(shared: Any) -> bytes:
+def _pickled(shared: object) -> bytes:
     try:
         payload = pickle.dumps(shared)
         pickle.loads(payload)

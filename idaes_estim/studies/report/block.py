@@ -1,6 +1,7 @@
 """`ie.PlantModel`: the plant block with its `report`, which studies the estimators that are built on it."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TextIO
 
 from idaes.core import declare_process_block_class
 
@@ -19,13 +20,13 @@ class ReportingPlantData(PlantModelData):
         self,
         time_point: float = 0,
         dof: bool = False,
-        ostream: Any = None,
+        ostream: TextIO | None = None,
         prefix: str = "",
         *,
-        narrow: Any = None,
+        narrow: object = None,
         candidates: Any = None,
-        measurement_noise: Any = None,
-        input_ranges: Any = None,
+        measurement_noise: Mapping[Any, Any] | None = None,
+        input_ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> PlantReport:
         """The states, degrees of freedom and time scales, and what the sensors can determine.
 

@@ -21,7 +21,7 @@ from idaes_estim.studies.report import precision
 from idaes_estim.studies.report.observability import Observability, observe
 from idaes_estim.studies.report.result import FORGETS, GIVEN, MEASURED, NEVER, OBSERVABLE, PlantReport
 from idaes_estim.studies.report.trial_run import input_ranges, probe
-from idaes_estim.uncertainty.priors_and_noise import ProcessNoise, complete, place_prior
+from idaes_estim.uncertainty.priors_and_noise import Prior, ProcessNoise, complete, place_prior
 
 # The trial run keeps a hundred square matrices of this size.
 MOST_STATES = 1000
@@ -250,7 +250,7 @@ class SensorStudy:
             raise OptionError(f"input_ranges: give both ends for {listing(open_ended)}.")
         return parsed
 
-    def _prior(self, given: Mapping[Any, Any]) -> Any:
+    def _prior(self, given: Mapping[Any, Any]) -> Prior:
         parsed = parse_distributions(self.plant, "prior", given)
         return place_prior(self.model, uncertain(self.compilation, "prior", *parsed))
 
