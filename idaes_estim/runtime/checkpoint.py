@@ -238,6 +238,11 @@ class _Reader:
         per_state = sparse.diags_array(kept / chart.scale)
         if "root" in entry:
             root = per_state @ unpack(entry["root"], self._arrays)[rows]
+            if not estimator.is_factored and root.shape[1] < len(x):
+                # A dense filter would take an ensemble's chance correlations for real, and the directions
+                # that it lacks for known. The variances stay.
+                stds = sparse.diags_array(np.sqrt((root**2).sum(axis=1)))
+                root = side_by_side([root, stds]) / np.sqrt(2)
             unknown = [] if kept.all() else [sparse.diags_array(1.0 * ~kept) @ prior.root]
             return estimator.from_factor(point, side_by_side([root, *unknown]))
         change, cov = (

@@ -97,7 +97,7 @@ def test_every_member_keeps_the_bounds_after_a_bad_guess():
         assert abs(estimate[tag] - run.truth[tag].iloc[-1]) < 3 * estimate.std(tag) < 0.3
 
 
-def test_localisation_keeps_a_small_ensemble_near_the_kalman_filter():
+def test_localisation_keeps_a_small_ensemble_near_the_kalman_filter(tmp_path):
     cells, every, rows, random = 240, 8, 30, np.random.default_rng(0)
     m, sensed = chain(cells, every), np.arange(every // 2, cells, every)
     A = 1.5 * np.eye(cells, k=-1) + np.eye(cells, k=1) - 2.52 * np.eye(cells)
@@ -124,6 +124,12 @@ def test_localisation_keeps_a_small_ensemble_near_the_kalman_filter():
         errors = found.mean[tags].to_numpy()[10:] - 1 - truths
         ratios[localisation] = np.square(errors).mean() / best
         nees[localisation] = np.square(errors / found.std[tags].to_numpy()[10:]).mean()
+    m.ekf = ie.EKF(plant=m.plant, measurement_noise=noise_of(m, 0.005))
+    m.enkf.save(tmp_path / "state.npz")
+    with pytest.warns(UserWarning, match="saved by EnKF"):
+        m.ekf.load(tmp_path / "state.npz")
+    session = m.ekf.session()
+    assert np.linalg.matrix_rank(session.estimator.to_gaussian(session.runner.belief)[1]) == cells
     assert ratios[True] < 1.5 and 0.6 < nees[True] < 1.5 and ratios[False] > 2 * ratios[True]
 
 
