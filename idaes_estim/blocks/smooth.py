@@ -6,16 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from idaes_estim.arrays import Matrix
 from idaes_estim.blocks.session import Session
 from idaes_estim.blocks.side_run import side_run
 from idaes_estim.errors import LogError
 from idaes_estim.estimators.smoother import Filtered, Smoother
+from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.screening import FOLLOWED, WILD
 from idaes_estim.runtime.state import Cover
 
 MOST_BYTES = 4 * 2**30
 _BYTES_A_ROW = 1000
+
+
+def _own_copy(point: Point, cov: Matrix) -> tuple[Point, Matrix]:
+    """They may be views, which would keep all the rest of a belief alive."""
+    return replace(point, x=point.x.copy(), z=point.z.copy()), cov.copy()
 
 
 def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], object] | None) -> Estimates:
@@ -26,7 +33,7 @@ def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], object] |
             f"smooth keeps a covariance for each row, which allows {most:,} rows of this plant, not "
             f"{len(log):,}. Smooth the log in overlapping parts."
         )
-    run = side_run(session, log, lambda point, cov: (point, cov), progress)
+    run = side_run(session, log, _own_copy, progress)
     filtered, ok = run.estimates, run.estimates.ok.to_numpy()
     # The model does not explain a failed step or a lasting change, so nothing is carried back across one.
     fresh = ~ok | filtered.status.str.contains(FOLLOWED, regex=False).to_numpy()

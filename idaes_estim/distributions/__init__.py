@@ -2,6 +2,5 @@
 
 from idaes_estim.distributions.gaussian import Distribution, Gaussian, GaussianMixture
 from idaes_estim.distributions.moments import overall_moments
-from idaes_estim.distributions.truncated import truncated_moments
 
-__all__ = ["Distribution", "Gaussian", "GaussianMixture", "overall_moments", "truncated_moments"]
+__all__ = ["Distribution", "Gaussian", "GaussianMixture", "overall_moments"]

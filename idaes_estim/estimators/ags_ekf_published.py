@@ -9,14 +9,16 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import overall_moments
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.kalman import Linearised
 from idaes_estim.model.batch import Cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
+from idaes_estim.uncertainty.projection import LinearBounds
 from idaes_estim.uncertainty.sampling import Fence, RandomKey, gaussian_draws, square_root, squared_distance
 from idaes_estim.uncertainty.setting import Setting
-from idaes_estim.uncertainty.truncation import LinearBounds, truncate_prior
+from idaes_estim.uncertainty.truncation import truncate_prior
 
 _COMPONENTS, _EM_STEPS = 2, 5
 _REDRAWS = 10
@@ -85,8 +87,8 @@ class SampledAbridgedFilter(Estimator[Keyed]):
         Projecting them instead would pile them up on the bounds, and leave no variance there.
         """
         limits, from_mean = self.bounds, squared_distance(point.x, cov)
-        _, values, slopes = limits.quantities.linearize(point)
-        guide = truncate_prior(point.x, cov, LinearBounds(values, slopes, limits.lower, limits.upper))[:2]
+        _, values, jacobian = limits.quantities.linearize(point)
+        guide = truncate_prior(point.x, cov, LinearBounds(values, jacobian, limits.lower, limits.upper))[:2]
         start = self._fence.drawn(point, gaussian_draws(*guide, random), count, _REDRAWS, cov)
         return self._fence.stirred(*start, lambda x, _: -from_mean(x) / 2, guide, random)[0]
 

@@ -15,7 +15,6 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EstimationError
-from idaes_estim.estimators.fused.step import FusedStep
 from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix, dense, side_by_side
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -30,7 +29,7 @@ Belief = TypeVar("Belief")
 
 
 # Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
-_LONGEST_STRIDE, _MOST_STRIDES = 100, 200
+LONGEST_STRIDE, _MOST_STRIDES = 100, 200
 
 
 # An estimate rests on a bound if it is within so many standard deviations, since a truncated belief has its
@@ -39,7 +38,7 @@ RESTING, NEARLY = 1.3, 1e-3
 
 
 def strides(dt: float, sample_time: float) -> int:
-    return min(math.ceil(dt / (_LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
+    return min(math.ceil(dt / (LONGEST_STRIDE * sample_time)), _MOST_STRIDES)
 
 
 def stds_of(jacobian: Matrix, cov: Matrix) -> Vector:
@@ -88,7 +87,7 @@ class Estimator(ABC, Generic[Belief]):
     def within(self, bounds: Bounds) -> Self:
         """This estimator with other values for its bounds. It takes the same beliefs."""
         other = copy(self)
-        other.bounds, other.fused = bounds, None
+        other.bounds = bounds
         return other
 
     def is_held_back(self, belief: Belief) -> bool:
@@ -148,11 +147,6 @@ class Estimator(ABC, Generic[Belief]):
         """The mean and standard deviation of what each sensor will read, its noise included."""
         mean, std = (part[: len(self.sensor_mean)] for part in self.outputs(belief))
         return mean + self.sensor_mean, np.sqrt(std * std + self.sensor_cov.diagonal())
-
-    @cached_property
-    def fused(self) -> FusedStep | None:
-        """A faster way to take the usual step, if there is one."""
-        return None
 
     def remark(self, belief: Belief) -> tuple[bool, str] | None:
         """Whether the step that gave this belief counts as good, and what its status should add."""

@@ -1,39 +1,73 @@
 """The extended Kalman filter."""
 
-from functools import cached_property
-from typing import Any
+from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
-from scipy.linalg.lapack import dposv
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, stds_of
-from idaes_estim.estimators.fused.equations import Design, Extension
-from idaes_estim.estimators.fused.step import FusedStep, can_fuse
-from idaes_estim.estimators.kalman import Linearised
-from idaes_estim.estimators.tolerances import sensitivity_tolerance, state_tolerance
-from idaes_estim.model.chart import Point
+from idaes_estim.estimators.kalman import INDEFINITE, Extra, Linearised
+from idaes_estim.estimators.kalman_step import (
+    CORRECT,
+    DONE,
+    INTEGRATE,
+    NOT_INTEGRATED,
+    NOT_POSITIVE,
+    PREDICT,
+    Filter,
+    Noise,
+    enable_loops,
+    step_belief,
+    write_tolerances,
+)
+from idaes_estim.estimators.mixtures import MixedNoise
+from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.integrators.system import probe_direction
 from idaes_estim.uncertainty.setting import Setting
 
 
-def solve_positive(matrix: Matrix, rhs: Matrix) -> Matrix:
-    _, solution, failed = dposv(matrix, rhs)
-    if failed:
-        raise EvaluationError("the covariance of the sensors is not positive definite")
-    return solution
+class Packing:
+    """A `Filter`, and the one array in which its loops take a belief and give it back with their report."""
 
+    def __init__(self, chart: Chart, filter: Filter, has_extra: bool) -> None:
+        enable_loops(filter)
+        self.chart, self.filter, self._has_extra = chart, filter, has_extra
+        n, count, outputs, m = len(chart.states), filter.watched.n_values, filter.n_outputs, filter.n_sensors
+        own = [n, filter.watched.n_guesses, n * n, n, n, count, count * n, n * filter.mixed.n_process]
+        ends = np.cumsum([0, *own, outputs, outputs, m, m, m]).tolist()
+        x, z, cov, share, pull, values, jacobian, self._loading, *report = map(slice, ends, ends[1:])
+        self._gaussian, self._extra = itemgetter(x, z, cov, values, jacobian), itemgetter(share, pull)
+        # The tags' means and stds, and the sensors' innovations, their stds and their expected readings.
+        self.report = itemgetter(*report)
+        self._blank = np.zeros(ends[-1] - (values if has_extra else share).start)
+        self._values, self._jacobian, self._square, self._rows = values, jacobian, (n, n), (count, n)
 
-def condition(P: Matrix, H: Matrix, R: Matrix) -> tuple[Matrix, Matrix, Matrix]:
-    """The gain, the covariance after the update, and the covariance of the residual."""
-    HP = H.dot(P)
-    S = HP.dot(H.T) + R
-    K = solve_positive(S, HP).T
-    # Joseph's form, multiplied out, because rounding can make (I - KH)P indefinite for a precise sensor.
-    reduced = P - K.dot(HP)
-    reduced -= (reduced.dot(H.T) - K.dot(R)).dot(K.T)
-    return K, 0.5 * (reduced + reduced.T), S
+    def pack(self, belief: Linearised) -> Vector:
+        """With all that a prediction needs."""
+        point = belief.point
+        if self._has_extra:
+            share, pull, _ = belief.extra
+            return np.concatenate((point.x, point.z, belief.cov.ravel(), share, pull, self._blank))
+        return np.concatenate((point.x, point.z, belief.cov.ravel(), self._blank))
+
+    def pack_whole(self, belief: Linearised) -> Vector:
+        packed = self.pack(belief)
+        packed[self._values], packed[self._jacobian] = belief.values, belief.jacobian.ravel()
+        if self._has_extra and belief.extra.loading is not None:
+            packed[self._loading] = belief.extra.loading.ravel()
+        return packed
+
+    def unpack(self, packed: Vector, u: Vector, step: float, is_prediction: bool = False) -> Linearised:
+        """The belief keeps views of `packed`."""
+        x, z, cov, values, jacobian = self._gaussian(packed)
+        extra = Extra(*self._extra(packed)) if self._has_extra else None
+        if is_prediction and extra and self.filter.mixed.n_process:
+            extra = extra._replace(loading=packed[self._loading].reshape(len(x), -1))
+        point = Point(self.chart, x, z, u, step)
+        return Linearised(point, cov.reshape(self._square), values, jacobian.reshape(self._rows), extra)
 
 
 class ExtendedKalmanFilter(Estimator[Linearised]):
@@ -41,30 +75,14 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
 
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         super().__init__(model, setting)
-        self.watched = model.tags.readout
-        self._sensors, self._outputs = len(model.tags.measured), len(model.tags.outputs)
+        self._outputs, self._unsampled = len(model.tags.outputs), np.full(len(model.tags.measured), np.nan)
+        self._packings: dict[Chart, Packing] = {}
 
-    @cached_property
-    def fused(self) -> FusedStep | None:
-        chart = self.model.start.chart
-        # A subclass that changes the step has no fused form of it, unless it says how to extend this one.
-        if "_extension" not in vars(type(self)):
-            return None
-
-        if self.model.grid is not None:
-            return None
-        if self.model.strain_limit(chart) < np.inf or not self.process_noise.is_constant(chart):
-            return None
-        process = self.process_noise.at(chart.anchor)
-        sensors, curved = (self.sensor_mean, self.sensor_cov), self.move.is_curved(chart)
-        rate = self.model.system(chart).fastest_rate
-        design = Design(
-            chart, self.watched, self._outputs, process, *sensors, curved, self._extension(), rate
-        )
-        return FusedStep(design, self.model.sample_time) if can_fuse(design) else None
-
-    def _extension(self) -> Extension | None:
-        return None
+    @property
+    def takes_whole_steps(self) -> bool:
+        """Whether `take` does what its methods do. A subclass may have changed them."""
+        methods = "predict", "correct", "expected", "outputs", "is_held_back", "remark"
+        return all(getattr(type(self), name).__module__.startswith(f"{__package__}.") for name in methods)
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Linearised:
         return self.linearised(point, cov)
@@ -73,65 +91,82 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
         return belief.point, belief.cov
 
     def outputs(self, belief: Linearised) -> tuple[Vector, Vector]:
-        return belief.values[: self._outputs], stds_of(belief.slopes[: self._outputs], belief.cov)
+        return belief.values[: self._outputs], stds_of(belief.jacobian[: self._outputs], belief.cov)
 
     def predict(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
-        return self.propagate(belief, u, dt)[0]
+        status, packing, packed, step, _ = self.take(INTEGRATE + PREDICT, belief, u, self._unsampled, dt)
+        predicted = packing.unpack(packed, u, step, is_prediction=True)
+        if status != DONE:
+            # One of these two raises, and says why.
+            self.process_noise.at(predicted.point)
+            self.move.watched.linearize(predicted.point)
+            raise EvaluationError("the variables given process noise do not determine the state here")
+        return predicted
 
     def correct(self, belief: Linearised, y: Vector) -> Linearised:
-        residual, H, R, _ = self.residual(belief, y)
-        if not len(residual):
+        if np.isnan(y).all():
             return belief
-        K, cov, _ = condition(belief.cov, H, R)
-        return self.moved(belief, K.dot(residual), cov)
-
-    def predict_fused(self, belief: Linearised, u: Vector, dt: float) -> Linearised:
-        """As `predict`, by a fused step with no samples where there is one."""
-        return self._half_step(belief, u, np.nan * self.sensor_mean, dt) or self.predict(belief, u, dt)
-
-    def correct_fused(self, belief: Linearised, y: Vector) -> Linearised:
-        """As `correct`, by a fused step of no length where there is one."""
-        return self._half_step(belief, belief.point.u, y, 0.0) or self.correct(belief, y)
-
-    def _half_step(self, belief: Linearised, u: Vector, y: Vector, dt: float) -> Linearised | None:
-        fused = self.fused
-        if fused is None or (frame := fused(belief, u, y, dt)) is None:
-            return None
-        return fused.belief(frame, belief, u)
-
-    def propagate(
-        self, belief: Linearised, u: Vector, dt: float
-    ) -> tuple[Linearised, Matrix, Matrix, Matrix]:
-        """The prediction, the step's Jacobian, and the loading and covariance of the process noise."""
-        P, samples = belief.cov, dt / self.model.sample_time
-        stds, chart, probe = np.sqrt(np.abs(P.diagonal())), belief.point.chart, None
-        tolerance = state_tolerance(stds)
-        if self.process_noise.is_constant(chart):
-            probe = sensitivity_tolerance(
-                stds, np.sqrt(samples * self.process_noise.at(belief.point)[2].diagonal())
-            )
-        point, F = self.model.linearize_step(belief.point, u, dt, tolerance, probe)
-        G, drift, Q = self.process_noise.at(point)
-        if samples != 1:
-            drift, Q = samples * drift, samples * Q
-        return self.linearised(point.moved_to(point.x + drift), F.dot(P).dot(F.T) + Q), F, G, Q
-
-    def residual(self, belief: Linearised, y: Vector) -> tuple[Vector, Matrix, Matrix, Any]:
-        """For the sensors that were sampled: y less its expectation, H, R, and which sensors they are."""
-        residual, H = y - belief.values[: self._sensors] - self.sensor_mean, belief.slopes[: self._sensors]
-        total = residual.dot(residual)
-        if total == total:
-            return residual, H, self.sensor_cov, slice(None)
-        seen = np.flatnonzero(residual == residual)
-        return residual[seen], H[seen], self.sensor_cov[seen][:, seen], seen
+        status, packing, packed, step, _ = self.take(CORRECT, belief, belief.point.u, y, 0.0)
+        if status == NOT_POSITIVE:
+            raise EvaluationError(INDEFINITE)
+        return packing.unpack(packed, belief.point.u, step)
 
     def linearised(self, point: Point, cov: Matrix) -> Linearised:
-        point, values, slopes = self.watched.linearize(point)
-        return Linearised(point, cov, values, slopes)
+        point, values, jacobian = self.move.watched.linearize(point)
+        return Linearised(point, cov, values, jacobian)
 
-    def moved(self, belief: Linearised, move: Vector, cov: Matrix) -> Linearised:
-        """The belief after an update, with the gain cut back if the model has no value where it leads."""
-        try:
-            return self.move(self.linearised, belief.point, move, cov, belief.cov)
-        except EvaluationError:
-            return belief
+    def take(
+        self, stages: int, belief: Linearised, u: Vector, y: Vector, dt: float
+    ) -> tuple[int, Packing, Vector, float, bool]:
+        """Take some stages of a step. It returns what `step_belief` does, and the packed result."""
+        point, span = belief.point, dt / self.model.sample_time
+        packing = self.packing(point.chart)
+        packed = packing.pack(belief) if stages & PREDICT else packing.pack_whole(belief)
+        before, u, y = (
+            np.ascontiguousarray(point.u, float),
+            np.ascontiguousarray(u, float),
+            np.ascontiguousarray(y, float),
+        )
+        status, step, held = step_belief(packing.filter, stages, packed, point.step, before, u, span, y)
+        if status == NOT_INTEGRATED:
+            # A jump, another chart, or a failure that needs its reason.
+            tolerances = np.empty((3, len(point.x)))
+            write_tolerances(packing.filter, belief.cov.ravel(), span, tolerances)
+            probe = (tolerances[1], tolerances[2]) if self.process_noise.is_constant(point.chart) else None
+            point, F = self.model.linearize_step(point, u, dt, tolerances[0], probe)
+            packing = self.packing(point.chart)
+            packed = np.append(packing.pack(replace(belief, point=point)), F)
+            status, step, held = step_belief(
+                packing.filter, stages - INTEGRATE, packed, point.step, u, u, span, y
+            )
+        return status, packing, packed, step, held
+
+    def packing(self, chart: Chart) -> Packing:
+        if (packing := self._packings.get(chart)) is None:
+            packing = self._packings[chart] = Packing(chart, self._filter(chart), self.keeps_bounds)
+        return packing
+
+    def _filter(self, chart: Chart) -> Filter:
+        model, process = self.model, self.process_noise
+        noise = Noise(size=process.distribution.size)
+        if process.is_constant(chart):
+            noise.loading, noise.drift, noise.state_cov = process.at(chart.anchor)
+        else:
+            coordinates, noise.stds = process.coordinates(chart)
+            noise.coordinates = coordinates.reading(chart)
+            noise.mean, noise.cov = process.distribution.mean, process.distribution.cov
+        return Filter(
+            system=None if model.grid is not None or chart.ramps else model.system(chart),
+            jumps=chart.jumps & bool(len(chart.dependent)),
+            probe_direction=probe_direction(len(chart.states)),
+            watched=self.move.watched.reading(chart),
+            route=self.move.route(chart),
+            noise=noise,
+            n_sensors=len(self.sensor_mean),
+            sensor_mean=self.sensor_mean,
+            sensor_cov=self.sensor_cov,
+            n_outputs=self._outputs,
+            lowest=np.full(self._outputs, -np.inf),
+            highest=np.full(self._outputs, np.inf),
+            mixed=MixedNoise(size=0, n_process=0),
+        )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -12,18 +12,19 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.distributions import Distribution, Gaussian, overall_moments
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator, stds_of
-from idaes_estim.estimators.mixture_reduction import Terms, reduce
-from idaes_estim.estimators.tolerances import state_tolerance
+from idaes_estim.estimators.kalman import condition, predict_covariance, state_tolerance
+from idaes_estim.estimators.mixtures import Terms, reduce
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
+from idaes_estim.uncertainty.correction import Mover
+from idaes_estim.uncertainty.flowsheet_bounds import Bounds
+from idaes_estim.uncertainty.projection import LinearBounds
 from idaes_estim.uncertainty.setting import JointDistribution, Setting
 from idaes_estim.uncertainty.truncation import (
     BoundedBelief,
-    LinearBounds,
     constrain_prediction,
     constrain_update,
-    project,
     truncate_prior,
 )
 
@@ -31,17 +32,16 @@ MOST_NUMBERS = 5_000_000
 
 # Within a step there may be this many times the cap, so that little is merged before the readings are seen.
 _HEADROOM = 4
-_MOST_PROJECTIONS = 5
 
 
-@stored_as("mixture component")
+@stored_as("mixture component", renamed={"slopes": "jacobian"})
 class Component(NamedTuple):
-    """`values` and `slopes` are those of the output tags, and then of the bounded quantities."""
+    """`values` and `jacobian` are those of the output tags, and then of the bounded quantities."""
 
     point: Point
     bounded: BoundedBelief
     values: Vector
-    slopes: Matrix
+    jacobian: Matrix
 
 
 @stored_as("mixture")
@@ -70,8 +70,13 @@ class GaussianSumFilter(Estimator[Mixture]):
         if max_components > (most := max(MOST_NUMBERS // len(model.start.x) ** 2, 8)):
             raise EstimationError(f"max_components: at most {most} fit a plant of this size.")
         self._most, self._least_weight = max_components, min_weight
-        self._watched, self._outputs = model.tags.readout + self.bounds.quantities, len(model.tags.outputs)
+        self.move, self._outputs = Mover(model, self.bounds), len(model.tags.outputs)
         self._process, self._sensors = _parted(self.process_noise.distribution), _parted(setting.sensor_noise)
+
+    def within(self, bounds: Bounds) -> Self:
+        other = super().within(bounds)
+        other.move = self.move.within(bounds)
+        return other
 
     def start(self) -> Mixture:
         point, n = self.prior.point, len(self.prior.point.x)
@@ -88,7 +93,7 @@ class GaussianSumFilter(Estimator[Mixture]):
 
     def outputs(self, belief: Mixture) -> tuple[Vector, Vector]:
         values = np.array([part.values[: self._outputs] for part in belief.components])
-        stds = np.array([stds_of(p.slopes[: self._outputs], p.bounded.cov) for p in belief.components])
+        stds = np.array([stds_of(p.jacobian[: self._outputs], p.bounded.cov) for p in belief.components])
         mean = values[0] + belief.weights.dot(values - values[0])
         std = np.sqrt(belief.weights.dot(stds * stds + (values - mean) ** 2))
         return self.bounds.clip(mean), std
@@ -117,7 +122,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         G, drift, Q = (np.array(part) for part in zip(*map(self.process_noise.at, points), strict=True))
         F, before = np.array(transitions), belief.terms().take(order)
         means = np.array([point.x for point in points]) + samples * drift
-        terms = Terms(before.weights, means, F @ before.covs @ F.transpose(0, 2, 1), np.arange(len(order)))
+        terms = Terms(before.weights, means, predict_covariance(before.covs, F), np.arange(len(order)))
 
         def settle(origin: int, mean: Vector, cov: Matrix) -> Component:
             old = belief.components[order[origin]].bounded
@@ -131,7 +136,7 @@ class GaussianSumFilter(Estimator[Mixture]):
         if np.isnan(y).all():
             return belief
         terms = before = belief.terms()
-        H = np.array([part.slopes[: len(y)] for part in belief.components])
+        H = np.array([part.jacobian[: len(y)] for part in belief.components])
         residuals = y - np.array([part.values[: len(y)] for part in belief.components])
         surprise = np.nan_to_num(np.abs(belief.weights.dot(residuals) - self.sensor_mean))
         surprise = surprise / np.sqrt(self.sensor_cov.diagonal())
@@ -210,28 +215,20 @@ class GaussianSumFilter(Estimator[Mixture]):
         return _gathered(reduce(terms, self._most, self._least_weight), settle)
 
     def _at(self, point: Point, bounded: BoundedBelief) -> Component:
-        point, values, slopes = self._watched.linearize(point)
-        return Component(point, bounded._replace(mean=point.x), values, slopes)
+        point, values, jacobian = self.move.watched.linearize(point)
+        return Component(point, bounded._replace(mean=point.x), values, jacobian)
 
     def _bounds(self, component: Component) -> LinearBounds:
         n, limits = self._outputs, self.bounds
-        return LinearBounds(component.values[n:], component.slopes[n:], limits.lower, limits.upper)
+        return LinearBounds(component.values[n:], component.jacobian[n:], limits.lower, limits.upper)
 
     def _settled(self, near: Component, bounded: BoundedBelief) -> Component:
         """The component at the bounded mean, or as far towards it as the model has a value."""
         if bounded.mean is near.point.x:
             return near._replace(bounded=bounded)
-
-        def inside(point: Point, cov: Matrix) -> Component:
-            component = self._at(point, bounded._replace(cov=cov))
-            for _ in range(_MOST_PROJECTIONS):
-                if not (bounds := self._bounds(component)).violated():
-                    break
-                projected = component.point.moved_to(project(component.point.x, cov, bounds))
-                component = self._at(projected, component.bounded)
-            return component
-
-        return self.move(inside, near.point, bounded.mean - near.point.x, bounded.cov, near.bounded.cov)
+        moved = self.move(near.point, bounded.mean - near.point.x, bounded.cov, near.bounded.cov)
+        bounded = bounded._replace(mean=moved.point.x, cov=moved.cov)
+        return Component(moved.point, bounded, moved.values, moved.jacobian)
 
 
 def _parted(spread: JointDistribution) -> list[tuple[Indices, Distribution]]:
@@ -245,24 +242,15 @@ def _parted(spread: JointDistribution) -> list[tuple[Indices, Distribution]]:
 
 def _updated(terms: Terms, H: Matrix, residuals: Matrix, noise: Distribution, seen: Indices) -> Terms:
     """A Kalman update of each term for each component of the noise, weighed by its likelihood."""
-    P, H, R = terms.covs[:, None], H[:, None], noise.covs[:, seen][:, :, seen]
-    r, n = (residuals[:, None] - noise.means[:, seen])[..., None], P.shape[-1]
-    HP = H @ P
-    S = HP @ H.swapaxes(2, 3) + R
+    n, R = terms.means.shape[1], noise.covs[:, seen][:, :, seen]
+    K, covs, whiteners = condition(terms.covs[:, None].repeat(len(R), axis=1), H[:, None], R)
+    r = (residuals[:, None] - noise.means[:, seen])[..., None]
     with np.errstate(all="ignore"):
-        signs, sizes = np.linalg.slogdet(S)
-        if not (signs > 0).all():
-            raise EvaluationError("the covariance of the sensors is not positive definite")
-        inverse = np.linalg.inv(S)
-        distances = (r * (inverse @ r)).sum(axis=(2, 3))
-        logs = (np.log(terms.weights)[:, None] + np.log(noise.weights) - (distances + sizes) / 2).ravel()
+        fits = np.log(whiteners.diagonal(0, 2, 3)).sum(axis=2) - np.square(whiteners @ r).sum(axis=(2, 3)) / 2
+        logs = (np.log(terms.weights)[:, None] + np.log(noise.weights) + fits).ravel()
     if not math.isfinite(logs.max()):
         raise EvaluationError("the readings are impossible for every component")
-    K = HP.swapaxes(2, 3) @ inverse
-    # Joseph's form, multiplied out.
-    covs = P - K @ HP
-    covs -= (covs @ H.swapaxes(2, 3) - K @ R) @ K.swapaxes(2, 3)
-    means, covs = terms.means[:, None] + (K @ r)[..., 0], (covs + covs.swapaxes(2, 3)) / 2
+    means = terms.means[:, None] + (K @ r)[..., 0]
     origins = terms.origins.repeat(len(noise.weights))
     weights = np.exp(logs - logs.max())
     return Terms(weights / weights.sum(), means.reshape(-1, n), covs.reshape(-1, n, n), origins)

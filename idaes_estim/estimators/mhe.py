@@ -15,7 +15,8 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, stds_of
-from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Linearised
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.kalman import Linearised, condition, predict_covariance
 from idaes_estim.horizon.estimation_problem import estimation_problem, set_bounds
 from idaes_estim.horizon.interval import Discretisation, choose_interval
 from idaes_estim.horizon.noise_cost import Group, Likelihood
@@ -136,13 +137,13 @@ class MovingHorizonEstimator(Estimator[Window]):
 
     def outputs(self, belief: Window) -> tuple[Vector, Vector]:
         estimate, count = belief.estimate, len(self.bounds.lowest)
-        return self.bounds.clip(estimate.values[:count]), stds_of(estimate.slopes[:count], estimate.cov)
+        return self.bounds.clip(estimate.values[:count]), stds_of(estimate.jacobian[:count], estimate.cov)
 
     def remark(self, belief: Window) -> tuple[bool, str] | None:
         return (False, f"{belief.failure}; this is the filter's estimate") if belief.failure else None
 
     def predict(self, belief: Window, u: Vector, dt: float) -> Window:
-        filtered, span = self.filter.predict_fused(belief.filtered, u, dt), dt / self.model.sample_time
+        filtered, span = self.filter.predict(belief.filtered, u, dt), dt / self.model.sample_time
         start = belief.estimate.point
         stretched = belief.stretched or _USUAL_STEP < span <= _LONGEST_STEP
         if span <= _LONGEST_STEP and stretched == belief.stretched and filtered.point.chart is start.chart:
@@ -164,7 +165,7 @@ class MovingHorizonEstimator(Estimator[Window]):
         return Window(filtered, (self._opening(filtered),), None, filtered, stretched)
 
     def correct(self, belief: Window, y: Vector) -> Window:
-        filtered = self.filter.correct_fused(belief.filtered, y)
+        filtered = self.filter.correct(belief.filtered, y)
         *earlier, last = belief.samples
         samples = (*earlier, Sample(last.point, last.cov, y, last.span, last.defect, last.loading))
         try:
@@ -181,7 +182,7 @@ class MovingHorizonEstimator(Estimator[Window]):
         # The error bar is the filter's, widened by as much as the two disagree.
         apart = x - filtered.point.x
         cov = filtered.cov + apart[:, None] * apart
-        estimate = Linearised(at_estimate.point, cov, at_estimate.values, at_estimate.slopes)
+        estimate = Linearised(at_estimate.point, cov, at_estimate.values, at_estimate.jacobian)
         return Window(filtered, samples, solution, estimate, belief.stretched)
 
     def smoothed(self, belief: Window) -> tuple[Vector, Matrix, Matrix]:
@@ -193,7 +194,7 @@ class MovingHorizonEstimator(Estimator[Window]):
             problem = self.parts(samples[0].point.chart, belief.stretched).problem
             states = belief.solution.x[problem.places("state")[-len(samples) :]]
         # A Kalman filter along the window's path, on all its states at once, gives their covariances.
-        n, slopes, means = states.shape[1], [], []
+        n, jacobians, means = states.shape[1], [], []
         joint = samples[0].cov
         for k, (sample, x) in enumerate(zip(samples, states, strict=True)):
             if k:
@@ -203,14 +204,14 @@ class MovingHorizonEstimator(Estimator[Window]):
                 )
                 F = self.model.linearize_step(before, sample.point.u, dt, np.full(n, 1e-7))[1]
                 cross, Q = F @ joint[-n:], sample.span * self.process_noise.at(sample.point)[2]
-                joint = np.block([[joint, cross.T], [cross, cross[:, -n:] @ F.T + Q]])
+                joint = np.block([[joint, cross.T], [cross, predict_covariance(joint[-n:, -n:], F, Q)]])
             here = self.filter.linearised(sample.point.moved_to(x), sample.cov)
-            _, H, R, _ = self.filter.residual(here, sample.y)
-            reach = H @ joint[-n:]
-            joint = joint - reach.T @ np.linalg.solve(reach[:, -n:] @ H.T + R, reach)
+            seen = np.flatnonzero(~np.isnan(sample.y))
+            H = np.pad(here.jacobian[seen], ((0, 0), (k * n, 0)))
+            joint = condition(joint, H, self.sensor_cov[np.ix_(seen, seen)]).cov
             means.append(self.bounds.clip(here.values[:count]))
-            slopes.append(here.slopes[:count])
-        return ages, np.array(means), stds_of(block_diag(*slopes), joint).reshape(len(samples), count)
+            jacobians.append(here.jacobian[:count])
+        return ages, np.array(means), stds_of(block_diag(*jacobians), joint).reshape(len(samples), count)
 
     def _opening(self, filtered: Linearised) -> Sample:
         return Sample(filtered.point, filtered.cov, self._unsampled, 0.0, np.empty(0), np.empty(0))

@@ -10,7 +10,7 @@ import numpy as np
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tolerances import state_tolerance
+from idaes_estim.estimators.kalman import state_tolerance
 from idaes_estim.model.batch import Cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel

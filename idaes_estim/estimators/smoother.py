@@ -6,7 +6,6 @@ so it holds for singular covariances and stiff plants, and for the moments of an
 Evidence about a point p is a matrix [A b], and stands for the likelihood exp(-|A (x - p) - b|² / 2).
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,11 +17,11 @@ from scipy.special import softmax
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, stds_of, strides
+from idaes_estim.estimators.kalman import predict_covariance
 from idaes_estim.model.chart import Point
+from idaes_estim.uncertainty.correction import Mover
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
-from idaes_estim.uncertainty.truncation import LinearBounds, project
 
-_MOST_PROJECTIONS = 5
 _TOLERANCE = 1e-8
 
 
@@ -66,14 +65,15 @@ def combine(root: Matrix, evidence: Matrix) -> tuple[Vector, Matrix]:
 class Smoother:
     def __init__(self, estimator: Estimator) -> None:
         self._estimator, self._model = estimator, estimator.model
+        self._movers: dict[int, Mover] = {}  # By the identity of their bounds.
         self._mixtures = [
             group for group in estimator.setting.sensor_noise.groups if len(group[1].weights) > 1
         ]
 
     def __call__(self, run: Filtered, tick: Callable[[], Any] | None = None) -> tuple[Matrix, Matrix, Mask]:
         """The tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
-        count, readout = len(run.times), self._model.tags.readout
-        mean, std = np.full((2, count, len(readout)), np.nan)
+        count, n_tags = len(run.times), len(self._model.tags.outputs)
+        mean, std = np.full((2, count, n_tags), np.nan)
         failed, evidence = np.zeros(count, dtype=bool), None
         for k in reversed(range(count)):
             later, evidence = evidence, None
@@ -82,10 +82,9 @@ class Smoother:
                 try:
                     evidence = self._carried_back(later, run, k)
                     move, root = combine(square_root(cov), evidence)
-                    cov = root @ root.T
-                    point = self._within_bounds(self._towards(point, point.x + move), cov, bounds)
-                    _, values, slopes = readout.linearize(point)
-                    mean[k], std[k] = bounds.clip(values) if bounds else values, stds_of(slopes, cov)
+                    _, cov, values, jacobian, _ = self._mover(bounds)(point, move, root @ root.T, cov)
+                    mean[k] = bounds.clip(values[:n_tags]) if bounds else values
+                    std[k] = stds_of(jacobian[:n_tags], cov)
                 except EvaluationError:
                     failed[k], evidence = True, None
             if tick is not None:
@@ -105,10 +104,10 @@ class Smoother:
             _, drift, Q = self._estimator.process_noise.at(point)
             samples = dt / count / model.sample_time
             point = point.moved_to(point.x + samples * drift)
-            transition, noise = F @ transition, F @ noise @ F.T + samples * Q
+            transition, noise = F @ transition, predict_covariance(noise, F, samples * Q)
         if point.chart is not following.chart:
             point, change = model.in_chart(point, following.chart)
-            transition, noise = change @ transition, change @ noise @ change.T
+            transition, noise = change @ transition, predict_covariance(noise, change)
         if (added := run.added_noise[k + 1]) is not None:
             noise = noise + added @ added.T
         evidence = self._read(point, run, k + 1)
@@ -128,9 +127,9 @@ class Smoother:
         seen = np.flatnonzero(np.isfinite(run.samples[k]))
         if not len(seen):
             return np.zeros((0, len(point.x) + 1))
-        _, values, slopes = self._model.tags.readout.linearize(point)
+        _, values, jacobian = self._model.tags.readout.linearize(point)
         mean, cov = self._sensor_noise(run.innovations[k], run.innovation_std[k])
-        read = np.column_stack([slopes[seen], run.samples[k, seen] - values[seen] - mean[seen]])
+        read = np.column_stack([jacobian[seen], run.samples[k, seen] - values[seen] - mean[seen]])
         return np.linalg.solve(np.linalg.cholesky(cov[np.ix_(seen, seen)]), read)
 
     def _sensor_noise(self, innovation: Vector, std: Vector) -> tuple[Vector, Matrix]:
@@ -142,32 +141,16 @@ class Smoother:
                 continue
             at, used = places[seen], noise.weights > 0
             means, covs = noise.means[used][:, seen], noise.covs[used][:, seen][:, :, seen]
-            spreads = covs + np.diag(np.maximum(std[at] ** 2 - cov.diagonal()[at], 0.0))
-            misses = (innovation[at] + mean[at] - means)[:, :, None]
-            distances = (misses * np.linalg.solve(spreads, misses)).sum(axis=(1, 2))
-            weights = softmax(np.log(noise.weights[used]) - (distances + np.linalg.slogdet(spreads)[1]) / 2)
+            totals = covs + np.diag(np.maximum(std[at] ** 2 - cov.diagonal()[at], 0.0))
+            innovations = (innovation[at] + mean[at] - means)[:, :, None]
+            distances = (innovations * np.linalg.solve(totals, innovations)).sum(axis=(1, 2))
+            weights = softmax(np.log(noise.weights[used]) - (distances + np.linalg.slogdet(totals)[1]) / 2)
             precisions = weights[:, None, None] * np.linalg.inv(covs)
             cov[np.ix_(at, at)] = within = np.linalg.inv(precisions.sum(axis=0))
             mean[at] = within @ (precisions @ means[:, :, None]).sum(axis=0)[:, 0]
         return mean, cov
 
-    def _towards(self, point: Point, x: Vector) -> Point:
-        """As far as the model has a value."""
-        for halvings in range(12):
-            try:
-                trial = point.moved_to(point.x + math.ldexp(1, -halvings) * (x - point.x))
-                return self._model.tags.readout.values(trial)[0]
-            except EvaluationError:
-                continue
-        return point
-
-    def _within_bounds(self, point: Point, cov: Matrix, limits: Bounds | None) -> Point:
-        if limits is None or not len(limits.quantities):
-            return point
-        for _ in range(_MOST_PROJECTIONS):
-            point, values, slopes = limits.quantities.linearize(point)
-            bounds = LinearBounds(values, slopes, limits.lower, limits.upper)
-            if not bounds.violated():
-                break
-            point = self._towards(point, project(point.x, cov, bounds))
-        return point
+    def _mover(self, bounds: Bounds | None) -> Mover:
+        if id(bounds) not in self._movers:
+            self._movers[id(bounds)] = Mover(self._model, bounds)
+        return self._movers[id(bounds)]

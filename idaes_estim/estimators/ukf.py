@@ -9,7 +9,7 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.estimators.tolerances import state_tolerance
+from idaes_estim.estimators.kalman import predict_covariance, state_tolerance
 from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -80,7 +80,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
             centre, mean, cov = found[0].point(0), found[1], found[2]
         else:
             centre, F = self.model.linearize_step(belief.point, u, dt, allowed)
-            mean, cov = centre.x, F @ belief.cov @ F.T
+            mean, cov = centre.x, predict_covariance(belief.cov, F)
         samples = dt / self.model.sample_time
         _, drift, Q = self.process_noise.at(centre)
         cov = cov + samples * Q
@@ -102,7 +102,7 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
 
     def _moved(self, point: Point, move: Vector, cov: Matrix, before: Matrix) -> Unscented:
         try:
-            return self.move(self.from_gaussian, point, move, cov, before)
+            return self.from_gaussian(*self.move(point, move, cov, before)[:2])
         except EvaluationError:
             return self.from_gaussian(point, before)
 

@@ -1,15 +1,12 @@
 """Calling CasADi from NumPy at the least cost."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Matrix
 from idaes_estim.model.merging import has_calls, merge, merged_function
-
-Symbolic = TypeVar("Symbolic", ca.SX, ca.MX)
 
 # Beyond this many entries, writing a matrix's zeros on every call costs more than scattering the rest.
 _DENSE_ENTRIES = 400
@@ -30,28 +27,6 @@ def column(entries: Sequence[ca.SX]) -> ca.SX:
 def pick(vector: ca.SX, rows: Sequence[int] | np.ndarray) -> ca.SX:
     """The given rows as a column, also where there is one row or none."""
     return vector[[int(row) for row in rows], 0] if len(rows) else ca.SX(0, 1)
-
-
-def parts(vector: Symbolic, sizes: Sequence[int]) -> list[Symbolic]:
-    return ca.vertsplit(vector, np.cumsum([0, *sizes]).tolist())
-
-
-def by_entry(function: Callable[..., Sequence[ca.SX]], *arguments: ca.MX) -> list[ca.MX]:
-    """Apply a function that works on single entries, for which whole-matrix operations would be slow."""
-    return _traced(function, arguments).call(list(arguments))
-
-
-def only_if(condition: ca.MX, function: Callable[..., Sequence[ca.SX]], *arguments: ca.MX) -> list[ca.MX]:
-    """As `by_entry` where the condition holds. Elsewhere it costs nothing, and gives zeros."""
-    traced = _traced(function, arguments)
-    zeros = [ca.SX.zeros(traced.sparsity_out(i)) for i in range(traced.n_out())]
-    either = ca.Function.if_else("either", traced, ca.Function("nothing", traced.sx_in(), zeros))
-    return either.call([condition, *arguments])
-
-
-def _traced(function: Callable[..., Sequence[ca.SX]], arguments: Sequence[ca.MX]) -> ca.Function:
-    symbols = [ca.SX.sym("argument", argument.sparsity()) for argument in arguments]
-    return ca.Function("by_entry", symbols, list(function(*symbols)), {"cse": True})
 
 
 def resolve(symbols: ca.SX, formulas: ca.SX, expressions: list[ca.SX]) -> tuple[ca.SX, list[ca.SX]]:

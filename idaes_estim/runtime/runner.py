@@ -1,6 +1,5 @@
 """Runs any estimator from sample to sample. It owns the time and the held inputs."""
 
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -25,7 +24,6 @@ from idaes_estim.runtime.late_samples import History, Late, Stretch
 from idaes_estim.runtime.prediction import predict
 from idaes_estim.runtime.screening import (
     FOLLOWED,
-    IMPOSSIBLE,
     LEAST_MOVEMENT,
     NEW_SENSOR,
     SURPRISE,
@@ -36,7 +34,6 @@ from idaes_estim.runtime.state import OK, Doubts, Record, Rival, State, Track
 
 LATE = "late sample applied"
 TOO_LATE = "too late, set aside"
-_MOST_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -126,9 +123,9 @@ class Runner:
         given, readings = u.tolist(), y.tolist()
         record = None
         if dt and self._settled and self._inputs.are_usual(given):
-            record = self._fused_step(u, y, readings, dt) or self._plain_step(u, y, readings, dt)
+            record = self._plain_step(u, y, readings, dt)
         if isinstance(record, Record):
-            self.u, self._applied = u, given
+            self.u, self._applied, self._trapped = u, given, False
         elif dt:
             # An input that came with the last row, and has not been applied yet, is given too.
             waiting = zip(given, self.u.tolist(), self._applied, strict=True)
@@ -149,7 +146,7 @@ class Runner:
         times: Vector,
         inputs: Matrix,
         samples: Matrix,
-        tick: Callable[[], Any] | None = None,
+        tick: Callable[[], object] | None = None,
         late: Mapping[int, Sequence[Late]] | None = None,
         resume: bool = False,
         observer: Callable[[Record], Any] | None = None,
@@ -166,20 +163,8 @@ class Runner:
         if not resume:
             self.reset(float(times[0]))
         track = Track(mean, std, ok, status, innovation, innovation_std)
-        stops = range(count + 1) if observer else self._stops(times, inputs, late)
-        # Rows taken at once keep no belief between them, and history is dropped in whole stretches.
-        most = min(_MOST_AT_ONCE, max(self.history.spacing, self.history.length // 8))
-        k, reach = 0, 1
+        k = 0
         while k < count:
-            end = min(k + reach, stops[bisect_left(stops, k)])
-            if self._idle.is_needed:
-                end = min(end, k + idle.WINDOW - 1 - self._count % idle.WINDOW)
-            if k and end > k and self._settled:
-                done = self._run_batch(track, slice(k, end), times, inputs, samples, tick)
-                # Rows past a surprise were worked out in vain, so after one the stride starts short again.
-                k, reach = k + done, min(2 * reach, most) if k + done == end else 1
-                if k == end:
-                    continue
             time, u = float(times[k]), self.model.input_between(inputs[k - 1] if k else self.u, inputs[k])
             record = self.step_to(time, time - self.time, u, samples[k])
             if k in late:
@@ -239,141 +224,41 @@ class Runner:
         except EvaluationError as error:
             return self._failed(error)
 
-    def _stops(self, times: Vector, inputs: Matrix, late: Mapping[int, Any]) -> Sequence[int]:
-        """The rows that `_run_batch` cannot take, and the end."""
-        if self.estimator.fused is None:
-            return range(len(times) + 1)
-        self.estimator.fused.expect(len(times))
-        odd = self._inputs.unusual_rows(inputs[:-1]) | ~self.estimator.fused.covers(np.diff(times))
-        return sorted({*(1 + np.flatnonzero(odd)).tolist(), *late, len(times)})
-
-    def _run_batch(
-        self,
-        track: Track,
-        rows: slice,
-        times: Vector,
-        inputs: Matrix,
-        samples: Matrix,
-        tick: Callable[[], Any] | None,
-    ) -> int:
-        """As `_fused_step`, on rows that are filtered in one call and then judged. Returns their number."""
-        fused, first = self.estimator.fused, rows.start
-        assert fused is not None
-        steps, applied = np.diff(times[first - 1 : rows.stop]), inputs[first - 1 : rows.stop - 1]
-        frames = fused.run(self.belief, steps, applied, samples[rows])
-        mean, std, innovation, innovation_std, _ = (part.T for part in fused.report(frames.T))
-        usual = slice(first, first + len(frames))
-        held_back = frames[:, fused.places["pull"]].any(axis=1)
-        sensors, statistics, done = self._sensors, self._statistics, 0
-        for readings, innovations, stds, held in zip(
-            *(part.tolist() for part in (samples[usual], innovation, innovation_std, held_back)), strict=True
-        ):
-            judged, verdicts = self._screen.judge(sensors, readings, innovations, stds)
-            tested = self._if_unremarkable(statistics, judged, innovations, stds, held, self._count + done)
-            if verdicts or tested is None:
-                break
-            sensors, statistics, done = judged, tested, done + 1
-        if not done:
-            return 0
-        if len(self._rows) >= self.history.spacing:
-            self._rows = self.history.open(self.state)
-        parts = times[usual], steps, applied, samples[usual]
-        self._rows += zip(*(part[:done].tolist() for part in parts), strict=True)
-        self.u, self._sensors, self._statistics, self._trapped = applied[done - 1], sensors, statistics, False
-        self.time, _, self._applied, _ = self._rows[-1]
-        self._count += done
-        self.belief = fused.belief(frames[done - 1].copy(), self.belief, self.u)
-        taken = slice(first, first + done)
-        track.mean[taken], track.std[taken], track.ok[taken] = mean[:done], std[:done], True
-        track.innovation[taken], track.innovation_std[taken] = innovation[:done], innovation_std[:done]
-        track.status.extend([OK] * done)
-        for _ in range(done if tick else 0):
-            tick()  # type: ignore[misc]
-        return done
-
-    def _fused_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
-        """The fused step, if there is one and the row calls for no more than leaving a reading out."""
-        if (fused := self.estimator.fused) is None:
-            return None
-        before, status = self.belief, OK
-        frame = fused(before, u, y, dt)
-        # A wild reading may be what made the step unusual. One without readings can still judge it.
-        if (judged := fused(before, u, nan * y, dt) if frame is None else frame) is None:
-            return None
-        mean, std, innovation, innovation_std, expected = fused.report(judged)
-        if frame is None:
-            innovation = y - expected
-        innovations, stds = innovation.tolist(), innovation_std.tolist()
-        sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
-        if verdicts:
-            y = y.copy()
-            y[list(verdicts)] = nan
-            if not IMPOSSIBLE.issuperset(verdicts.values()) or (frame := fused(before, u, y, dt)) is None:
-                return None
-            mean, std, innovation, *_ = fused.report(frame)
-            innovations = innovation.tolist()
-            status = "; ".join([OK, *(f"{self.model.tags.measured[i]}: {v}" for i, v in verdicts.items())])
-        elif frame is None:
-            return None
-        belief = fused.belief(frame, before, u)
-        held_back = self.estimator.keeps_bounds and self.estimator.is_held_back(belief)
-        statistics = self._if_unremarkable(
-            self._statistics, sensors, innovations, stds, held_back, self._count
-        )
-        if statistics is None:
-            return None
-        self.belief, self._sensors, self._statistics, self._trapped = belief, sensors, statistics, False
-        return Record(belief, mean, std, True, status, innovation, innovation_std, expected)
-
     def _plain_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | Forecast | None:
-        """The estimator's own step if the row is unremarkable, and otherwise as much of it as can be used."""
+        """The estimator's own step if the row is a usual one, and otherwise as much of it as can be used."""
         estimator, forecast = self.estimator, None
         with suppress(EvaluationError):
             predicted = predict(estimator, self.belief, u, dt)
             expected, innovation_std = estimator.expected(predicted)
             forecast = Forecast(predicted, expected, innovation_std, y - expected, None)
-            innovations, stds = forecast.innovation.tolist(), innovation_std.tolist()
-            sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
             held_back = estimator.keeps_bounds and estimator.is_held_back(predicted)
-            statistics = self._if_unremarkable(
-                self._statistics, sensors, innovations, stds, held_back, self._count
-            )
-            if verdicts or statistics is None:
+            if not (judged := self._accepts(readings, forecast.innovation, innovation_std, held_back)):
                 return forecast
             belief = estimator.correct(predicted, y)
             mean, std = estimator.outputs(belief)
             if isfinite(mean.dot(std)):
-                self.belief, self._sensors, self._statistics, self._trapped = (
-                    belief,
-                    sensors,
-                    statistics,
-                    False,
-                )
+                self.belief, (self._sensors, self._statistics) = belief, judged
                 ok, status = status_of(estimator, belief, ())
                 return Record(belief, mean, std, ok, status, forecast.innovation, innovation_std, expected)
         return forecast
 
-    def _if_unremarkable(
-        self,
-        statistics: list[Statistics],
-        sensors: list[SensorState],
-        innovations: list[float],
-        stds: list[float],
-        held_back: bool,
-        row: int,
-    ) -> list[Statistics] | None:
-        """The new statistics of the innovations, unless they or a bound call for a closer look."""
+    def _accepts(
+        self, readings: list[float], innovation: Vector, innovation_std: Vector, held_back: bool
+    ) -> tuple[list[SensorState], list[Statistics]] | None:
+        """The sensors' new states and statistics, unless they or a bound call for a closer look."""
+        innovations, stds = innovation.tolist(), innovation_std.tolist()
         if held_back and (
-            row >= self._doubts.next_bound_check
-            or any(
-                abs(innovation) > SURPRISE * std for innovation, std in zip(innovations, stds, strict=True)
-            )
+            self._count >= self._doubts.next_bound_check
+            or any(abs(own) > SURPRISE * std for own, std in zip(innovations, stds, strict=True))
         ):
             return None
+        sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
+        if verdicts:
+            return None
         if self._tests is None:
-            return statistics
-        statistics, alarms = self._tests(statistics, sensors, innovations, stds)
-        return None if alarms else statistics
+            return sensors, self._statistics
+        statistics, alarms = self._tests(self._statistics, sensors, innovations, stds)
+        return None if alarms else (sensors, statistics)
 
     def _full_step(
         self, given: list[float], y: Vector, dt: float, time: float, forecast: Forecast | None

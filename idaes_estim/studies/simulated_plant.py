@@ -12,8 +12,8 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise
+from idaes_estim.uncertainty.projection import LinearBounds, project
 from idaes_estim.uncertainty.setting import JointDistribution, Limits, Uncertain
-from idaes_estim.uncertainty.truncation import LinearBounds, project
 
 _DRAWN_AT_ONCE = 256
 

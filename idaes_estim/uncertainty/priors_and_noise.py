@@ -209,6 +209,10 @@ class ProcessNoise:
                 self._constant[point.chart] = moments
         return moments
 
+    def coordinates(self, chart: Chart) -> tuple[Readout, Vector]:
+        """The quantities in which the noise is stated, with those that it holds still, and their stds."""
+        return self._in_chart(chart)[:2]
+
     def is_constant(self, chart: Chart) -> bool:
         """Whether the loading is the same everywhere in the chart."""
         return self._in_chart(chart)[2] is not None

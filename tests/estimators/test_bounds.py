@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
+from idaes_estim.uncertainty.projection import LinearBounds, project
 from idaes_estim.uncertainty.truncation import (
-    LinearBounds,
     constrain_prediction,
     constrain_update,
-    project,
     truncate_prior,
 )
 

@@ -15,7 +15,7 @@ import idaes_estim as ie
 from idaes_estim.blocks.methods import sibling
 from idaes_estim.distributions import overall_moments
 from idaes_estim.estimators.ags_ekf_published import fit_mixture
-from idaes_estim.estimators.mixture_reduction import Terms, reduce
+from idaes_estim.estimators.mixtures import Terms, reduce
 from idaes_estim.estimators.particle_filter import systematic
 from tests import stock
 from tests.plants import Linear, batch_reactor, gas_reactor, ode, random_walk

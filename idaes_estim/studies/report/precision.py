@@ -6,7 +6,7 @@ import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix
 from idaes_estim.estimators.base import stds_of
-from idaes_estim.estimators.ekf import condition
+from idaes_estim.estimators.kalman import condition, predict_covariance
 from idaes_estim.studies.report.trial_run import Visit
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise
 
@@ -20,9 +20,9 @@ def settled_stds(
     cov, variances = prior, []
     for k, visit in enumerate(visits):
         if k:
-            cov = visit.transition @ cov @ visit.transition.T + noise[k]
+            cov = predict_covariance(cov, visit.transition, noise[k])
         if len(sensors):
-            cov = condition(cov, visit.jacobian[sensors], sensor_cov)[1]
+            cov = condition(cov, visit.jacobian[sensors], sensor_cov).cov
         if k >= len(visits) // 2:
             variances.append(stds_of(visit.jacobian, cov) ** 2)
     return np.sqrt(np.mean(variances, axis=0))

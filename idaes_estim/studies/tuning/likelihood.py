@@ -5,15 +5,17 @@ They leave out how the model's Jacobians change with the estimate. A linear plan
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, strides
+from idaes_estim.estimators.kalman import condition, predict_covariance
 from idaes_estim.model.chart import Point
+from idaes_estim.uncertainty.correction import Mover
 
 _TOLERANCE = 1e-8
 # In spreads of a parameter.
@@ -94,6 +96,7 @@ class Likelihood:
 
     def __init__(self, estimator: Estimator, logs: Sequence[Series], unknowns: Unknowns) -> None:
         self.estimator, self.logs, self.unknowns = estimator, logs, unknowns
+        self._move = Mover(estimator.model)
 
     def __call__(self, theta: Vector, with_jacobian: bool = True) -> Innovations:
         with np.errstate(all="ignore"):
@@ -147,7 +150,7 @@ class Likelihood:
                 if G is not loading:
                     loading, Q, dQ = G, G @ W @ G.T, G @ dW @ G.T
                 samples = dt / count / model.sample_time
-                point, P = point.moved_to(point.x + samples * drift), F.dot(P).dot(F.T) + samples * Q
+                point, P = point.moved_to(point.x + samples * drift), predict_covariance(P, F, samples * Q)
                 if with_jacobian:
                     dx, dP = dx.dot(F.T), F @ dP @ F.T + samples * dQ
             seen = (y == y).nonzero()[0]
@@ -156,13 +159,10 @@ class Likelihood:
             point, values, jacobian = readout.linearize(point)
             H, innovation = jacobian[seen], y[seen] - values[seen] - estimator.sensor_mean[seen]
             R, dR = (all_R, all_dR) if size == len(y) else (all_R[seen][:, seen], all_dR[:, seen][:, :, seen])
-            HP = H.dot(P)
-            L, singular = dpotrf(HP.dot(H.T) + R, lower=True)
-            if singular:
-                raise EvaluationError("the covariance of the sensors is not positive definite")
-            whiten = dtrtri(L, lower=True)[0]
-            z, K = whiten.dot(innovation), whiten.T.dot(whiten.dot(HP)).T
-            A = identity - K.dot(H)
+            K, narrowed, whiten = condition(P, H, R)
+            z, change = whiten.dot(innovation), identity
+            with suppress(EvaluationError):
+                point, P, _, _, change = self._move(point, K.dot(innovation), narrowed, P)
             dz = d_log_std = np.zeros((0, size))
             if with_jacobian:
                 dPH, weighted = dP @ H.T, z.dot(whiten)
@@ -172,18 +172,8 @@ class Likelihood:
                     -dx.dot(whiten.dot(H).T) - d_root @ z,
                     d_root.diagonal(axis1=1, axis2=2).copy(),
                 )
-                dx = dx.dot(A.T) + dPH @ weighted - (dS @ weighted).dot(K.T)
-                dP = A @ dP @ A.T + K @ dR @ K.T
-            P = A.dot(P).dot(A.T) + K.dot(R).dot(K.T)
-            point = self._moved(point, K.dot(innovation))
-            found.append((z, np.log(L.diagonal()), dz.T, d_log_std.T))
+                A = identity - K.dot(H)
+                dx = (dx.dot(A.T) + dPH @ weighted - (dS @ weighted).dot(K.T)).dot(change.T)
+                dP = change @ (A @ dP @ A.T + K @ dR @ K.T) @ change.T
+            found.append((z, -np.log(whiten.diagonal()), dz.T, d_log_std.T))
         return found
-
-    def _moved(self, point: Point, move: Vector) -> Point:
-        """Cut back, as in the filter, where the model has no value."""
-        for _ in range(14):
-            try:
-                return self.estimator.model.tags.readout.values(point.moved_to(point.x + move))[0]
-            except EvaluationError:
-                move = move / 2
-        return point

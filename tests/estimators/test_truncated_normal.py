@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from idaes_estim.distributions import truncated_moments
-from idaes_estim.errors import DistributionError
+from idaes_estim.uncertainty.truncated_normal import truncated_moments
 
 
 def by_quadrature(start, width):
@@ -43,12 +42,6 @@ def test_limits():
     assert truncated_moments(-1, 0, 0, 1) == (0, 0)
     assert truncated_moments(5, 1, 2, 2) == (2, 0)
     assert truncated_moments(-1, 1e-320, 0, 1) == (0, 0)
-
-
-@pytest.mark.parametrize("arguments", [(0, 1, 1, 0), (0, -1, 0, 1), (math.nan, 1, 0, 1), (0, 1, math.nan, 1)])
-def test_refuses_nonsense(arguments):
-    with pytest.raises(DistributionError, match="Cannot truncate"):
-        truncated_moments(*arguments)
 
 
 @given(st.floats(-1e9, 1e9), st.floats(1e-9, 1e9), st.floats(-1e3, 1e3), st.floats(0, 1e12))

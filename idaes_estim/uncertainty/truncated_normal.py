@@ -4,45 +4,40 @@ import math
 
 from numpy.polynomial.legendre import leggauss
 
-from idaes_estim.errors import DistributionError
+from idaes_estim.model.machine.loops import compiled, entry_point
 
-_QUADRATURE = tuple(zip(*(values.tolist() for values in leggauss(8)), strict=True))
+_NODES, _WEIGHTS = leggauss(8)
 _FAR_TAIL = 4.0
 _OUT_OF_REACH = 38.0  # The standard normal density underflows beyond this.
 
 
+@entry_point
 def truncated_moments(mean: float, std: float, lo: float, hi: float) -> tuple[float, float]:
     """The mean and *variance* of N(mean, std²) given that it lies in [lo, hi]; either end may be infinite.
 
     With `std` zero or `lo` equal to `hi`, the result is the limit: the nearest point, with no variance.
     """
-    if not (lo <= hi and lo < math.inf and hi > -math.inf and 0 <= std < math.inf and math.isfinite(mean)):
-        raise DistributionError(
-            f"Cannot truncate mean {mean} and std {std} to [{lo}, {hi}]. "
-            "Give a finite mean, a finite std of zero or more, and the lower bound first."
-        )
     if std == 0 or lo == hi:
         return min(max(mean, lo), hi), 0.0
-    if hi - mean < mean - lo:
-        mirrored, variance = truncated_moments(-mean, std, -hi, -lo)
-        return -mirrored, variance
-    start, width = (lo - mean) / std, (hi - lo) / std
+    edge, inward = (hi, -std) if hi - mean < mean - lo else (lo, std)
+    start, width = (edge - mean) / inward, (hi - lo) / std
     if start < -_OUT_OF_REACH:
         return mean, std * std
     if width * max(1.0, start) < 1:
         excess, variance = _narrow_interval(start, width)
     else:
         excess, variance = _wide_interval(start, width)
-    return lo + std * excess, std * std * variance
+    return edge + inward * excess, std * std * variance
 
 
+@compiled
 def _narrow_interval(start: float, width: float) -> tuple[float, float]:
     """Mean above `start`, and variance, by quadrature: the closed form cancels where the density is flat."""
     half = width / 2
     mass = first = second = 0.0
-    for node, weight in _QUADRATURE:
-        offset = half * node
-        density = weight * math.exp(-offset * (start + half + offset / 2))
+    for i in range(len(_NODES)):
+        offset = half * _NODES[i]
+        density = _WEIGHTS[i] * math.exp(-offset * (start + half + offset / 2))
         mass += density
         first += density * offset
         second += density * offset * offset
@@ -50,6 +45,7 @@ def _narrow_interval(start: float, width: float) -> tuple[float, float]:
     return half + shift, second / mass - shift * shift
 
 
+@compiled
 def _wide_interval(start: float, width: float) -> tuple[float, float]:
     """Mean above `start`, and variance, as the tail beyond `start` less the tail beyond the other end."""
     excess, variance = _tail(start)
@@ -63,12 +59,13 @@ def _wide_interval(start: float, width: float) -> tuple[float, float]:
     else:
         share = math.exp(log_density_ratio) * (start + excess) / (end + far_excess)
     gap, kept = width + far_excess - excess, 1 - share
-    return excess - share * gap / kept, (variance - share * far_variance) / kept - share * (gap / kept) ** 2
+    return excess - share * gap / kept, (variance - share * far_variance) / kept - share * (gap / kept) ** 2.0
 
 
+@compiled
 def _tail(start: float) -> tuple[float, float]:
     """Mean above `start`, and variance, of a standard normal variable that exceeds `start`."""
-    if start < _FAR_TAIL:
+    if not start >= _FAR_TAIL:
         mean = math.sqrt(2 / math.pi) * math.exp(-start * start / 2) / math.erfc(start / math.sqrt(2))
         return mean - start, 1 - mean * (mean - start)
     # Laplace's continued fraction gives both moments without subtracting nearly equal numbers.
