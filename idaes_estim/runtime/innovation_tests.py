@@ -20,9 +20,39 @@ _BURST_LIMIT, _EXCESS_LIMIT = 4.0, 2.0
 _LARGEST = 4.0  # So that no single reading raises an alarm.
 
 
+# These two are compiled too, in `batch.py`.
+def statistics_after(old: Statistics, innovation: float, std: float, step: float, noise: float) -> Statistics:
+    """`step` is the smallest change that the sensor has shown."""
+    if step > noise:
+        # A coarse sensor is off by up to half a step for as long as the plant rests.
+        innovation = copysign(max(abs(innovation) - min(step / 2, 2 * noise), 0.0), innovation)
+    z = innovation / std
+    if abs(z) > _LARGEST:
+        z = _LARGEST if z > 0 else -_LARGEST
+    fast, medium, slow, square, slow_square = old
+    return (
+        fast + _FAST * (z - fast),
+        medium + _MEDIUM * (z - medium),
+        slow + _SLOW * (z - slow),
+        square + _MEDIUM * (z * z - square),
+        slow_square + _SLOW * (z * z - slow_square),
+    )
+
+
+def is_alarming(statistics: Statistics) -> bool:
+    fast, medium, slow, square, slow_square = statistics
+    return (
+        abs(fast) > _FAST_LIMIT
+        or abs(medium) > _MEDIUM_LIMIT
+        or abs(slow) > _SLOW_LIMIT
+        or square > _BURST_LIMIT
+        or slow_square > _EXCESS_LIMIT
+    )
+
+
 class InnovationTests:
     def __init__(self, noise: Sequence[float], tail_ratios: Sequence[float]) -> None:
-        self._scales = list(zip(noise, tail_ratios, strict=True))
+        self.scales = list(zip(noise, tail_ratios, strict=True))
 
     def __call__(
         self,
@@ -34,34 +64,15 @@ class InnovationTests:
         """The new statistics, and those that raised an alarm, which then start again. NaN is left out."""
         updated, alarms = [], {}
         for old, state, innovation, std, (noise, tail) in zip(  # noqa: B905
-            statistics, sensors, innovations, stds, self._scales
+            statistics, sensors, innovations, stds, self.scales
         ):
             if innovation != innovation:
                 updated.append(old)
                 continue
-            if (step := state[2]) > noise:
-                # A coarse sensor is off by up to half a step for as long as the plant rests.
-                innovation = copysign(max(abs(innovation) - min(step / 2, 2 * noise), 0.0), innovation)
-            z = innovation / (std * tail)
-            if abs(z) > _LARGEST:
-                z = _LARGEST if z > 0 else -_LARGEST
-            fast, medium, slow, square, slow_square = old
-            fast += _FAST * (z - fast)
-            medium += _MEDIUM * (z - medium)
-            slow += _SLOW * (z - slow)
-            square += _MEDIUM * (z * z - square)
-            slow_square += _SLOW * (z * z - slow_square)
-            if (
-                abs(fast) > _FAST_LIMIT
-                or abs(medium) > _MEDIUM_LIMIT
-                or abs(slow) > _SLOW_LIMIT
-                or square > _BURST_LIMIT
-                or slow_square > _EXCESS_LIMIT
-            ):
-                alarms[len(updated)] = fast, medium, slow, square, slow_square
-                updated.append(NEUTRAL)
-            else:
-                updated.append((fast, medium, slow, square, slow_square))
+            new = statistics_after(old, innovation, std * tail, state[2], noise)
+            if is_alarming(new):
+                alarms[len(updated)], new = new, NEUTRAL
+            updated.append(new)
         return updated, alarms
 
 

@@ -1,5 +1,6 @@
 """Runs any estimator from sample to sample. It owns the time and the held inputs."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -11,10 +12,13 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import LONGEST_STRIDE, Estimator
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.kalman_step import DONE, WHOLE_STEP
 from idaes_estim.model.blockwise import MOST_DENSE
 from idaes_estim.model.dae import HUGE
 from idaes_estim.runtime import idle, screening
+from idaes_estim.runtime.batch import Batch
 from idaes_estim.runtime.bounds import BoundJudge
 from idaes_estim.runtime.explanations import Forecast, Row, Services, status_of
 from idaes_estim.runtime.inflation import Inflator
@@ -27,6 +31,7 @@ from idaes_estim.runtime.screening import (
     LEAST_MOVEMENT,
     NEW_SENSOR,
     SURPRISE,
+    SUSPECT,
     Screen,
     SensorState,
 )
@@ -34,6 +39,10 @@ from idaes_estim.runtime.state import OK, Doubts, Record, Rival, State, Track
 
 LATE = "late sample applied"
 TOO_LATE = "too late, set aside"
+_MOST_AT_ONCE = 512
+# A shorter log does not repay loading the loop, and on a first run compiling it.
+_FEWEST_IN_A_BATCH = 200
+_LONGEST_PAUSE = 32  # In rows, between tries at a batch.
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,10 @@ class Runner:
         self.bounds = BoundJudge(estimator)
         self._services = Services(estimator, self._screen, self._tests, Inflator(estimator), self.bounds)
         self._idle = idle.IdleGuard(estimator)
+        self._filter = self._batch = None
+        if isinstance(estimator, ExtendedKalmanFilter) and estimator.takes_whole_steps:
+            self._filter, self._batch = estimator, Batch(estimator, self._screen, self._tests)
+        self._longest_step = LONGEST_STRIDE * self.model.sample_time
         self._is_side_run = False
         size = MOST_DENSE if estimator.avoids_covariance else len(self.model.start.x)
         self.history = History(options.history, size, self.model.sample_time)
@@ -123,7 +136,7 @@ class Runner:
         given, readings = u.tolist(), y.tolist()
         record = None
         if dt and self._settled and self._inputs.are_usual(given):
-            record = self._plain_step(u, y, readings, dt)
+            record = self._compiled_step(u, y, readings, dt) or self._plain_step(u, y, readings, dt)
         if isinstance(record, Record):
             self.u, self._applied, self._trapped = u, given, False
         elif dt:
@@ -163,8 +176,22 @@ class Runner:
         if not resume:
             self.reset(float(times[0]))
         track = Track(mean, std, ok, status, innovation, innovation_std)
-        k = 0
+        stops = range(count + 1) if observer else self._stops(times, inputs, samples, late)
+        # Rows taken at once keep no belief between them, and history is dropped in whole stretches.
+        most = min(_MOST_AT_ONCE, max(self.history.spacing, self.history.length // 8))
+        k, next_try, pause = 0, 1, 1
         while k < count:
+            if k >= next_try and self._settled:
+                end = min(k + most, stops[bisect_left(stops, k)])
+                if self._idle.is_needed:
+                    end = min(end, k + idle.WINDOW - 1 - self._count % idle.WINDOW)
+                if end > k:
+                    done = self._run_batch(track, slice(k, end), times, inputs, samples, tick)
+                    # A coarse sensor repeats itself on most rows, and each try would then be in vain.
+                    k, pause = k + done, 1 if done > 2 else min(2 * pause, _LONGEST_PAUSE)
+                    if k == end:
+                        continue
+                    next_try = k + pause
             time, u = float(times[k]), self.model.input_between(inputs[k - 1] if k else self.u, inputs[k])
             record = self.step_to(time, time - self.time, u, samples[k])
             if k in late:
@@ -223,6 +250,62 @@ class Runner:
             return row.correct(row.predict())[1]
         except EvaluationError as error:
             return self._failed(error)
+
+    def _stops(
+        self, times: Vector, inputs: Matrix, samples: Matrix, late: Mapping[int, Any]
+    ) -> Sequence[int]:
+        """The rows that `_run_batch` cannot take, and the end."""
+        if self._batch is None or len(times) < _FEWEST_IN_A_BATCH:
+            return range(len(times) + 1)
+        steps = np.diff(times)
+        odd = self._inputs.unusual_rows(inputs[:-1]) | ~((steps > 0) & (steps <= self._longest_step))
+        odd |= np.isin(samples[1:], list(SUSPECT)).any(axis=1)
+        return sorted({*(1 + np.flatnonzero(odd)).tolist(), *late, len(times)})
+
+    def _run_batch(
+        self,
+        track: Track,
+        rows: slice,
+        times: Vector,
+        inputs: Matrix,
+        samples: Matrix,
+        tick: Callable[[], object] | None,
+    ) -> int:
+        """Take as many of these rows as are usual, and return their number."""
+        assert self._batch is not None
+        first, before = rows.start, self.state
+        steps, applied = np.diff(times[first - 1 : rows.stop]), inputs[first - 1 : rows.stop - 1]
+        after, report = self._batch(before, steps, applied, samples[rows])
+        if not (done := after.rows - before.rows):
+            return 0
+        taken = slice(first, first + done)
+        if len(self._rows) >= self.history.spacing:
+            self._rows = self.history.open(before)
+        parts = times[taken], steps[:done], applied[:done], samples[taken]
+        self._rows += zip(*(part.tolist() for part in parts), strict=True)
+        self._become(after._replace(time=self._rows[-1][0]))
+        self.u = self.belief.point.u
+        track.mean[taken], track.std[taken], track.innovation[taken], track.innovation_std[taken] = report
+        track.ok[taken] = True
+        track.status.extend([OK] * done)
+        for _ in range(done if tick else 0):
+            tick()  # type: ignore[misc]
+        return done
+
+    def _compiled_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
+        """As `_plain_step` in one call, if the estimator can do that and the row is a usual one."""
+        if self._filter is None or not 0 < dt <= self._longest_step:
+            return None
+        try:
+            status, packing, packed, step, held_back = self._filter.take(WHOLE_STEP, self.belief, u, y, dt)
+        except EvaluationError:
+            return None
+        mean, std, innovation, innovation_std, expected = packing.report(packed)
+        if status != DONE or not (judged := self._accepts(readings, innovation, innovation_std, held_back)):
+            return None
+        self.belief = belief = packing.unpack(packed, u, step)
+        self._sensors, self._statistics = judged
+        return Record(belief, mean, std, True, OK, innovation, innovation_std, expected)
 
     def _plain_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | Forecast | None:
         """The estimator's own step if the row is a usual one, and otherwise as much of it as can be used."""

@@ -40,7 +40,7 @@ LEAST_MOVEMENT = 10.0
 # A reading cannot be true if it is past a bound by this many times the size of the quantity.
 _ABSURD = 3.0
 
-_SUSPECT = ERROR_CODES | {0.0}
+SUSPECT = ERROR_CODES | {0.0}
 
 
 @stored_as("doubt", renamed={"resting_miss": "resting_innovation"})
@@ -64,6 +64,22 @@ SensorState = tuple[float, float, float, float, int, Doubt | None]
 NEW_SENSOR: SensorState = (nan, 0.0, inf, 0.0, 0, Doubt(settling=_SETTLING))
 
 
+# These two are all that a usual reading meets. They are compiled too, in `batch.py`.
+def is_ordinary(y: float, last: float, innovation: float, std: float, low: float, high: float) -> bool:
+    return y != last and abs(innovation) < GATE * std and low <= y <= high
+
+
+def liveliness_after(
+    change: float, innovation: float, before: float, finest: float, lively: float, flip: float
+) -> tuple[float, float]:
+    """The smallest change seen, and the count of changes that looked like noise."""
+    if abs(change) < finest:
+        return abs(change), lively
+    if innovation * before < flip and abs(innovation - before) > 2.5 * finest:
+        return finest, lively + 1.0
+    return finest, lively
+
+
 class Screen:
     """Holds no running state: the sensors' states go in and come out, so that a step can be repeated."""
 
@@ -78,7 +94,7 @@ class Screen:
         self._bounds = [tags.bounds[tag] for tag in tags.measured]
         self._trusted = [tag in trusted for tag in tags.measured]
         # Innovations far below the stated noise are the integrator's rounding, and no sign of life.
-        self._limits = [
+        self.limits = [
             (*ranges.get(tag, (-inf, inf)), -((0.02 * std) ** 2))
             for tag, std in zip(tags.measured, self._noise, strict=True)
         ]
@@ -99,10 +115,10 @@ class Screen:
         verdicts = {}
         # `strict` would double the cost of this loop on a small plant.
         for state, y, innovation, std, (low, high, flip) in zip(  # noqa: B905
-            sensors, readings, innovations, stds, self._limits
+            sensors, readings, innovations, stds, self.limits
         ):
             last, before, finest, lively, moves, doubt = state
-            if doubt or y == last or y in _SUSPECT or not (abs(innovation) < GATE * std and low <= y <= high):
+            if doubt or y in SUSPECT or not is_ordinary(y, last, innovation, std, low, high):
                 if y != y:
                     updated.append(state)
                     continue
@@ -118,11 +134,7 @@ class Screen:
                 if y == last or verdict:
                     updated.append((y, innovation, finest, lively, moves + (moves == 1 and y != last), doubt))
                     continue
-            change = abs(y - last)
-            if change < finest:
-                finest = change
-            elif innovation * before < flip and abs(innovation - before) > 2.5 * finest:
-                lively += 1.0
+            finest, lively = liveliness_after(y - last, innovation, before, finest, lively, flip)
             updated.append((y, innovation, finest, lively, moves + 1, doubt))
         return updated, verdicts
 
@@ -140,7 +152,7 @@ class Screen:
     def _examine(
         self, sensor: int, state: SensorState, y: float, innovation: float, std: float, borne_out: bool
     ) -> tuple[str, Doubt | None]:
-        last, known, (low, high, _) = state[0], state[5], self._limits[sensor]
+        last, known, (low, high, _) = state[0], state[5], self.limits[sensor]
         if isinf(y):
             return INFINITE, known
         if not low <= y <= high:
