@@ -7,7 +7,7 @@ so the search can also stop at a deadline. The method is Gauss-Newton with Leven
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 import casadi as ca
@@ -28,7 +28,7 @@ _TOLERANCE, _SENSITIVITY_TOLERANCE, _NUDGE = 1e-7, 1e-4, 1e-4
 # The search has converged when a step gains less than this share of the cost.
 _CONVERGED = 1e-4
 _LEAST_DAMPING, _MOST_DAMPING = 1e-7, 1e9
-_MOST_SOFT_ROWS = 150
+_MOST_SOFT_ROWS, _MOST_CORRECTIONS = 150, 4
 # Past this many choices the scenarios share their inputs, which is safe but no longer the optimum.
 _MOST_CHOICES = 600
 
@@ -246,9 +246,7 @@ class Shooting:
                     enough = _CONVERGED * (abs(best.cost - best.violation) + 1e-2 * best.violation + 1e-6)
                     if step is not None and promised < enough:
                         return best, True
-                    trial = None
-                    if step is not None:
-                        trial = self.roll_out(best.inputs[:, self._chosen] + self._input_jacobian @ step)
+                    trial = None if step is None else self._try(best, model, damping, step, promised)
                     if trial is not None and best.cost - trial.cost > 0.05 * promised:
                         break
                     if (damping := 10 * damping) > _MOST_DAMPING:
@@ -259,6 +257,26 @@ class Shooting:
         except (OutOfTime, EvaluationError):
             pass
         return best, False
+
+    def _try(
+        self, at: Rollout, model: tuple[Matrix, Vector, Matrix], damping: float, step: Vector, promised: float
+    ) -> Rollout | None:
+        """The step's rollout, with second-order corrections.
+
+        A step along a curved bound passes it a little, and the penalty would otherwise allow only tiny steps.
+        """
+        trial = self.roll_out(at.inputs[:, self._chosen] + self._input_jacobian @ step)
+        for _ in range(_MOST_CORRECTIONS):
+            if trial is None or at.cost - trial.cost > 0.5 * promised or trial.violation <= at.violation:
+                break
+            bent = replace(at, excess=trial.excess - (model[2] @ step).reshape(at.excess.shape))
+            if (corrected := self._step(bent, *model, damping)[0]) is None:
+                break
+            other = self.roll_out(at.inputs[:, self._chosen] + self._input_jacobian @ corrected)
+            if other is None or other.cost >= trial.cost:
+                break
+            step, trial = corrected, other
+        return trial
 
     def _check_time(self) -> None:
         if perf_counter() > self.deadline:
