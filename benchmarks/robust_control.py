@@ -119,7 +119,8 @@ def beside_do_mpc(horizon: int, steps: int) -> None:
     print(f"9 scenarios, horizon {horizon}, {steps} steps after the first. Processor time:")
     for name, spent in seconds.items():
         print(
-            f"{name}: building and the first step {spent[0]:.1f} s, median step {1e3 * np.median(spent[1:]):.0f} ms"
+            f"{name}: building and the first step {spent[0]:.1f} s, "
+            f"median step {1e3 * np.median(spent[1:]):.0f} ms"
         )
     print("Largest difference between the moves, in % of each input's range:")
     print((100 * pd.DataFrame(gaps).max()).round(4).to_string())
@@ -159,7 +160,11 @@ def study(horizon: int, seeds: int, controllers: list[str], true_state: bool) ->
             started, parameters = process_time(), CORNERS[seed % len(CORNERS)]
             found = batch(m, parameters, None if true_state else seed)
             rows.append({"controller": name, "seed": seed, **parameters, **found})
-            print(rows[-1], f"{process_time() - started:.0f} s", flush=True)
+            print(
+                pd.DataFrame(rows[-1:]).round(3).to_string(header=len(rows) == 1, index=False),
+                f"{process_time() - started:.0f} s",
+                flush=True,
+            )
     table = pd.DataFrame(rows).groupby("controller", sort=False)
     summary = table.agg({"hours": "mean", "T_R past": "max", "T_ad past": "max", "failed": "sum"})
     print(summary.assign(**{"T_R 0.1 K past": table["T_R past"].agg(lambda past: (past > 0.1).sum())}))

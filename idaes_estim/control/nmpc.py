@@ -37,6 +37,8 @@ _NO_DOUBT = "late sample applied"
 _REMEMBERED = 40
 # A violation within the estimate's error bar does not matter, up to this share of the quantity's scale.
 _MOST_OVERLOOKED = 0.01
+# An input that is taken over outside its bounds is believed to be there up to this many of its scales.
+_NEAR = 5.0
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,7 @@ class Controller:
         if (decision := self._after_end(now.time, now.u)) is None:
             try:
                 with Interruptible():
-                    decision = self._decide(now.time, self._offset_free.update(now), now.u)
+                    decision = self._decide(self._request(now.time, self._offset_free.update(now), now.u))
             except EvaluationError as error:
                 decision = self._fall_back(now.time, now.u, str(error))
         self.last = replace(decision, status="; ".join([decision.status, *notes])) if notes else decision
@@ -185,7 +187,9 @@ class Controller:
             with suppress(EvaluationError), Interruptible():
                 status = f"failed: {cause}; planning from the model's prediction"
                 decision = replace(
-                    self._decide(time, self.model.at_time(end, time), u), ok=False, status=status
+                    self._decide(self._with_fallback(self._request(time, self.model.at_time(end, time), u))),
+                    ok=False,
+                    status=status,
                 )
         self.last = decision or self._fall_back(time, u, cause)
         return self.last
@@ -206,9 +210,8 @@ class Controller:
             decision, ok=True, status=f"ok; the batch has ended; {decision.status.split('; ')[-1]}"
         )
 
-    def _decide(self, time: float, point: Point, u: Vector) -> Decision:
-        request = self._request(time, point, u)
-        planner = self.planner(request.start.chart)
+    def _decide(self, request: Request) -> Decision:
+        time, planner = request.time, self.planner(request.start.chart)
         planner.prepare(request)
         started = perf_counter()
         try:
@@ -216,6 +219,7 @@ class Controller:
         except EvaluationError as error:
             if not self._times_held or not self._would_hold():
                 raise
+            request = self._with_fallback(request)
             safer = planner.instead_of_holding(request, self._standbys(request.inputs, request.aims)[0])
             if safer is None:
                 raise
@@ -288,7 +292,8 @@ class Controller:
 
     def _fall_back(self, time: float, u: Vector, cause: str) -> Decision:
         """Apply the rest of the last plan, and then the fallback. Inputs that have none are held."""
-        aims, u = self._aims_at(time), self._last_input(u)
+        aims = self._aims_at(time)
+        u = self._last_input(u, aims)
         wanted = self._standbys(self._given_inputs(time + aims.ahead, u, aims), aims)[0][0]
         if len(self._to_come):
             action = "following the last good plan"
@@ -327,7 +332,7 @@ class Controller:
             names = [name for j, name in enumerate(goals.inputs) if not usable(u[j : j + 1])]
             if set(names) - set(self.disturbances) or not usable(point.x):
                 raise EvaluationError(f"{listing(names) or 'the state'} is not a usable number")
-        u = self._last_input(u)
+        u = self._last_input(u, aims)
         inputs, offset = self._given_inputs(times, u, aims), np.zeros(len(goals.quantities))
         offset[: len(self._offset_free.offset)] = self._offset_free.offset
         # A problem that the user has added to must stay the one that is solved.
@@ -368,18 +373,38 @@ class Controller:
             offset=offset,
         )
 
-    def _last_input(self, u: Vector) -> Vector:
-        """What moves start from. Past the flowsheet's bounds an input can only be if it was sent there."""
+    def _last_input(self, u: Vector, aims: Aims) -> Vector:
+        """What moves start from. A reading outside the bounds must not lead to a command out there.
+
+        So it counts only as far as the last command, or at a handover if it is not far out.
+        """
         if (u == self._applied).all():
             return u
-        u, own = np.where(np.abs(u) < np.inf, u, self._applied), self.setting.limits.input_bounds
-        lower, upper = (
-            np.minimum(own.lower.min(axis=0), self._applied),
-            np.maximum(own.upper.max(axis=0), self._applied),
-        )
-        moved = [self.goals.inputs.index(name) for name in self.manipulated]
-        u[moved] = u.clip(lower, upper)[moved]
+        u, (lower, upper) = np.where(np.abs(u) < np.inf, u, self._applied), self.goals.input_range
+        believed = self._applied
+        if self.last is None:
+            own, near = (
+                self.setting.limits.input_bounds,
+                np.abs(u - u.clip(lower, upper)) <= _NEAR * self._scales.inputs,
+            )
+            believed = np.where(near, u.clip(own.lower.min(axis=0), own.upper.max(axis=0)), believed)
+        moved, now = self.goals.manipulated[aims.free], aims.input_bounds[:, 0, aims.free]
+        ends = np.array([lower[moved], upper[moved], believed[moved], *now])
+        u[moved] = u[moved].clip(ends.min(axis=0), ends.max(axis=0))
         return u
+
+    def _with_fallback(self, request: Request) -> Request:
+        """The inputs that have a fallback go there, and only the others are planned."""
+        bounds, rates = request.input_bounds.copy(), request.rate_limits.copy()
+        for j, name in enumerate(self._movable):
+            if name in self.setting.fallback and request.aims.free[j]:
+                last, reach = (
+                    request.last_input[self.goals.manipulated[j]],
+                    request.aims.rate_limits[:, j].cumsum(),
+                )
+                wanted = np.clip(self.setting.fallback[name], *request.aims.input_bounds[:, :, j])
+                bounds[:, :, j], rates[:, j] = wanted.clip(last - reach, last + reach), np.inf
+        return replace(request, input_bounds=bounds, rate_limits=rates)
 
     def _targets(self, names: list[str], times: Vector) -> Matrix:
         targets = np.zeros((2, self.setting.horizon, len(names)))

@@ -237,7 +237,10 @@ class ControlProblem:
     def _add_values(self) -> None:
         m, goals, tree = self._horizon.model, self._goals, self._horizon.tree
         observed = self._horizon.observe("sample", goals.quantities, self._later)
-        m.value = pyo.Expression(pyo.Any)
+        # On a tree an index without a scenario must be refused, or a constraint on it would hold nowhere.
+        names = list(dict.fromkeys(goals.inputs + goals.quantities.names))
+        index = (pyo.Any,) if tree.is_chain else (names, range(tree.length + 1), range(len(tree.paths)))
+        m.value = pyo.Expression(*index)
         self._values: dict[int, list[Any]] = {}
         for scenario, path in enumerate(tree.paths.tolist()):
             rest = () if tree.is_chain else (scenario,)

@@ -198,3 +198,29 @@ def test_the_report_and_the_plots_show_the_limits(tmp_path):
     blind = m.nmpc.step({"y": np.nan})
     assert np.isnan(blind.cost)
     assert blind.limits.empty
+
+
+def test_a_wild_reading_of_an_input_sends_nothing_past_its_bounds():
+    m = controlled(LAG, setpoints={"y": 2}, bounds={"u": (0, 2)}, rate_limits={"u": 0.1})
+    for reading in (9999, -9999, 2.5):
+        assert 0 <= m.nmpc.step({"y": 1.5, "u": reading}).u["u"] <= 2
+    m.nmpc.reset()
+    assert m.nmpc.step({"y": 1.5, "u": 2.5}).u["u"] == pytest.approx(2.4)
+
+
+def test_with_no_state_one_input_falls_back_and_the_other_is_planned():
+    m = controlled(setpoints={"a": 2}, fallback={"w": -1}, rate_limits={"w": 0.5}, horizon=2)
+    m.nmpc.step(TWO.states)
+    moves = [m.nmpc.step({"a": np.nan, "b": np.nan}) for _ in range(12)]
+    assert moves[-1].u == pytest.approx({"u": 3, "w": -1}, abs=0.02)
+
+
+def test_a_priority_may_be_on_an_inequality_of_the_flowsheet():
+    m = LAG.flowsheet()
+    m.safe = pyo.Constraint(m.t, rule=lambda m, t: m.y[t] <= 1.6)
+    for priority, kept in ((1, 1.6), (-1, 1.8)):
+        options = {"bounds": {"y": (1.8, None)}, "priorities": {m.safe: priority}}
+        m.add_component(
+            f"nmpc_{kept}", block := ie.NMPC(plant=m.plant, setpoints={"y": 1}, horizon=3, **options)
+        )
+        assert block.step({"y": 1.5}).prediction["y"].iloc[-1] == pytest.approx(kept, abs=1e-4)
