@@ -105,7 +105,7 @@ class PlantModelData(CheckedBlockData):
 
     @property
     def tags(self) -> list[str]:
-        added = [tag + ending for tag in self.config.biases for ending in (UNBIASED, BIAS)]
+        added = [tag + suffix for tag in self.config.biases for suffix in (UNBIASED, BIAS)]
         return [tag for role in ROLES for tag in self.config[role]] + added
 
     @property

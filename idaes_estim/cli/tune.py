@@ -33,7 +33,7 @@ def smooth(
     *,
     log_options: dict[str, Any],
 ) -> None:
-    """Estimate every tag in hindsight, from the whole log. Writes the same columns as estimate."""
+    """Smooth every tag, using the whole log. Writes the same columns as estimate."""
     from idaes_estim.results.plotting import choose_tags
 
     estimator, log = _prepare(case, logs, method, options, out, plot, log_options)

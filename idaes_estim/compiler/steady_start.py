@@ -32,6 +32,7 @@ def start_at_steady_state(fs: pyo.Block) -> None:
     values = equations.step(np.array([v.value for v in equations.unknowns], dtype=float), 0.0)
     length = first = fs.time.at(2) - start
     for _ in range(_MOST_STEPS if values is not None else 0):
+        assert values is not None
         forever = length > _AS_GOOD_AS_FOREVER * first
         reached = equations.step(values, inf if forever else length)
         if reached is None:

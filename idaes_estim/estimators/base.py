@@ -152,7 +152,7 @@ class Estimator(ABC, Generic[Belief]):
         """Whether the step that gave this belief counts as good, and what its status should add."""
         return None
 
-    def widened(self, belief: Belief, innovations: Mapping[int, float]) -> Belief | None:
+    def inflated(self, belief: Belief, innovations: Mapping[int, float]) -> Belief | None:
         """The belief opened up to these sensors' innovations, if the method has its own way."""
         return None
 

@@ -58,7 +58,7 @@ class LearnedObserver(Estimator[State]):
         notes = self._observer.notes(belief)
         return (True, notes.removeprefix("; ")) if notes else None
 
-    def widened(self, belief: State, innovations: Mapping[int, float]) -> State:
+    def inflated(self, belief: State, innovations: Mapping[int, float]) -> State:
         return self._observer.conceding(
             belief, {int(self._sensors_back[i]): innovation for i, innovation in innovations.items()}
         )

@@ -1,6 +1,7 @@
 """Matrices that are dense for a small plant and sparse for a large one, and work on them block by block."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from idaes_estim.arrays import Indices, Matrix
 MOST_DENSE = 200  # States.
 _BLOCK = 64  # Smaller blocks are joined, since each has an overhead.
 
-AnyMatrix = Matrix | sparse.sparray
+AnyMatrix: TypeAlias = Matrix | sparse.sparray
 
 
 def dense(matrix: AnyMatrix) -> Matrix:

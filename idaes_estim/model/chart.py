@@ -118,13 +118,13 @@ class Chart:
         """The path of the states while the inputs change in no time, and the places in z that it uses.
 
         Its states are x and then s, which runs from 0 to 1. Its inputs are u before, and then u after.
-        Its unknowns are those of z, and then their slopes in du/dt along the change.
+        Its unknowns are those of z, and then their derivatives in du/dt along the change.
         """
         x, z, u = self.symbols
         rate, before, after = (ca.SX.sym(name, u.numel()) for name in ("rate", "before", "after"))
         f, g = self.equations(x, z, u, rate)
         kept = self._needed(f, g)
-        z, g, s, z_rates = pick(z, kept), pick(g, kept), ca.SX.sym("s"), ca.SX.sym("slopes", len(kept))
+        z, g, s, z_rates = pick(z, kept), pick(g, kept), ca.SX.sym("s"), ca.SX.sym("z_rates", len(kept))
         direction = ca.vertcat(z_rates, after - before)
         moved_f, moved_g = (jacobian(part, ca.vertcat(z, rate)) @ direction for part in (f, g))
         f, g = ca.substitute(

@@ -221,12 +221,12 @@ def plot_diagnosis(diagnosis: Diagnosis, path: PathLike | None, tags: Sequence[s
 
 
 def _draw(diagnosis: Diagnosis, tag: str, series: "Axes", histogram: "Axes", lags: "Axes") -> None:
-    blue, band = plotting.COLOURS[0], {"color": "0.88", "zorder": 0}
+    blue = plotting.COLOURS[0]
     z = diagnosis.normalised[tag].dropna()
     core = without_outliers(z.to_numpy())
     edge = 1.1 * np.abs(core).max(initial=4.0)
     series.set_title(plotting.literal(f"{tag}: {diagnosis.verdicts[tag]}"), loc="left", fontsize=11)
-    series.axhspan(-2, 2, label="where 95% should lie", **band)
+    series.axhspan(-2, 2, label="where 95% should lie", color="0.88", zorder=0)
     inside, outside = z[z.abs() <= edge], z[z.abs() > edge].clip(-edge, edge)
     series.plot(inside.index, inside.to_numpy(), ".", color=blue, markersize=2.5, rasterized=True)
     if len(outside):
@@ -239,7 +239,7 @@ def _draw(diagnosis: Diagnosis, tag: str, series: "Axes", histogram: "Axes", lag
             core, 31, range=(-edge, edge), density=True, orientation="horizontal", color=blue, alpha=0.6
         )
         lagged = autocorrelation(core)
-        lags.axhspan(-2 / len(core) ** 0.5, 2 / len(core) ** 0.5, **band)
+        lags.axhspan(-2 / len(core) ** 0.5, 2 / len(core) ** 0.5, color="0.88", zorder=0)
         lags.bar(np.arange(1, len(lagged) + 1), lagged, color=blue)
     lags.set(ylabel="autocorrelation", ylim=(-1, 1), xticks=range(0, LAGS + 1, 5))
     for panel in (series, histogram, lags):

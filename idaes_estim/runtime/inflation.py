@@ -175,7 +175,7 @@ class Inflator:
         second gets no more of the blame than the filter's own gain would give it, since a step of a hundred
         standard deviations would otherwise throw every parameter as far.
         """
-        if (own := estimator.widened(belief, innovations)) is not None:
+        if (own := estimator.inflated(belief, innovations)) is not None:
             return own
         point, _, jacobian = self._model.tags.readout.linearize(estimator.point(belief))
         columns = []

@@ -23,7 +23,7 @@ from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 # Standard deviations where none is given, as shares of a variable's value at the start.
 DEFAULT_STD = 0.1
 DEFAULT_TEMPERATURE_STD = 0.01
-# The default process noise per sample, as a share of that spread.
+# The default process noise per sample, as a share of that standard deviation.
 DEFAULT_NOISE = 0.01
 
 _INDEPENDENT = 1e-5
@@ -121,7 +121,7 @@ class Prior:
 
 
 def place_prior(model: CompiledModel, given: Uncertain) -> Prior:
-    """Whatever `given` leaves open starts at the flowsheet's initial condition, with the default spread."""
+    """Whatever `given` leaves open starts at the flowsheet's initial condition, with the default prior."""
     named = given.quantities
     if (prior := _prior_with(model, given, complete(model, model.start, named))) is not None:
         return prior
@@ -152,7 +152,7 @@ def _prior_with(model: CompiledModel, given: Uncertain, rest: Indices) -> Prior 
 def reach(
     coordinates: Readout, point: Point, target: Vector, stds: Vector, most_failures: float = np.inf
 ) -> tuple[Point, AnyMatrix] | None:
-    """The point at which the coordinates take the `target` values, and its slopes in them.
+    """The point at which the coordinates take the `target` values, and its Jacobian in them.
 
     It gives up once the model has had no value at more than `most_failures` of the points tried.
     """
