@@ -82,7 +82,9 @@ def test_it_says_what_each_was_told(walk):
 def test_a_run_that_diverges_is_counted():
     m, noise, spread = batch_reactor()
     prior = {tag: ie.Gaussian(mean, spread) for tag, mean in zip("ABC", (1, 0, 4), strict=True)}
-    result = ie.compare([ie.EKF(plant=m.plant, prior=prior, **noise), "ags-ekf"], runs=2, steps=120)
+    # With inflation the EKF goes astray too, but its error bars then say so.
+    textbook = ie.EKF(plant=m.plant, prior=prior, inflation=False, **noise)
+    result = ie.compare([textbook, "ags-ekf"], runs=2, steps=120)
     assert result.summary["diverged"].tolist() == [2, 0]
     assert result.summary.loc["EKF", "bound_violations"] > 0.9
     assert result.summary.loc["AGS-EKF", "bound_violations"] == 0
