@@ -1,4 +1,4 @@
-"""The comparisons behind docs/choosing.md.
+"""The comparisons behind the accuracy tables in docs/figures.md.
 
 From the repository's root: python -m benchmarks.estimators [STUDY ...]
 """

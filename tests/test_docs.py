@@ -26,7 +26,7 @@ def test_page_runs(page, tmp_path, monkeypatch):
 
 
 def test_a_stock_reactor_needs_few_added_lines():
-    code = blocks(ROOT / "docs" / "own-flowsheet.md")
+    code = blocks(ROOT / "docs" / "reference" / "plant.md")
     estimator, controller = (
         len(next(c for c in code if name in c).splitlines()) for name in ("AGSEKF", "NMPC")
     )
