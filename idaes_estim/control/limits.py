@@ -8,7 +8,17 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.kernel import Kernel
+from idaes_estim.model.machine.equations import BUILDING, MachineFunction
+from idaes_estim.model.machine.loops import entry_point
+from idaes_estim.model.machine.memory import (
+    Code,
+    InputRows,
+    OutputRows,
+    Structure,
+    data,
+    evaluate,
+    raise_pending,
+)
 from idaes_estim.model.timed_bounds import FlowsheetLimits
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits
 
@@ -46,7 +56,7 @@ class Limits:
         by_sensor = slopes @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
         sensed = np.abs(by_sensor @ H - slopes).sum(axis=1) < 1e-6 * self.scale
         self.by_sensor = by_sensor * sensed[:, None]
-        self._kernels: dict[Chart, Kernel | None] = {}
+        self._formulas: dict[Chart, _Formula | None] = {}
         self._bounds: Matrix | None = None
 
     def accepts(self, given: FlowsheetLimits) -> bool:
@@ -77,26 +87,42 @@ class Limits:
         """How far a plan goes past each limit, at worst, in units of its scale."""
         if not len(self.scale):
             return self.scale
-        if start.chart not in self._kernels:
-            self._kernels[start.chart] = self._explicit(start.chart, len(states))
-        if (kernel := self._kernels[start.chart]) is not None:
-            values = kernel(states.ravel(), inputs.ravel())[0].reshape(len(states), -1)
+        if start.chart not in self._formulas:
+            self._formulas[start.chart] = self._explicit(start.chart)
+        values = np.empty((len(states), len(self.scale)))
+        if (formula := self._formulas[start.chart]) is not None:
+            _evaluate_rows(formula, np.ascontiguousarray(states), np.ascontiguousarray(inputs), values)
         else:
-            point, values = start, np.empty((len(states), len(self.scale)))
+            point = start
             for k, (x, u) in enumerate(zip(states, inputs, strict=True)):
                 point, values[k] = self.quantities.values(Point(start.chart, x, point.z, u))
         return np.maximum(bounds[0] - values, values - bounds[1]).max(axis=0) / self.scale
 
-    def _explicit(self, chart: Chart, length: int) -> Kernel | None:
-        """The quantities at every sample in one call, if they need no algebraic unknown."""
-        (x, z, u), y = chart.symbols, chart.express(self.quantities.quantities)
-        if ca.depends_on(y, z):
-            return None
-        xs, us = ca.SX.sym("x", x.numel(), length), ca.SX.sym("u", u.numel(), length)
-        explicit = ca.Function("limits", [x, u], [y])
-        return Kernel(
-            [ca.vec(xs), ca.vec(us)], [ca.vcat([explicit(xs[:, k], us[:, k]) for k in range(length)])]
-        )
+    def _explicit(self, chart: Chart) -> "_Formula | None":
+        """The quantities in terms of the states and the inputs, if they need no algebraic unknown."""
+        with BUILDING:
+            (x, z, u), y = chart.symbols, chart.express(self.quantities.quantities)
+            if ca.depends_on(y, z):
+                return None
+            code = MachineFunction.of(x, u, ca.densify(y))
+            return _Formula(code=code, n_states=x.numel(), n_inputs=u.numel(), n_values=y.numel())
+
+
+class _Formula(Structure):
+    code: Code
+    n_states: int
+    n_inputs: int
+    n_values: int
+
+
+@entry_point
+def _evaluate_rows(formula: _Formula, states: InputRows, inputs: InputRows, values: OutputRows) -> None:
+    count, n, m, size = len(states), formula.n_states, formula.n_inputs, formula.n_values
+    if states.size != count * n or inputs.size != count * m or values.size != count * size:
+        raise ValueError("the plan does not fit the limits")
+    for k in range(count):
+        evaluate(formula.code, data(states) + k * n, data(inputs) + k * m, data(values) + k * size)
+    raise_pending()
 
 
 def _sides(given: FlowsheetLimits) -> Mask:

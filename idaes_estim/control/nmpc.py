@@ -26,6 +26,7 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dae import usable
+from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.model.timed_bounds import FlowsheetLimits
 from idaes_estim.runtime.state import Record
 from idaes_estim.solvers.interrupts import Interruptible
@@ -118,7 +119,8 @@ class Controller:
 
     def planner(self, chart: Chart) -> Planner:
         if chart not in self._planners:
-            self._planners[chart] = Planner(self._parts, chart, self.setting)
+            with BUILDING:
+                self._planners[chart] = Planner(self._parts, chart, self.setting)
         return self._planners[chart]
 
     def accepts(self, limits: FlowsheetLimits) -> bool:

@@ -28,7 +28,8 @@ from idaes_estim.horizon.interval import LARGEST_EXACTING, Discretisation, choos
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Chart, Point
-from idaes_estim.model.kernel import Kernel, jacobian, pick
+from idaes_estim.model.kernel import jacobian, pick
+from idaes_estim.model.machine.equations import BUILDING, MachineFunction
 from idaes_estim.solvers.nlp import Iterate, Outcome
 
 # Collocation gets this share of a time limit, and shooting ends at the second, which leaves time to return.
@@ -288,11 +289,11 @@ class Planner:
         """From the last solution if there is one, and else or failing that from the plant left to itself."""
         problem = self.control.problem
         # On a large problem Ipopt is far slower than shooting.
-        ipopt = not problem.newton.condenses or not self._may_shoot()
+        ipopt = not problem.solver.is_large or not self._may_shoot()
         outcome = None
         if last is not None:
             outcome = problem.solve(last, True, deadline, ipopt)
-            if not outcome.failure and not problem.used_ipopt:
+            if not outcome.failure and not problem.searched:
                 first_change = (
                     outcome.iterate.x[problem.places("state")[1]] - request.branched(0, request.start).x
                 )
@@ -370,11 +371,11 @@ class Planner:
         due = (
             self._shots in (2, 4)
             or self._shots % 8 == 0
-            or (self._shots == 1 and not problem.newton.condenses)
+            or (self._shots == 1 and not problem.solver.is_large)
         )
         if perf_counter() < deadline and (due or not (may_shoot and converged)):
             guess = self._guess(problem, request, best.inputs, deadline, best.points)
-            ipopt = not (may_shoot and converged and problem.newton.condenses)
+            ipopt = not (may_shoot and converged and problem.solver.is_large)
             outcome = self._checked(request, problem.solve(guess, False, deadline, ipopt))
             failure = outcome.failure or failure
             if not outcome.failure:
@@ -420,7 +421,7 @@ class Planner:
 
     def _flat(self, request: Request, u: Vector) -> Mask | None:
         """The inputs that have no slope, as u**2 has none at zero, if there are any."""
-        effects = self._input_effects(request.start.x, request.start.z, u)[0]
+        effects = self._input_effects(np.concatenate([request.start.x, request.start.z]), u)
         if not min(effects.tolist()) < _FLAT:
             return None
         flat = (effects < _FLAT) & request.aims.free
@@ -443,8 +444,9 @@ class Planner:
     def _join(self, joining: Mask) -> None:
         sides = np.zeros_like(self.control.built)
         sides[:, self._soft.of_flowsheet] = self._limits.sides & joining
-        for control in self._controls:
-            control.add_bounds(sides, self._limits.quantities.select(np.flatnonzero(joining)))
+        with BUILDING:
+            for control in self._controls:
+                control.add_bounds(sides, self._limits.quantities.select(np.flatnonzero(joining)))
         self._waiting[joining] = False
 
     def _guess(
@@ -502,7 +504,7 @@ def _unknown() -> None:
     """The multipliers of a plan that is no optimum."""
 
 
-def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> Kernel:
+def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> MachineFunction:
     """For each manipulated input, the sum of its scaled slopes in the equations and the goals."""
     x, z, u = chart.symbols
     f, g = chart.equations(x, z, u, ca.SX.zeros(u.numel()))
@@ -510,4 +512,6 @@ def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> Kernel:
     y = chart.express(goals.quantities.quantities) * ca.DM(counted / scales.quantities)
     slopes = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
     # An input that moves the states by its change has an effect that these slopes do not show.
-    return Kernel([x, z, u], [pick(slopes + ca.DM(1.0 * chart.jumps), goals.manipulated)])
+    return MachineFunction.of(
+        ca.vertcat(x, z), u, ca.densify(pick(slopes + ca.DM(1.0 * chart.jumps), goals.manipulated))
+    )

@@ -71,6 +71,7 @@ class ControlProblem:
         self._groups: dict[str, Indices] = {}
         self.built = np.zeros((2, len(soft.names)), dtype=bool)  # The soft bounds that have rows.
         self._aims: Aims | None = None
+        self._soft_data: tuple[bytes, bytes, Program] | None = None
         self._input_limits: tuple[Matrix | None, Matrix | None] = None, None
         m = horizon.model
         m.inputs = pyo.Set(initialize=range(len(goals.inputs)))
@@ -122,7 +123,9 @@ class ControlProblem:
             )
             if not self._steady:
                 problem.set(move_weight=aims.move_weights, span=aims.spans)
-        for name, columns in self._groups.items():
+        soft = request.soft_bounds.tobytes(), request.penalties.tobytes(), problem.program
+        changed, self._soft_data = soft != self._soft_data, soft
+        for name, columns in self._groups.items() if changed else ():
             bounds = request.soft_bounds[:, rows][:, :, columns]
             finite = np.isfinite(bounds)
             factor = _SIGNS / self._soft.scale[columns]

@@ -55,7 +55,7 @@ def convexity(steady: Problem, solution: Iterate, moving: int, free: Mask) -> Co
 def _one_interval(steady: Problem, solution: Iterate, moving: int) -> tuple[Matrix, Matrix, Matrix]:
     """The next state's slopes in the state and the input, and the Lagrangian's Hessian in both."""
     program, n = steady.program, len(solution.x)
-    matrix, states = steady.newton.matrix(solution), steady.places("state")
+    matrix, states = steady.solver.matrix(solution), steady.places("state")
     chosen = np.append(states[0, :moving], steady.places("scaled_input"))
     slack = np.flatnonzero([v.parent_component().local_name.endswith("violation") for v in program.variables])
     implied = np.setdiff1d(np.arange(n), np.concatenate([chosen, states[0], slack]))

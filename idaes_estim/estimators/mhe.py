@@ -23,6 +23,7 @@ from idaes_estim.horizon.noise_cost import Group, Likelihood
 from idaes_estim.horizon.problem import SolverChoice
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.records import stored_as
 from idaes_estim.solvers.nlp import Iterate
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
@@ -108,7 +109,8 @@ class MovingHorizonEstimator(Estimator[Window]):
                     raise EvaluationError("the plant has left the states in which the problem is written")
                 return parts
         if (chart, stretched) not in self._parts:
-            self._parts[chart, stretched] = _Parts(self, chart, _LONGEST_STEP if stretched else 1.0)
+            with BUILDING:
+                self._parts[chart, stretched] = _Parts(self, chart, _LONGEST_STEP if stretched else 1.0)
         return self._parts[chart, stretched]
 
     def from_gaussian(self, point: Point, cov: Matrix) -> Window:

@@ -1,5 +1,6 @@
 """Solving a horizon's Pyomo model again and again with new data."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from pyomo.opt import SolverFactory
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.horizon.transcription import Transcription
+from idaes_estim.model.machine.equations import built_once
 from idaes_estim.solvers.interfaces import failure_of, solve_arguments
 from idaes_estim.solvers.ipopt import WARM_START, InProcessIpopt
 from idaes_estim.solvers.nlp import Iterate, Outcome, Program, active
@@ -67,7 +69,7 @@ class Problem:
         self._own: list[Any] = []
         self._latest: Iterate | None = None
         self._extended = False
-        self.used_ipopt = False  # Whether the last solve needed more than Newton's method from its guess.
+        self.searched = False  # Whether the last solve needed more than Newton's method from its guess.
         self.adopt(list(self.model.component_objects((Var, Param))))
 
     def adopt(self, components: Sequence[Any]) -> None:
@@ -89,16 +91,17 @@ class Problem:
         self._own_data = program.places([element for element in self._own if not element.is_variable_type()])
         self._foreign_data = np.setdiff1d(np.arange(len(program.data)), self._own_data)
         self._signature, self._places = self._structure(), dict[str, Indices]()
+        self._views: dict[str, Matrix] = {}
         self._signed = self._seen  # Keeps the signature's expressions alive, whatever is seen later.
         self._later_x, self._later_rows = (
             _successors(self._later, program.variables),
             _successors(self._later, program.rows, program.sides),
         )
-        for name in ("newton", "_cold", "_warm"):
+        for name in ("solver", "_cold", "_warm"):
             self.__dict__.pop(name, None)
 
-    @cached_property
-    def newton(self) -> Stagewise:
+    @built_once
+    def solver(self) -> Stagewise:
         roles = [self._role(v) if self._role else (True, -np.inf) for v in self.program.variables]
         chosen, floors = (np.array(part) for part in zip(*roles, strict=True))
         return Stagewise(self.program, self.hints(chosen), floors)
@@ -146,8 +149,14 @@ class Problem:
         return self._places[name]
 
     def set(self, **values: Matrix | float) -> None:
+        views = self._views
         for name, value in values.items():
-            self.program.data[self.places(name)] = value
+            if name not in views:
+                # A component's members are one after another.
+                places = self.places(name)
+                first = places.min(initial=len(self.program.data))
+                views[name] = self.program.data[first : first + places.size].reshape(places.shape)
+            views[name][...] = value
 
     def set_bounds(self, name: str, lower: Matrix, upper: Matrix) -> None:
         """On the model too, from which they are read again whenever it is translated."""
@@ -176,7 +185,7 @@ class Problem:
         `deadline` is a time of `perf_counter`, by default the time limit from now. Without `ipopt`, the
         stage-wise solver has none behind it.
         """
-        limit, self.used_ipopt = self.choice.time_limit, False
+        limit, self.searched = self.choice.time_limit, False
         if deadline is None:
             self.prepare()
             deadline = perf_counter() + (limit or np.inf)
@@ -184,7 +193,7 @@ class Problem:
             outcome = self._solve_outside(guess, deadline)
         else:
             outcome = self._solve_inside(guess, warm, deadline, ipopt)
-        if not outcome.failure and not np.isfinite(outcome.iterate.x).all():
+        if not outcome.failure and not math.isfinite(outcome.iterate.x.dot(outcome.iterate.x)):
             outcome = Outcome(guess, "the solution is not finite")
         if outcome.failure and (perf_counter() > deadline or outcome.failure == _STOPPED):
             outcome = Outcome(outcome.iterate, f"time limit of {limit:g} s exceeded")
@@ -194,7 +203,7 @@ class Problem:
     def prepare(self) -> None:
         """Under a time limit, build the solvers now, so that no solve has to."""
         if self.choice.time_limit is not None and self.choice.solver is None:
-            _ = self.newton, self._cold, self._warm
+            _ = self.solver, self._cold, self._warm
 
     def keep(self, iterate: Iterate) -> None:
         """Make it the solution that the Pyomo model shows."""
@@ -203,13 +212,13 @@ class Problem:
             self.program.write(iterate.x, self._own_data)
 
     def _solve_inside(self, guess: Iterate, warm: bool, deadline: float, ipopt: bool) -> Outcome:
-        solver, options = self.newton, self.choice.options
+        solver, options = self.solver, self.choice.options
         before = solver.iterations
         try:
             quick = warm and "max_iter" not in options
             if quick and (found := solver.newton(guess, self.choice.real_time, deadline)) is not None:
                 return Outcome(found)
-            self.used_ipopt = True
+            self.searched = True
             # Options are Ipopt's, so a user who gives any gets Ipopt.
             if not (options and ipopt) and (found := solver.interior(guess, warm, deadline)) is not None:
                 return self._polished(Outcome(found), deadline)
@@ -226,7 +235,7 @@ class Problem:
 
     def _polished(self, outcome: Outcome, deadline: float) -> Outcome:
         """An interior point is a little off its bounds. Newton's method puts it on them."""
-        polished = self.newton.newton(outcome.iterate, deadline=deadline)
+        polished = self.solver.newton(outcome.iterate, deadline=deadline)
         near = polished is not None and np.abs(polished.x - outcome.iterate.x).max() < 0.05
         return Outcome(polished) if polished is not None and near else outcome
 
@@ -237,7 +246,7 @@ class Problem:
     @cached_property
     def _warm(self) -> InProcessIpopt:
         # On a large problem a fresh start costs less than a warm one that has stalled.
-        return self._ipopt(WARM_START | ({"max_iter": 50} if self.newton.condenses else {}))
+        return self._ipopt(WARM_START | ({"max_iter": 50} if self.solver.is_large else {}))
 
     def _ipopt(self, start: Mapping[str, Any]) -> InProcessIpopt:
         options = {**_IPOPT_OPTIONS, **_IN_PROCESS_OPTIONS, **start, **self.choice.options}

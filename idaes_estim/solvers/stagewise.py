@@ -56,7 +56,7 @@ class Stagewise:
         self._program, functions = program, program.functions
         self._n = n = functions.n
         self.stages = stages = Stages(functions, hints or Hints.none(n, functions.m), curved=not square)
-        self.condenses = stages.widest_border > _WIDE
+        self.is_large = stages.widest_border > _WIDE
         self.iterations = 0  # Of all solves so far.
         lower, upper = np.where(program.equalities, 0.0, -np.inf), np.zeros(functions.m)
         defining = stages.defining[stages.defining != UNKNOWN]
