@@ -220,7 +220,7 @@ class Problem:
                 return Outcome(found)
             self.searched = True
             # Options are Ipopt's, so a user who gives any gets Ipopt.
-            if not (options and ipopt) and (found := solver.interior(guess, warm, deadline)) is not None:
+            if not (options and ipopt) and (found := solver.interior(guess, deadline)) is not None:
                 return self._polished(Outcome(found), deadline)
             if not ipopt or perf_counter() > deadline:
                 return Outcome(guess, "no convergence")

@@ -30,7 +30,6 @@ from idaes_estim.solvers.search import FAILED, SOLVED, Search
 from idaes_estim.solvers.stages import UNKNOWN, Hints, Stages, StageTree
 
 _ROOT, _NEWTON, _REAL_TIME, _INTERIOR = range(4)
-_COLD_BARRIER, _WARM_BARRIER = 1e-1, 1e-3
 # Past this many variables that join one stage to the next, Ipopt takes seconds.
 _WIDE = 30
 
@@ -72,9 +71,9 @@ class Stagewise:
         """From near a solution. With `once`, only the quadratic programme at the guess is solved."""
         return self._run(_REAL_TIME if once else _NEWTON, guess, deadline)
 
-    def interior(self, guess: Iterate, warm: bool = False, deadline: float = np.inf) -> Iterate | None:
+    def interior(self, guess: Iterate, deadline: float = np.inf) -> Iterate | None:
         """From anywhere. The solution is a little off its bounds, and `newton` can put it on them."""
-        return self._run(_INTERIOR, guess, deadline, _WARM_BARRIER if warm else _COLD_BARRIER)
+        return self._run(_INTERIOR, guess, deadline)
 
     def root(self, x: Vector) -> Vector | None:
         """By full Newton steps on the equations alone."""
@@ -85,11 +84,11 @@ class Stagewise:
         """[[H, J'], [J, 0]], with H the Hessian of the Lagrangian and J the constraints' Jacobian."""
         return self._program.functions.matrix(iterate.x, iterate.on_rows, self._program.data)
 
-    def _run(self, method: int, guess: Iterate, deadline: float, mu: float = 0.0) -> Iterate | None:
+    def _run(self, method: int, guess: Iterate, deadline: float) -> Iterate | None:
         program, n, clock = self._program, self._n, perf_counter
         x, y = guess.x.copy(), np.concatenate([guess.on_bounds, guess.on_rows])
         status, iterations = _solve(
-            self._setup, method, x, y, program.data, program.lower, program.upper, mu, id(clock), deadline
+            self._setup, method, x, y, program.data, program.lower, program.upper, id(clock), deadline
         )
         self.iterations += iterations
         return Iterate(x, y[n:], y[:n]) if status == SOLVED else None
@@ -125,7 +124,6 @@ def _solve(
     numbers: Input,
     lower: Input,
     upper: Input,
-    mu: float,
     clock: int,
     deadline: float,
 ) -> tuple[int, int]:
@@ -149,7 +147,7 @@ def _solve(
     if method == _ROOT:
         status = _find_root(search)
     elif method == _INTERIOR:
-        status = interior_point(search, mu, 1e-8)
+        status = interior_point(search)
     else:
         status = active_set(search, method == _REAL_TIME)
     copy(n, search.values.x, data(x))
