@@ -96,5 +96,5 @@ def _linearisation(residual: ca.Function) -> tuple[Kernel, ca.Sparsity]:
         v = ca.SX.sym("v", residual.size1_in(0))
         value = residual(v)
         slopes = jacobian(value, v)
-        residual.__dict__["linearisation"] = Kernel([v], [value, nonzeros(slopes)]), slopes.sparsity()
+        residual.__dict__["linearisation"] = Kernel(v, [value, nonzeros(slopes)]), slopes.sparsity()
     return residual.__dict__["linearisation"]

@@ -104,7 +104,9 @@ def _plannable(bounds: Matrix, goals: Goals, moves: int, active: int) -> Matrix:
 def within_reach(aims: Aims, last: Vector, moves: int) -> tuple[Matrix, Matrix]:
     """The inputs' bounds and rate limits. A bound that is out of reach is approached at the rate limit."""
     bounds, rates = aims.input_bounds, aims.rate_limits
-    if not aims.varies and (np.abs(last.clip(*bounds[:, 0]) - last) <= rates[0]).all():
+    if not aims.varies and all(
+        low <= u <= high for u, (low, high) in zip(last.tolist(), aims.reach, strict=True)
+    ):
         return bounds, rates
     reach, low, high, late = bounds[:, :moves].copy(), last, last, np.zeros(len(last), dtype=bool)
     for k in range(moves):

@@ -56,6 +56,7 @@ class Limits:
         by_sensor = slopes @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
         sensed = np.abs(by_sensor @ H - slopes).sum(axis=1) < 1e-6 * self.scale
         self.by_sensor = by_sensor * sensed[:, None]
+        self.is_sensed = bool(self.by_sensor.any())
         self._formulas: dict[Chart, _Formula | None] = {}
         self._bounds: Matrix | None = None
 

@@ -86,6 +86,7 @@ class Controller:
         self._planners: dict[Chart, Planner] = {}
         self._tracked = [goals.quantities.names[i] for i in goals.tracked]
         self._movable = [goals.inputs[j] for j in goals.manipulated]
+        self._known_soft: tuple[Aims, Matrix, Matrix, Vector] | None = None
         self._whole = np.flatnonzero(goals.integer[goals.manipulated])
         self.reset()
 
@@ -249,7 +250,7 @@ class Controller:
         """By column, how far the plan passes each soft bound, in the user's units, where that matters."""
         soft = self.soft
         excess = solution.excess - request.margins / soft.scale
-        if not len(columns := np.flatnonzero(excess > soft.tolerance)):
+        if not len(columns := (excess > soft.tolerance).nonzero()[0]):
             return {}
         if self._cov is not None:
             readouts = self.goals.quantities, self._limits.quantities
@@ -342,9 +343,11 @@ class Controller:
             if planner.control.problem.exposed and chart is not point.chart:
                 point, change = self.model.in_chart(point, chart)
                 drift, self._cov = 0 * drift, None if self._cov is None else change @ self._cov @ change.T
-        stated = np.concatenate([aims.bounds, self._limits.bounds(times, len(inputs))], axis=2)
-        soft_bounds, margins = stated.copy(), np.zeros(stated.shape[2])
-        soft_bounds[:, :, self.soft.of_flowsheet] -= self._limits.by_sensor.dot(self._offset_free.offset)
+        stated, penalties = self._soft_data(aims, self._limits.bounds(times, len(inputs)))
+        soft_bounds, margins = stated, np.zeros(stated.shape[2])
+        if self._limits.is_sensed and self.setting.memory:
+            soft_bounds = stated.copy()
+            soft_bounds[:, :, self.soft.of_flowsheet] -= self._limits.by_sensor.dot(self._offset_free.offset)
         if self.setting.back_off and self._cov is not None:
             own = slice(aims.bounds.shape[2])
             H = goals.quantities.linearize(point)[2][self.soft.sources[own]]
@@ -352,9 +355,9 @@ class Controller:
             margins[own] = np.minimum(
                 self.setting.back_off * std, (aims.bounds[1] - aims.bounds[0]).min(axis=0) / 2
             )
-            soft_bounds += np.array([margins, -margins])[:, None]
+            soft_bounds = soft_bounds + np.array([margins, -margins])[:, None]
         input_bounds, rate_limits = within_reach(aims, u[chosen], self.setting.moves)
-        if not aims.free.all():
+        if not aims.all_free:
             input_bounds = np.where(aims.free, input_bounds, inputs[:, chosen])
         return Request(
             time=time,
@@ -369,18 +372,26 @@ class Controller:
             stated_bounds=stated,
             soft_bounds=soft_bounds,
             margins=margins,
-            penalties=aims.emphasis * self.soft.penalties,
+            penalties=penalties,
             shifts=self._scenarios.shifts(point, self._cov),
             drift=drift,
             offset=offset,
         )
+
+    def _soft_data(self, aims: Aims, limits: Matrix) -> tuple[Matrix, Vector]:
+        """The soft bounds as stated, and their penalties. Most steps have those of the step before."""
+        known = self._known_soft
+        if known is None or known[0] is not aims or known[1] is not limits:
+            stated = np.concatenate([aims.bounds, limits], axis=2)
+            self._known_soft = known = aims, limits, stated, aims.emphasis * self.soft.penalties
+        return known[2:]
 
     def _last_input(self, u: Vector, aims: Aims) -> Vector:
         """What moves start from. A reading outside the bounds must not lead to a command out there.
 
         So it counts only as far as the last command, or at a handover if it is not far out.
         """
-        if (u == self._applied).all():
+        if u.tolist() == self._applied.tolist():
             return u
         u, (lower, upper) = np.where(np.abs(u) < np.inf, u, self._applied), self.goals.input_range
         believed = self._applied
@@ -427,11 +438,12 @@ class Controller:
     def _admissible(self, time: float, wanted: Vector, u: Vector, aims: Aims) -> Vector:
         chosen, whole = self.goals.manipulated, self._whole
         wanted = np.where(np.isfinite(wanted), wanted, u)
-        lower, upper = u[chosen] - aims.rate_limits[0], u[chosen] + aims.rate_limits[0]
-        moved = wanted[chosen].clip(*aims.input_bounds[:, 0]).clip(lower, upper)
+        last, rate, bounds = u[chosen], aims.rate_limits[0], aims.input_bounds
+        moved = np.minimum(np.maximum(wanted[chosen], bounds[0, 0]), bounds[1, 0])
+        moved = np.minimum(np.maximum(moved, last - rate), last + rate)
         if len(whole):
             moved[whole] = np.round(moved[whole]) + 0.0  # Never -0.
-        if not aims.free.all():  # Exactly as given, without the rounding of their scales.
+        if not aims.all_free:  # Exactly as given, without the rounding of their scales.
             moved = np.where(aims.free, moved, self._given_inputs(time + aims.ahead, u, aims)[0, chosen])
         wanted[chosen] = moved
         self._applied = wanted

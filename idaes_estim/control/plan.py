@@ -48,8 +48,7 @@ class Plan:
 
     def inputs_by_sample(self) -> Matrix:
         """Of the first scenario."""
-        samples = np.ceil(self.request.aims.spans).astype(int)
-        return self.solution.inputs[self.parts.tree.paths[0, :-1].repeat(samples)]
+        return self.solution.inputs[self.parts.tree.paths[0, self.request.aims.interval_of_sample]]
 
     def outputs(self, scenario: int) -> Matrix:
         """Every output tag along the path."""

@@ -143,7 +143,7 @@ class Planner:
         if self._shot is not None and self._in_step:
             later = self._tree.successors
             self._shot = self._shot[np.where(later < len(later), later, np.arange(len(later)))]
-        self._in_step = bool(request.aims.spans.max() <= 1)
+        self._in_step = request.aims.longest_span <= 1
         solution = self._solve(request, started, standbys)
         for _ in range(_MOST_RAISES if soft.is_ranked else 0):
             broken = solution.excess > soft.tolerance

@@ -1,6 +1,7 @@
 """The structure of a control problem, and the numbers of one solve."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -71,6 +72,24 @@ class Aims:
     @property
     def n_active(self) -> int:
         return len(self.ahead) - 1
+
+    @cached_property
+    def all_free(self) -> bool:
+        return bool(self.free.all())
+
+    @cached_property
+    def longest_span(self) -> float:
+        return float(self.spans.max())
+
+    @cached_property
+    def interval_of_sample(self) -> Indices:
+        return np.arange(len(self.spans)).repeat(np.ceil(self.spans).astype(int))
+
+    @cached_property
+    def reach(self) -> list[list[float]]:
+        """For each input, the range from which one move can bring it within its bounds."""
+        (lower, upper), rate = self.input_bounds[:, 0], self.rate_limits[0]
+        return np.column_stack([lower - rate, upper + rate]).tolist()
 
 
 @dataclass(frozen=True)

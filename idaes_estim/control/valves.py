@@ -26,7 +26,7 @@ class ValveWatch:
         if self._last is None or time <= self._last[0]:
             return None
         gap = self._last[2] - u
-        if not gap.any():
+        if not np.count_nonzero(gap):
             self._count[:] = self._missed[:] = 0.0
             return None
         still = np.abs(u - self._last[1]) < _STILL * np.abs(gap)

@@ -259,18 +259,21 @@ class _Parts:
             self._bounds = bounds
         problem.take_up_changes()
         idle = self._length + 1 - len(samples)
-        span, defect = np.zeros(self._length), np.zeros((self._length, len(first.point.x)))
-        loading = np.zeros(problem.places("loading").shape)
-        for k, sample in enumerate(samples[1:], idle):
-            span[k], defect[k], loading[k] = sample.span, sample.defect, sample.loading
-        padded = [replace(first, y=np.full(len(first.y), np.nan))] * idle + list(samples) if idle else samples
+        padded = samples
+        if idle:
+            # While the window grows, its first intervals have no length and its first samples no readings.
+            nothing = 0 * first.point.x, np.zeros(np.count_nonzero(self.pattern))
+            opening = Sample(first.point, first.cov, first.y, 0.0, *nothing)
+            padded = (*[replace(opening, y=np.nan * first.y)] * idle, opening, *samples[1:])
+        later = padded[1:]
+        span = [sample.span for sample in later]
         problem.set(
             arrival_mean=first.point.x,
             arrival_root=any_root(first.cov),
             span=span,
-            defect=defect,
-            loading=loading,
-            given_input=np.array([sample.point.u for sample in padded]),
+            defect=[sample.defect for sample in later],
+            loading=[sample.loading for sample in later],
+            given_input=[sample.point.u for sample in padded],
             observation=self._sensors.numbers_for_rows(np.array([sample.y for sample in padded])),
         )
         if guess is not None and problem.fits(guess):
@@ -303,7 +306,7 @@ class _Parts:
             return solution
         return other.iterate
 
-    def _along_filter(self, points: list[Point], spans: Vector) -> Iterate:
+    def _along_filter(self, points: list[Point], spans: list[float]) -> Iterate:
         guess = self.problem.program.stored()
         for name in ("noise", "surprise"):
             guess.x[self.problem.places(name)] = 0.0

@@ -45,15 +45,15 @@ class Interval:
         self._blank, program = problem.program.stored(), problem.program
         self._equations = Stagewise(program, problem.hints(), square=True)
         self._keys = [sample_key(variable) for variable in problem.program.variables]
-        # Where in the point's (x, z) each variable finds its first guess; -1 where it has none.
+        # Where in the point's x and z, or else in the blank guess, each variable finds its first value.
         n, offsets = len(chart.states), {"path_unknown": chart.dynamics[1]}
         if chart.jumps.any():
             offsets["jump_unknown"] = chart.jump[1]
         source = []
-        for name, _, rest in self._keys:
+        for place, (name, _, rest) in enumerate(self._keys):
             entries = n + offsets[name] if name in offsets else np.arange(n)
-            source.append(entries[rest[-1]] if rest[-1] < len(entries) else -1)
-        self._source = np.array(source)
+            source.append(entries[rest[-1]] if rest[-1] < len(entries) else place - len(self._keys))
+        self._source, self._end = np.array(source), problem.places("state")[1]
 
     def solve(self, start: Point, u: Vector, span: float, quick: bool = False) -> tuple[Vector, Vector]:
         """Every variable of the interval, and the state at its end. `span` is in samples.
@@ -61,8 +61,8 @@ class Interval:
         A `quick` solve gives up where plain Newton steps do not converge.
         """
         problem, blank = self._problem, self._blank
-        problem.set(input=np.array([start.u, u]), start=start.x, span=span)
-        x = np.where(self._source < 0, blank.x, np.concatenate([start.x, start.z])[self._source])
+        problem.set(input=(start.u, u), start=start.x, span=span)
+        x = np.concatenate([start.x, start.z, blank.x])[self._source]
         if (found := self._equations.root(x)) is None:
             if quick:
                 raise EvaluationError("the discretised model was not solved")
@@ -70,7 +70,7 @@ class Interval:
             if outcome.failure:
                 raise EvaluationError(f"the discretised model has no solution ({outcome.failure})")
             found = outcome.iterate.x
-        return found, found[problem.places("state")[1]]
+        return found, found[self._end]
 
     def places_in(self, problem: Problem, length: int) -> Indices:
         """For each interval of another problem, where this one's variables are among its own."""

@@ -58,7 +58,7 @@ class Likelihood:
     def numbers_for_rows(self, observed: Matrix) -> Matrix:
         """The same for several samples, in one product if none has a gap."""
         seen = observed == observed
-        if not seen.all():
+        if np.count_nonzero(seen) < seen.size:
             return np.array([self.numbers_for(row) for row in observed])
         slopes, constant = self._map_for(seen[0])
         return observed.dot(slopes.T) + constant

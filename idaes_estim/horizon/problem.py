@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pyomo.common.errors import ApplicationError, PyomoException
 from pyomo.common.log import LoggingIntercept
 from pyomo.common.modeling import unique_component_name
@@ -148,7 +149,7 @@ class Problem:
             self._places[name] = self.program.places(list(component.values())).reshape(shape)
         return self._places[name]
 
-    def set(self, **values: Matrix | float) -> None:
+    def set(self, **values: ArrayLike) -> None:
         views = self._views
         for name, value in values.items():
             if name not in views:
@@ -234,10 +235,8 @@ class Problem:
             self.iterations += solver.iterations - before
 
     def _polished(self, outcome: Outcome, deadline: float) -> Outcome:
-        """An interior point is a little off its bounds. Newton's method puts it on them."""
-        polished = self.solver.newton(outcome.iterate, deadline=deadline)
-        near = polished is not None and np.abs(polished.x - outcome.iterate.x).max() < 0.05
-        return Outcome(polished) if polished is not None and near else outcome
+        polished = self.solver.polish(outcome.iterate, deadline)
+        return outcome if polished is None else Outcome(polished)
 
     @cached_property
     def _cold(self) -> InProcessIpopt:

@@ -1,15 +1,13 @@
-"""Calling CasADi from NumPy at the least cost."""
+"""Small tools for CasADi expressions, and a quick way to call one that is not worth compiling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Matrix
+from idaes_estim.arrays import Vector
 from idaes_estim.model.merging import has_calls, merge, merged_function
 
-# Beyond this many entries, writing a matrix's zeros on every call costs more than scattering the rest.
-_DENSE_ENTRIES = 400
 # Merging equal terms of a larger expression than this takes seconds, and seldom pays for them.
 _MOST_MERGED = 60_000
 
@@ -40,56 +38,26 @@ def resolve(symbols: ca.SX, formulas: ca.SX, expressions: list[ca.SX]) -> tuple[
 
 
 class Kernel:
-    """A function that reads and writes fixed arrays: fill `inputs`, call `run()`, read `outputs`.
+    """An interpreted function on fixed arrays, for the compiler, which calls each only a few times.
 
-    An ordinary CasADi call costs about a hundred times more on a small plant. The `vectors` come first in
-    `outputs`, as 1-D arrays, and then the `matrices`. Each call overwrites them,
-    so a kernel must not belong to anything that threads share. `MachineFunction` has no such limit.
-    With `reading`, those arrays are its inputs, so that kernels can share them.
+    An ordinary CasADi call costs about a hundred times more on a small plant. Each call overwrites the last
+    one's results, so threads must not share it. `MachineFunction` has no such limit.
     """
 
-    def __init__(
-        self,
-        inputs: Sequence[ca.SX],
-        vectors: Sequence[ca.SX],
-        matrices: Sequence[ca.SX] = (),
-        reading: Sequence[Matrix] = (),
-    ) -> None:
-        self.inputs = list(reading) or [np.zeros(symbol.numel()) for symbol in inputs]
-        expressions = [ca.densify(vector) for vector in vectors]
-        written = [np.zeros(vector.numel()) for vector in vectors]
-        self.outputs: list[Matrix] = list(written)
-        self._scattered = []
-        for matrix in matrices:
-            dense = np.zeros(matrix.shape)
-            self.outputs.append(dense)
-            if matrix.numel() <= _DENSE_ENTRIES:
-                expressions.append(ca.densify(matrix.T))
-                written.append(dense.reshape(-1))
-            else:
-                expressions.append(matrix)
-                written.append(np.zeros(matrix.nnz()))
-                rows, columns = (np.array(part, dtype=int) for part in matrix.sparsity().get_triplet())
-                self._scattered.append((dense.reshape(-1), rows * matrix.shape[1] + columns, written[-1]))
-        small = isinstance(inputs[0], ca.SX) and ca.n_nodes(ca.veccat(*expressions)) < _MOST_MERGED
-        self.function = (merged_function if small else ca.Function)("kernel", list(inputs), expressions)
-        self._buffer, self._evaluate = self.function.buffer()
-        for i, array in enumerate(self.inputs):
-            self._buffer.set_arg(i, array.data)
-        for i, array in enumerate(written):
+    def __init__(self, argument: ca.SX, results: Sequence[ca.SX]) -> None:
+        expressions = [ca.densify(result) for result in results]
+        self._argument, self._results = np.zeros(argument.numel()), [np.zeros(e.numel()) for e in expressions]
+        small = ca.n_nodes(ca.veccat(*expressions)) < _MOST_MERGED
+        self._function = (merged_function if small else ca.Function)("kernel", [argument], expressions)
+        self._buffer, self._evaluate = self._function.buffer()
+        self._buffer.set_arg(0, self._argument.data)
+        for i, array in enumerate(self._results):
             self._buffer.set_res(i, array.data)
-        self.run: Callable[[], None] = self._run_and_scatter if self._scattered else self._evaluate
 
-    def _run_and_scatter(self) -> None:
+    def __call__(self, argument: Vector) -> list[Vector]:
+        self._argument[:] = argument
         self._evaluate()
-        for dense, places, nonzeros in self._scattered:
-            dense[places] = nonzeros
-
-    def __call__(self, *arguments: Matrix | float) -> list[Matrix]:
-        for array, argument in zip(self.inputs, arguments, strict=False):
-            array[:] = argument
-        self.run()
-        return self.outputs
+        return self._results
 
 
 def nonzeros(matrix: ca.SX) -> ca.SX:

@@ -17,28 +17,26 @@ _REGULARISATION = 1e-11
 _CONVERGED, _PREDICTED_ERROR = 1e-6, 3e-8
 # The least violation that makes a constraint active, and the least pull that frees one.
 _VIOLATION, _PULL = 1e-9, 1e-7
-_LONGEST_STEP = 1e3
 _FAST = 0.15
 _MOST_STEPS, _MOST_FACTORISATIONS = 40, 12
 
 
 @compiled
-def _first_sides(search: Search, sides: Ints) -> None:
+def _first_sides(search: Search, sides: Ints, caution: float) -> None:
     """A side is -1 at a lower bound, 1 at an upper, and otherwise 0."""
     values, lower, upper = search.values, search.lower, search.upper
     v, y, n = values.x, values.y, values.layout.n
     for i in range(n):
         v[i] = min(max(v[i], lower[i]), upper[i])
-        sides[i] = (
-            1 if lower[i] == upper[i] or y[i] > upper[i] - v[i] else -1 if -y[i] > v[i] - lower[i] else 0
-        )
+        pushed_up, pushed_down = y[i] > caution * (upper[i] - v[i]), -y[i] > caution * (v[i] - lower[i])
+        sides[i] = 1 if pushed_up or lower[i] == upper[i] else -1 if pushed_down else 0
         if sides[i]:
             v[i] = upper[i] if sides[i] > 0 else lower[i]
         else:
             y[i] = 0.0
     linearise(values)
     for i in range(n, n + values.layout.m):
-        sides[i] = lower[i] == upper[i] or y[i] > max(upper[i] - v[i], _PULL)
+        sides[i] = lower[i] == upper[i] or y[i] > max(caution * (upper[i] - v[i]), _PULL)
         if not sides[i] and upper[i] < np.inf:
             y[i] = 0.0
 
@@ -91,11 +89,14 @@ def _take_step(search: Search, sides: Ints, last: bool) -> None:
 
 
 @compiled
-def active_set(search: Search, once: bool) -> int:
-    """With `once`, solve only the quadratic programme at the guess: a real-time iteration."""
+def active_set(search: Search, once: bool, longest_step: float, caution: float) -> int:
+    """With `once`, solve only the quadratic programme at the guess: a real-time iteration.
+
+    A constraint starts active if its multiplier is more than `caution` times its distance from the guess.
+    """
     values, riccati = search.values, search.riccati
     sides = ints(search.arena, values.layout.n + values.layout.m)
-    _first_sides(search, sides)
+    _first_sides(search, sides, caution)
     riccati.shift = _REGULARISATION
     linearised, factorised, n_factorisations, previous, weight = False, False, 0, np.inf, 0.0
     find_gradient(values, riccati.gradient)
@@ -119,7 +120,7 @@ def active_set(search: Search, once: bool) -> int:
         if previous < np.inf and not size < max(_FAST * previous, 1e-3 * _CONVERGED):
             linearised = False
             continue
-        if not size < _LONGEST_STEP:
+        if not size < longest_step:
             return FAILED
         if _change_sides(search, sides):
             factorised = False

@@ -84,7 +84,7 @@ class Functions:
     def __init__(
         self, n_sums: int, linear: list[LinearTerm], repeats: list[Repeats], n: int, n_data: int
     ) -> None:
-        self.n, self.m, self._repeats = n, n_sums - 1, repeats
+        self.n, self.m, self.repeats = n, n_sums - 1, repeats
         self._y_start = n + n_sums
         data_start = 2 * self._y_start
         constants = np.concatenate([np.empty(0), *(each.factors.ravel() for each in repeats)])
@@ -138,13 +138,13 @@ class Functions:
     def hessian_places(self) -> tuple[Indices, Indices]:
         """The rows and the columns of its entries. The Hessian is compiled only once these are asked for."""
         keys, layout = [], self.layout
-        for each in self._repeats:
+        for each in self.repeats:
             first, second = (each.variables[:, places] for places in each.template.second[1])
             keys.append(np.minimum(first, second) * self.n + np.maximum(first, second))
         pattern, slots = _merged(keys)
         rows, columns = np.divmod(pattern, max(self.n, 1))
         layout.n_hessian, layout.hessian_rows, layout.hessian_columns = len(pattern), rows, columns  # type: ignore[assignment]
-        for each, inputs, own in zip(self._repeats, self._sources, slots, strict=True):
+        for each, inputs, own in zip(self.repeats, self._sources, slots, strict=True):
             if (code := each.template.second[0]) is not None:
                 weighted = np.hstack([inputs, self._y_start + self.n + each.rows])
                 layout.second = self._sweep(code, weighted, self._hessian_start + own, layout.second)

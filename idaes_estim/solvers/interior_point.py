@@ -60,7 +60,11 @@ def _new_barrier(search: Search) -> Barrier:
     barrier.places, barrier.signs, barrier.edges = ints(search.arena, most), block, block + most
     barrier.slacks, barrier.multipliers = block + 2 * most, block + 3 * most
     barrier.slack_steps, barrier.multiplier_steps = block + 4 * most, block + 5 * most
-    barrier.targets, barrier.start, barrier.filter = block + 6 * most, block + 7 * most, block + (7 * most + n)
+    barrier.targets, barrier.start, barrier.filter = (
+        block + 6 * most,
+        block + 7 * most,
+        block + (7 * most + n),
+    )
     for i in range(n):
         margin = _PUSH * min(max(1.0, abs(min(max(v[i], lower[i]), upper[i]))), upper[i] - lower[i])
         v[i] = min(max(v[i], lower[i] + margin), upper[i] - margin)
@@ -107,7 +111,7 @@ def _barrier_term(barrier: Barrier, length: float) -> float:
 
 @compiled
 def _error(search: Search, barrier: Barrier, infeasibility: float) -> float:
-    """Of the optimality conditions. Unless it is adaptive, `mu` falls while its own problem counts as solved."""
+    """Of the optimality conditions. Unless it is adaptive, `mu` falls while its own problem is solved."""
     values, gradient, y = search.values, search.riccati.gradient, search.values.y
     for j in range(barrier.count):
         y[barrier.places[j]] = 0.0
@@ -157,7 +161,9 @@ def _find_step(search: Search, barrier: Barrier) -> float:
     places, signs, edges, slacks = barrier.places, barrier.signs, barrier.edges, barrier.slacks
     forces, targets, multipliers = riccati.forces, barrier.targets, barrier.multipliers
     for i in range(layout.n + layout.m):
-        forces[i] = riccati.weights[i] * (v[i] - search.upper[i]) if search.lower[i] == search.upper[i] else 0.0
+        forces[i] = (
+            riccati.weights[i] * (v[i] - search.upper[i]) if search.lower[i] == search.upper[i] else 0.0
+        )
     for j in range(barrier.count):
         forces[places[j]] += (signs[j] * targets[j] + multipliers[j] * (v[places[j]] - edges[j])) / slacks[j]
     size = solve(riccati)
@@ -231,7 +237,9 @@ def _line_search(search: Search, barrier: Barrier, size: float, infeasibility: f
         new_infeasibility = _infeasibility(search, barrier, length)
         new_cost = values.x[values.layout.n + values.layout.m]
         allowed = new_infeasibility < 1e4 * barrier.first_infeasibility and abs(new_cost) < np.inf
-        tolerable = barrier.adaptive and new_infeasibility < max(2 * infeasibility, barrier.first_infeasibility)
+        tolerable = barrier.adaptive and new_infeasibility < max(
+            2 * infeasibility, barrier.first_infeasibility
+        )
         if allowed and (tolerable or size < 1e-7):
             return length
         if math.isnan(cost):
@@ -282,7 +290,10 @@ def interior_point(search: Search) -> int:
             return SOLVED
         n_idle, least_error = 0 if error < 0.99 * least_error else n_idle + 1, min(error, least_error)
         if barrier.adaptive and n_idle > _MOST_IDLE_STEPS:
-            barrier.adaptive, barrier.mu = False, max(_mean_product(barrier, 0.0, 0.0), min(_FIRST_MU, 0.1 * error))
+            barrier.adaptive, barrier.mu = (
+                False,
+                max(_mean_product(barrier, 0.0, 0.0), min(_FIRST_MU, 0.1 * error)),
+            )
         if must_stop(search):
             return STOPPED
         search.iterations += 1

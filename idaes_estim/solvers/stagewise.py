@@ -29,7 +29,11 @@ from idaes_estim.solvers.riccati import Front, eliminate, new_riccati, restore
 from idaes_estim.solvers.search import FAILED, SOLVED, Search
 from idaes_estim.solvers.stages import UNKNOWN, Hints, Stages, StageTree
 
-_ROOT, _NEWTON, _REAL_TIME, _INTERIOR = range(4)
+_ROOT, _NEWTON, _REAL_TIME, _INTERIOR, _POLISH = range(5)
+# In scaled variables.
+_LONGEST_STEP, _LONGEST_POLISH = 1e3, 0.05
+# At an interior point, a constraint whose multiplier is not this many times its distance may be inactive.
+_PLAINLY_ACTIVE = 1e3
 # Past this many variables that join one stage to the next, Ipopt takes seconds.
 _WIDE = 30
 
@@ -64,7 +68,7 @@ class Stagewise:
         self._setup = Setup(
             layout=functions.layout, tree=stages.tree, row_lower=lower, row_upper=upper, floors=floors
         )
-        self._no_multipliers = np.zeros(functions.m), np.zeros(n)
+        self._size = n + functions.m
         load_now(_solve)  # Now, so that no solve spends its time limit on it.
 
     def newton(self, guess: Iterate, once: bool = False, deadline: float = np.inf) -> Iterate | None:
@@ -72,13 +76,18 @@ class Stagewise:
         return self._run(_REAL_TIME if once else _NEWTON, guess, deadline)
 
     def interior(self, guess: Iterate, deadline: float = np.inf) -> Iterate | None:
-        """From anywhere. The solution is a little off its bounds, and `newton` can put it on them."""
+        """From anywhere. The solution is a little off its bounds, and `polish` can put it on them."""
         return self._run(_INTERIOR, guess, deadline)
+
+    def polish(self, interior: Iterate, deadline: float = np.inf) -> Iterate | None:
+        """The solution next to an interior point's, with each bound either met exactly or without force."""
+        return self._run(_POLISH, interior, deadline)
 
     def root(self, x: Vector) -> Vector | None:
         """By full Newton steps on the equations alone."""
-        found = self._run(_ROOT, Iterate(x, *self._no_multipliers), np.inf)
-        return None if found is None else found.x
+        program, x, y = self._program, x.copy(), np.zeros(self._size)
+        status, _ = _solve(self._setup, _ROOT, x, y, program.data, program.lower, program.upper, 0, np.inf)
+        return x if status == SOLVED else None
 
     def matrix(self, iterate: Iterate) -> sparse.csr_array:
         """[[H, J'], [J, 0]], with H the Hessian of the Lagrangian and J the constraints' Jacobian."""
@@ -148,8 +157,10 @@ def _solve(
         status = _find_root(search)
     elif method == _INTERIOR:
         status = interior_point(search)
+    elif method == _POLISH:
+        status = active_set(search, False, _LONGEST_POLISH, _PLAINLY_ACTIVE)
     else:
-        status = active_set(search, method == _REAL_TIME)
+        status = active_set(search, method == _REAL_TIME, _LONGEST_STEP, 1.0)
     copy(n, search.values.x, data(x))
     copy(n + m, search.values.y, data(y))
     iterations = search.iterations
