@@ -41,7 +41,9 @@ def reactor() -> Any:
     # Older checkouts never inflate the noise.
     options |= {"inflation": False} if "inflation" in m.fs.plain.config else {}
     m.fs.ekf = ie.EKF(plant=m.fs.plant, **options)
-    m.fs.mhe = ie.MHE(plant=m.fs.plant, horizon=10, bounds={"X_P": (None, 0.105)}, **options)
+    m.fs.mhe = ie.MHE(
+        plant=m.fs.plant, horizon=10, **options | {"bounds": options["bounds"] | {"X_P": (None, 0.105)}}
+    )
     m.fs.nmpc = ie.NMPC(
         plant=m.fs.plant,
         setpoints={"X_P": 0.105, "X_E": 0.27},
@@ -172,14 +174,9 @@ def compare(other: Path, names: list[str]) -> None:
                 found[side] += json.loads(process.stdout.readline())
         theirs, ours = (np.array(answers) for answers in found.values())
         table = pd.DataFrame({"other": summary(theirs[:, 0]), "this": summary(ours[:, 0])})
-        gaps = (
-            np.abs(ours - theirs)[:, 1:].max(axis=1, keepdims=True)
-            if name.endswith("MHE")
-            else np.abs(ours / theirs - 1)[:, 1:]
-        )
-        print(
-            f"\n{name}, {len(rows)} steps. Results differ by {np.nanmedian(gaps):.1e}, at most {np.nanmax(gaps):.1e}."
-        )
+        gaps = np.abs(ours - theirs)[:, 1:] / np.nanmax(np.abs(theirs[:, 1:]), axis=0)
+        print(f"\n{name}, {len(rows)} steps.")
+        print(f"Results differ by: median {np.nanmedian(gaps):.1e}, largest {np.nanmax(gaps):.1e}.")
         print(f"Failed steps: {np.isnan(theirs[:, 1]).sum()} and {np.isnan(ours[:, 1]).sum()}.")
         at_edge = np.isclose(ours[:, 1:], ours[:, 1:].max(axis=0), rtol=1e-9).mean(axis=0)
         print(f"Share of the steps with each result at its largest: {at_edge.round(2)}")
