@@ -149,7 +149,7 @@ class ControlOptions:
 
     def _priorities(self) -> dict[str, float]:
         """By the names that the bounds have, which for the flowsheet's own are those of its components."""
-        plant, found = self._config.plant, {}
+        plant, found = self._config.plant, dict[str, float]()
         for key, value in self._config.priorities.items():
             component = plant.parent_block().find_component(key) if isinstance(key, str) else key
             if getattr(component, "ctype", None) is Constraint and not (

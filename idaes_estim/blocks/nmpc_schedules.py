@@ -118,9 +118,8 @@ def widest_bounds(plant: PlantModelData, given: Any) -> dict[Name, tuple[float, 
 def check_whole_numbers(schedules: Schedules, names: list[str]) -> None:
     """`names` are integer inputs."""
     bounds = timed_bounds(schedules, names)
-    for name, empty in zip(names, (np.ceil(bounds.lower) > np.floor(bounds.upper)).any(axis=0), strict=True):
-        if empty:
-            raise OptionError(f"bounds: {name} is an integer, and there is none between its bounds.")
+    for _, i in np.argwhere(np.ceil(bounds.lower) > np.floor(bounds.upper))[:1]:
+        raise OptionError(f"bounds: {names[i]} is an integer, and there is none between its bounds.")
 
 
 def _check_order(schedules: Schedules, clock: Clock) -> None:

@@ -49,7 +49,7 @@ def timed_bounds(schedules: Schedules, names: list[str]) -> TimedBounds:
 def aims_at(time: float, dt: float, setting: ControlSetting, schedules: Schedules, scales: Scales) -> Aims:
     goals, length, end = setting.goals, setting.horizon, end_time(schedules)
     spans = np.ones(length) if end is None else spans_to_end((end - time) / dt, length)
-    active = np.count_nonzero(spans)
+    active = int(np.count_nonzero(spans))
     ahead, rows = dt * np.append(0.0, np.cumsum(spans[:active])), np.minimum(np.arange(length), active - 1)
     movable = goals.manipulated
     free = constants(schedules["manipulated"], goals.inputs, 0.0)[movable] > 0

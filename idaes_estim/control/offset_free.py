@@ -186,7 +186,9 @@ class OffsetFree:
         assert now.cov is not None and now.sensor_variance is not None
         model, n, start = self._model, self._model.n_states, self._start_of_step(last, now)
         identity, m = np.eye(n), len(read)
-        expected, F, push = start, identity, 0 * identity
+        F: Matrix = identity
+        push: Matrix = 0 * identity
+        expected = start
         if samples:
             tolerance = np.full(len(start.x), 1e-7)
             expected, F = model.linearize_step(start, now.point.u, now.time - last.time, tolerance)

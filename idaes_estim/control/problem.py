@@ -135,10 +135,10 @@ class ControlProblem:
             problem.set(last_input=request.last_input[self._goals.manipulated])
             if len(request.shifts):
                 problem.set(shift=request.shifts)
-        bounds, rates = self._input_limits
-        if bounds is not request.input_bounds:
+        bounds_set, rates_set = self._input_limits
+        if bounds_set is not request.input_bounds:
             self.bound_inputs(request.input_bounds[:, rows][:, self._sample_of])
-        if rates is not request.rate_limits and not self._steady:
+        if rates_set is not request.rate_limits and not self._steady:
             problem.set(largest_move=np.minimum(request.rate_limits / self._unit, _ANY_MOVE))
         self._input_limits = request.input_bounds, request.rate_limits
 
