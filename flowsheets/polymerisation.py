@@ -102,7 +102,8 @@ def build(parameters: Mapping[str, float] | None = None) -> Any:
         prior={tag: ie.Gaussian(value, 0.15 * value) for tag, value in PARAMETERS.items()}
         | {tag: ie.Gaussian(value, 1.0 if tag.startswith("m") else 0.05) for tag, value in START.items()},
         measurement_noise=SENSOR_NOISE,
-        process_noise={"m_A": 0.5, "T_R": 0.005, "T_M": 0.005, "T_EK": 0.005},
+        # With none on the constants, the filter would grow sure of what it found while still far off.
+        process_noise={"m_A": 2.0, "T_R": 0.005, "T_M": 0.005, "T_EK": 0.005, "dH": 2.0, "k0": 0.02},
     )
     return m
 
