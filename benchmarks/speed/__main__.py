@@ -1,7 +1,6 @@
 """Times us and the peers in turns, on the same data. Needs the extra `bench`, and Linux or macOS."""
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -49,21 +48,19 @@ def filters(plant: Plant) -> None:
 def whole_runs(plant: Plant) -> None:
     """Per row of `run`, with the tables built. The first two runs, which build and compile, are apart."""
     inputs = random_steps(plant.block, plant.ranges, 10_000, 25, seed=0)
-    log, rows = ie.simulate(plant.block, inputs=inputs, seed=0, **plant.noise).log, {}
-    for name, native in {"no compiler": "0", "C compiler": "1"}.items():
-        os.environ["IDAES_ESTIM_NATIVE"] = native
-        block, peer = plant.attach(ie.EKF, **plant.options), peers.do_mpc_ekf(plant)
-        seconds, theirs = [], []
-        for samples in np.array_split(range(plant.samples), 12):
-            seconds.append(timeit(partial(block.run, log), "gc.enable()", number=1))
-            theirs += [timeit(partial(peer, k), "gc.enable()", number=1) for k in samples]
-        each = np.median(seconds[2:])
-        rows[name] = {
-            "per row, ms": 1e3 * each / len(log),
-            "speed / do-mpc step": np.median(theirs) * len(log) / each,
-            "build, s": sum(seconds[:2]) - 2 * each,
-        }
-    show(f"{plant.name}: EKF run", pd.DataFrame(rows).T)
+    log = ie.simulate(plant.block, inputs=inputs, seed=0, **plant.noise).log
+    block, peer = plant.attach(ie.EKF, **plant.options), peers.do_mpc_ekf(plant)
+    seconds, theirs = [], []
+    for samples in np.array_split(range(plant.samples), 12):
+        seconds.append(timeit(partial(block.run, log), "gc.enable()", number=1))
+        theirs += [timeit(partial(peer, k), "gc.enable()", number=1) for k in samples]
+    each = np.median(seconds[2:])
+    row = {
+        "per row, ms": 1e3 * each / len(log),
+        "speed / do-mpc step": np.median(theirs) * len(log) / each,
+        "build, s": sum(seconds[:2]) - 2 * each,
+    }
+    show(f"{plant.name}: EKF run", pd.DataFrame({"EKF": row}).T)
 
 
 def bounded_filters(plant: Plant) -> None:

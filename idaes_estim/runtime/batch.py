@@ -1,4 +1,4 @@
-"""Many usual rows in one compiled loop: the filter's step, and the runner's checks of each row.
+"""Usual rows in compiled code, one at a time or many in a loop: the filter's step and the runner's checks.
 
 The loop stops before the first row that calls for a closer look, and leaves that row to the runner. Its
 checks are the very functions that the runner calls, so both give the same result to the last bit.
@@ -7,7 +7,8 @@ checks are the very functions that the runner calls, so both give the same resul
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.estimators.ekf import ExtendedKalmanFilter
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Packing
+from idaes_estim.estimators.kalman import Linearised
 from idaes_estim.estimators.kalman_step import DONE, WHOLE_STEP, Filter, belief_size, take_step, unpack_belief
 from idaes_estim.model.machine.loops import compiled, entry_point
 from idaes_estim.model.machine.memory import (
@@ -24,8 +25,8 @@ from idaes_estim.model.machine.memory import (
     raise_pending,
     release,
 )
-from idaes_estim.runtime.innovation_tests import InnovationTests, is_alarming, statistics_after
-from idaes_estim.runtime.screening import SURPRISE, Screen, is_ordinary, liveliness_after
+from idaes_estim.runtime.innovation_tests import InnovationTests, Statistics, is_alarming, statistics_after
+from idaes_estim.runtime.screening import SURPRISE, Screen, SensorState, is_ordinary, liveliness_after
 from idaes_estim.runtime.state import State
 
 _is_ordinary, _liveliness_after = compiled(is_ordinary), compiled(liveliness_after)
@@ -46,12 +47,8 @@ def _is_usual(
 ) -> bool:
     """As `Runner._accepts`, where no bound is due to be looked at. The stds follow the `innovations`."""
     for i in range(m):
-        s, limits, innovation, std = (
-            sensors + i * _SENSOR,
-            checks.limits + 3 * i,
-            innovations[i],
-            innovations[m + i],
-        )
+        s, limits = sensors + i * _SENSOR, checks.limits + 3 * i
+        innovation, std = innovations[i], innovations[m + i]
         if y[i] != y[i]:
             continue
         if s[5] or not _is_ordinary(y[i], s[0], innovation, std, limits[0], limits[1]):
@@ -72,6 +69,33 @@ def _is_usual(
 
 
 @entry_point
+def take_row(
+    filter: Filter,
+    checks: Checks,
+    packed: Output,
+    step: float,
+    before: Input,
+    u: Input,
+    span: float,
+    y: Input,
+) -> tuple[int, float, bool, bool]:
+    """A whole `step_belief`, and whether the row was usual. `packed` ends with the sensors."""
+    m, n_inputs, size = filter.n_sensors, filter.watched.n_inputs, belief_size(filter)
+    innovations = size + 2 * filter.n_outputs
+    if len(packed) != innovations + (3 + _SENSOR) * m or not len(before) == len(u) == n_inputs or len(y) != m:
+        raise ValueError("the belief's arrays do not fit its chart")
+    arena, numbers = new_arena(), data(packed)
+    belief = unpack_belief(arena, filter, numbers, data(before), step)
+    status = take_step(filter, belief, WHOLE_STEP, data(u), span, numbers, data(y), numbers + size)
+    held_back, sensors = belief.held_back, numbers + (innovations + 3 * m)
+    usual = status == DONE and _is_usual(checks, m, data(y), numbers + innovations, held_back, sensors)
+    step = belief.step
+    release(arena)
+    raise_pending()
+    return status, step, held_back, usual
+
+
+@entry_point
 def _take_rows(
     filter: Filter,
     checks: Checks,
@@ -88,10 +112,8 @@ def _take_rows(
     arena, m, n_inputs, size = new_arena(), filter.n_sensors, filter.watched.n_inputs, belief_size(filter)
     width, length = 1 + m + n_inputs, 2 * filter.n_outputs + 3 * m
     count, done, kept = min(len(rows) // width, len(reports) // length), 0, floats(arena, len(packed))
-    sensors, belief = (
-        data(packed) + (len(packed) - _SENSOR * m),
-        unpack_belief(arena, filter, data(packed), data(rows), step),
-    )
+    sensors = data(packed) + (len(packed) - _SENSOR * m)
+    belief = unpack_belief(arena, filter, data(packed), data(rows), step)
     while done < count and len(packed) >= size + _SENSOR * m and not interrupted():
         row, report = data(rows) + (n_inputs + done * width), data(reports) + done * length
         copy(len(packed), data(packed), kept)
@@ -106,36 +128,49 @@ def _take_rows(
     return done, step
 
 
+def packed_with_sensors(
+    packing: Packing, belief: Linearised, sensors: list[SensorState], statistics: list[Statistics]
+) -> Vector:
+    numbers = [(*state[:5], bool(state[5]), *own) for state, own in zip(sensors, statistics, strict=True)]
+    return np.append(packing.pack(belief), numbers)
+
+
+def sensors_in(packed: Vector, earlier: list[SensorState]) -> tuple[list[SensorState], list[Statistics]]:
+    """Usual rows leave any doubt as it was."""
+    numbers = packed[len(packed) - _SENSOR * len(earlier) :].reshape(-1, _SENSOR).tolist()
+    sensors = [(s[0], s[1], s[2], s[3], int(s[4]), old[5]) for s, old in zip(numbers, earlier, strict=True)]
+    return sensors, [tuple(s[6:]) for s in numbers]
+
+
 class Batch:
     def __init__(
         self, estimator: ExtendedKalmanFilter, screen: Screen, tests: InnovationTests | None
     ) -> None:
-        self._estimator = estimator
-        self._checks = Checks(limits=screen.limits, scales=None if tests is None else tests.scales)
+        self.estimator = estimator
+        self.checks = Checks(limits=screen.limits, scales=None if tests is None else tests.scales)
 
     def __call__(
         self, state: State, steps: Vector, inputs: Matrix, samples: Matrix
     ) -> tuple[State, list[Matrix]]:
         """The state after the leading rows that are usual, but for its time, and `Packing.report` of each."""
-        point, n_outputs, m = state.belief.point, len(self._estimator.model.tags.outputs), samples.shape[1]
-        packing = self._estimator.packing(point.chart)
-        sensors = [(*s[:5], bool(s[5]), *own) for s, own in zip(state.sensors, state.statistics, strict=True)]
-        packed = np.append(packing.pack(state.belief), sensors)
+        point, n_outputs, m = state.belief.point, len(self.estimator.model.tags.outputs), samples.shape[1]
+        packing = self.estimator.packing(point.chart)
+        packed = packed_with_sensors(packing, state.belief, state.sensors, state.statistics)
         rows = np.append(
-            point.u, np.column_stack([steps / self._estimator.model.sample_time, samples, inputs])
+            point.u, np.column_stack([steps / self.estimator.model.sample_time, samples, inputs])
         )
         reports = np.empty((len(steps), 2 * n_outputs + 3 * m))
         bound_check = state.doubts.next_bound_check - state.rows
         done, step = _take_rows(
-            packing.filter, self._checks, packed, point.step, rows, bound_check, reports.ravel()
+            packing.filter, self.checks, packed, point.step, rows, bound_check, reports.ravel()
         )
         if done:
-            numbers = packed[len(packed) - _SENSOR * m :].reshape(m, _SENSOR).tolist()
+            sensors, statistics = sensors_in(packed, state.sensors)
             state = state._replace(
                 belief=packing.unpack(packed, inputs[done - 1].copy(), step),
                 applied=inputs[done - 1].tolist(),
-                sensors=[(*s[:4], int(s[4]), old[5]) for s, old in zip(numbers, state.sensors, strict=True)],
-                statistics=[tuple(s[6:]) for s in numbers],
+                sensors=sensors,
+                statistics=statistics,
                 trapped=False,
                 rows=state.rows + done,
             )

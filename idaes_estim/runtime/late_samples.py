@@ -2,24 +2,43 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
+from functools import cached_property
 from math import nan, ulp
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.logs.schema import Late
 from idaes_estim.runtime.state import State
 
 # The time, the step that led to it (zero for the row that only corrects the prior), the input given for
 # that step, and the readings. A plain tuple, because one is made for every step.
-Row = tuple[float, float, list[float], list[float]]
+Row = tuple[float, float, Sequence[float], Sequence[float]]
 
 _COVARIANCE_BYTES = 32 * 2**20
 _SHORTEST_STRETCH = 10
 _MOST_STRETCHES, _KEPT_SHORT = 64, 16
 
 
+class BatchRows(Sequence[Row]):
+    """Rows that are made from arrays only when they are read. Most of a long log's never are."""
+
+    def __init__(self, times: Vector, steps: Vector, inputs: Matrix, samples: Matrix) -> None:
+        self._columns = [part.copy() for part in (times, steps, inputs, samples)]
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._rows[index]
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        return list(zip(*(part.tolist() for part in self._columns), strict=True))
+
+
 class Stretch(NamedTuple):
     start: State
-    rows: list[Row]
+    rows: Sequence[Row]
 
 
 class History:
@@ -38,6 +57,11 @@ class History:
 
     def open(self, start: State) -> list[Row]:
         """Begin a stretch, and return the list to which its rows are to be added."""
+        rows: list[Row] = []
+        self.add(Stretch(start, rows))
+        return rows
+
+    def add(self, stretch: Stretch) -> None:
         stretches = self.stretches
         if stretches:
             self._closed += len(stretches[-1].rows)
@@ -45,15 +69,14 @@ class History:
             self._closed -= len(stretches.pop(0).rows)
         if len(stretches) >= _MOST_STRETCHES:
             stretches[:-_KEPT_SHORT] = self._joined(stretches[:-_KEPT_SHORT])
-        stretches.append(Stretch(start, []))
-        return stretches[-1].rows
+        stretches.append(stretch)
 
     def _joined(self, old: list[Stretch]) -> list[Stretch]:
         """In fewer stretches, so that the beliefs kept do not grow with the rows."""
         joined = old[:1]
         for stretch in old[1:]:
             if len(joined[-1].rows) + len(stretch.rows) <= self.length // 16:
-                joined[-1] = Stretch(joined[-1].start, joined[-1].rows + stretch.rows)
+                joined[-1] = Stretch(joined[-1].start, [*joined[-1].rows, *stretch.rows])
             else:
                 joined.append(stretch)
         return joined
@@ -114,5 +137,5 @@ class History:
     def _stretch_at(self, time: float) -> int:
         return max(bisect_left(self.stretches, time - self.slack(time), key=lambda s: s.start.time) - 1, 0)
 
-    def _row_at(self, rows: list[Row], time: float) -> int:
+    def _row_at(self, rows: Sequence[Row], time: float) -> int:
         return bisect_left(rows, time - self.slack(time), key=lambda row: row[0])

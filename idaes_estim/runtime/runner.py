@@ -13,18 +13,18 @@ import numpy as np
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import LONGEST_STRIDE, Estimator
-from idaes_estim.estimators.ekf import ExtendedKalmanFilter
-from idaes_estim.estimators.kalman_step import DONE, WHOLE_STEP
+from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Packing
+from idaes_estim.estimators.kalman_step import DONE, NOT_INTEGRATED, WHOLE_STEP
 from idaes_estim.model.blockwise import MOST_DENSE
 from idaes_estim.model.dae import HUGE
 from idaes_estim.runtime import idle, screening
-from idaes_estim.runtime.batch import Batch
+from idaes_estim.runtime.batch import Batch, packed_with_sensors, sensors_in, take_row
 from idaes_estim.runtime.bounds import BoundJudge
 from idaes_estim.runtime.explanations import Forecast, Row, Services, status_of
 from idaes_estim.runtime.inflation import Inflator
 from idaes_estim.runtime.innovation_tests import NEUTRAL, InnovationTests, Statistics
 from idaes_estim.runtime.inputs import AT_BOUND, InputScreen
-from idaes_estim.runtime.late_samples import History, Late, Stretch
+from idaes_estim.runtime.late_samples import BatchRows, History, Late, Stretch
 from idaes_estim.runtime.prediction import predict
 from idaes_estim.runtime.screening import (
     FOLLOWED,
@@ -75,9 +75,9 @@ class Runner:
         self.bounds = BoundJudge(estimator)
         self._services = Services(estimator, self._screen, self._tests, Inflator(estimator), self.bounds)
         self._idle = idle.IdleGuard(estimator)
-        self._filter = self._batch = None
+        self._batch = None
         if isinstance(estimator, ExtendedKalmanFilter) and estimator.takes_whole_steps:
-            self._filter, self._batch = estimator, Batch(estimator, self._screen, self._tests)
+            self._batch = Batch(estimator, self._screen, self._tests)
         self._longest_step = LONGEST_STRIDE * self.model.sample_time
         self._is_side_run = False
         size = MOST_DENSE if estimator.avoids_covariance else len(self.model.start.x)
@@ -97,16 +97,22 @@ class Runner:
 
     @property
     def state(self) -> State:
+        sensors, statistics = self._judged()
         return State(
             self.belief,
             self.time,
             self._applied,
-            self._sensors,
-            self._statistics,
+            sensors,
+            statistics,
             self._trapped,
             self._count,
             self._doubts,
         )
+
+    def _judged(self) -> tuple[list[SensorState], list[Statistics]]:
+        if self._packed is None:
+            return self._sensors, self._statistics
+        return sensors_in(self._packed[1], self._sensors)
 
     def restore(self, state: State, stretches: Sequence[Stretch]) -> None:
         """Go on from `state`, to which the `stretches` of history lead."""
@@ -119,6 +125,8 @@ class Runner:
         self.belief, self.time, self._applied, self._sensors, self._statistics = state[:5]
         self._trapped, self._count, self._doubts = state[5:]
         self._settled = self._doubts.are_settled
+        # Between usual rows the belief stays packed too, with the sensors' latest states and statistics.
+        self._packed: tuple[Packing, Vector] | None = None
 
     def begin(self, y: Vector) -> Record:
         """Correct the prior, without the sensors that depend directly on the unknown input before."""
@@ -146,7 +154,7 @@ class Runner:
             record = self._full_step(given, y, dt, time, record)
         else:
             record = self._correct_only(y)
-        self._rows.append((time, dt, given, readings))
+        self._rows.append((time, dt, tuple(given), tuple(readings)))
         self.time, self.started, self._count = time, True, self._count + bool(dt)
         if self._idle.is_needed and dt and not self._count % idle.WINDOW:
             self._keep_parameters_still()
@@ -279,11 +287,13 @@ class Runner:
         if not (done := after.rows - before.rows):
             return 0
         taken = slice(first, first + done)
-        if len(self._rows) >= self.history.spacing:
-            self._rows = self.history.open(before)
-        parts = times[taken], steps[:done], applied[:done], samples[taken]
-        self._rows += zip(*(part.tolist() for part in parts), strict=True)
-        self._become(after._replace(time=self._rows[-1][0]))
+        added = BatchRows(times[taken], steps[:done], applied[:done], samples[taken])
+        self._become(after._replace(time=float(times[first + done - 1])))
+        if len(self._rows) + done < 2 * self.history.spacing:
+            self._rows += added
+        else:
+            self.history.add(Stretch(before, added))
+            self._rows = self.history.open(self.state)
         self.u = self.belief.point.u
         track.mean[taken], track.std[taken], track.innovation[taken], track.innovation_std[taken] = report
         track.ok[taken] = True
@@ -294,17 +304,34 @@ class Runner:
 
     def _compiled_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | None:
         """As `_plain_step` in one call, if the estimator can do that and the row is a usual one."""
-        if self._filter is None or not 0 < dt <= self._longest_step:
+        if (batch := self._batch) is None or not 0 < dt <= self._longest_step:
             return None
-        try:
-            status, packing, packed, step, held_back = self._filter.take(WHOLE_STEP, self.belief, u, y, dt)
-        except EvaluationError:
+        point, u, y = self.belief.point, np.ascontiguousarray(u, float), np.ascontiguousarray(y, float)
+        if self._packed is None:
+            packing = batch.estimator.packing(point.chart)
+            packed = packed_with_sensors(packing, self.belief, self._sensors, self._statistics)
+        else:
+            packing, packed = self._packed[0], self._packed[1].copy()
+        before, span = np.ascontiguousarray(point.u, float), dt / self.model.sample_time
+        status, step, held_back, is_usual = take_row(
+            packing.filter, batch.checks, packed, point.step, before, u, span, y
+        )
+        if status == NOT_INTEGRATED:
+            with suppress(EvaluationError):
+                status, packing, packed, step, held_back = batch.estimator.take(
+                    WHOLE_STEP, self.belief, u, y, dt
+                )
+        if status != DONE:
             return None
         mean, std, innovation, innovation_std, expected = packing.report(packed)
-        if status != DONE or not (judged := self._accepts(readings, innovation, innovation_std, held_back)):
+        is_due = held_back and self._count >= self._doubts.next_bound_check
+        if is_usual and not is_due and SUSPECT.isdisjoint(readings):
+            self._packed = packing, packed
+        elif judged := self._accepts(readings, innovation, innovation_std, held_back):
+            (self._sensors, self._statistics), self._packed = judged, None
+        else:
             return None
         self.belief = belief = packing.unpack(packed, u, step)
-        self._sensors, self._statistics = judged
         return Record(belief, mean, std, True, OK, innovation, innovation_std, expected)
 
     def _plain_step(self, u: Vector, y: Vector, readings: list[float], dt: float) -> Record | Forecast | None:
@@ -320,7 +347,7 @@ class Runner:
             belief = estimator.correct(predicted, y)
             mean, std = estimator.outputs(belief)
             if isfinite(mean.dot(std)):
-                self.belief, (self._sensors, self._statistics) = belief, judged
+                self.belief, (self._sensors, self._statistics), self._packed = belief, judged, None
                 ok, status = status_of(estimator, belief, ())
                 return Record(belief, mean, std, ok, status, forecast.innovation, innovation_std, expected)
         return forecast
@@ -335,12 +362,13 @@ class Runner:
             or any(abs(own) > SURPRISE * std for own, std in zip(innovations, stds, strict=True))
         ):
             return None
-        sensors, verdicts = self._screen.judge(self._sensors, readings, innovations, stds)
+        sensors, statistics = self._judged()
+        sensors, verdicts = self._screen.judge(sensors, readings, innovations, stds)
         if verdicts:
             return None
         if self._tests is None:
-            return sensors, self._statistics
-        statistics, alarms = self._tests(self._statistics, sensors, innovations, stds)
+            return sensors, statistics
+        statistics, alarms = self._tests(statistics, sensors, innovations, stds)
         return None if alarms else (sensors, statistics)
 
     def _full_step(
@@ -407,8 +435,8 @@ class Runner:
             rest = self._doubts.rest if self._doubts.are_calm else None
             inputs, readings = [row[2] for row in rows], [row[3] for row in rows]
             estimator = self.bounds.without(self._doubts.released)
-            self.belief, rest = self._idle(estimator, self.belief, rest, self.time, inputs, readings)
-            self._doubts = self._doubts._replace(rest=rest)
+            belief, rest = self._idle(estimator, self.belief, rest, self.time, inputs, readings)
+            self._become(self.state._replace(belief=belief, doubts=self._doubts._replace(rest=rest)))
 
     def _look_into_unmoved_sensors(self) -> None:
         """Run the model again without the sensors that have never moved, to see whether they should have."""
