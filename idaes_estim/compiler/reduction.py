@@ -23,13 +23,14 @@ from idaes_estim.model.kernel import column, pick
 _SINGULAR = 1e-7
 _GAP = 10
 _MOST_ROUNDS = 8
+_RELUCTANT = 1e-2
 # In scales. Further from the start than this, a flow may have stopped and changed the rank.
 _NEAR = 0.5
 
 
 def reduce_index(system: System, sample_time: float) -> System:
     """An equivalent system of index one. Inputs that make the states jump keep their rates in it."""
-    near, jumping = _generic_point(system), set[int]()
+    near, jumping, tied = _generic_point(system), set[int](), set[int]()
     for _ in range(_MOST_ROUNDS):
         slopes = system.linearize(near)[1] @ sparse.diags_array(system.scale)
         rows, columns = equilibrate(slopes[:, system.unknowns])
@@ -45,7 +46,11 @@ def reduce_index(system: System, sample_time: float) -> System:
         on_states, on_inputs, on_rates = np.split(
             ties, np.cumsum([len(system.states), len(system.inputs)]), axis=1
         )
-        demoted = _demote(system, on_states, null, in_unknowns)
+        # A rough ramp keeps its first states for good, so they must not fold. A state that an earlier round
+        # has tied comes back with a coefficient that varies, and may vanish. One that is newly reached does not.
+        preference = np.where(np.isin(system.states, list(tied if system.higher_rates else ())), _RELUCTANT, 1)
+        demoted = _demote(system, on_states * preference, null, in_unknowns)
+        tied |= {system.states[i] for i in np.flatnonzero(np.abs(on_states).max(axis=0) > _SINGULAR)}
         reach = np.linalg.pinv(on_states)
         jumping |= set(np.flatnonzero(np.abs(reach @ on_inputs).max(axis=0) > 1e-6))
         twice = np.flatnonzero(np.abs(reach @ on_rates).max(axis=0) > 1e-6)

@@ -280,7 +280,8 @@ class CompiledModel:
 
     def strain_limit(self, chart: Chart) -> float:
         """The strain at which other states are chosen; infinite if these always serve."""
-        if not len(chart.dependent):
+        # The corners of a rough ramp are linearised at the anchor, so another chart would be another model.
+        if not len(chart.dependent) or any(ramp.rough for ramp in chart.ramps):
             return np.inf
         if chart not in self._strain_limits:
             with BUILDING:
