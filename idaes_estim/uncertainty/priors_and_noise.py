@@ -35,7 +35,11 @@ def complete(model: CompiledModel, point: Point, named: Readout) -> Indices:
     """Places of the variables that, with the `named` ones, determine the state."""
     jacobian = model.everything.linearize_sparsely(point)[2] / model.variables.scale[:, None]
     given = model.without_time(named.linearize_sparsely(point)[2])
-    tiers = [model.variables.parameters, *model.variables.physical, point.chart.states]
+    # A tenth of the absolute pressure under a shallow liquid would be many times all that the vessel holds.
+    telling = (jacobian * jacobian).sum(axis=1) > DEFAULT_STD**2
+    telling[model.variables.temperatures] = True
+    physical = [tier[telling[tier]] for tier in model.variables.physical]
+    tiers = [model.variables.parameters, *physical, point.chart.states]
     if isinstance(jacobian, np.ndarray):
         return _completing_rows(jacobian, dense(given), tiers)
     candidates = np.concatenate(tiers).astype(int)
