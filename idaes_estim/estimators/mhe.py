@@ -5,7 +5,9 @@ sample and none of the window's, so no sample is counted twice.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -36,7 +38,7 @@ _USUAL_STEP, _LONGEST_STEP = 1.3, 4.0
 _LARGEST_DEFECT = 0.02
 # A component with no spread has no density. It gets this share of its mixture's variance.
 _LEAST_VARIANCE = 1e-4
-_DISAGREEMENT = 1.5  # In the filter's standard deviations.
+_DISAGREEMENT, _TOUCHING = 1.5, 3.0  # In the filter's standard deviations.
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,10 @@ class MovingHorizonEstimator(Estimator[Window]):
         if span <= _LONGEST_STEP and stretched == belief.stretched and filtered.point.chart is start.chart:
             try:
                 parts = self.parts(start.chart, stretched)
-                values, end = parts.interval.solve(start, u, span)
                 exact = self.model.step(start, u, dt, 1e-7)
+                if exact.chart is start.chart and start.chart.crosses_saturation([start, exact]):
+                    raise EvaluationError("no polynomial follows a fluid across its saturation line")
+                values, end = parts.interval.solve(start, u, span)
                 loading, drift, _ = self.process_noise.at(exact)
             except EvaluationError:
                 pass
@@ -172,7 +176,15 @@ class MovingHorizonEstimator(Estimator[Window]):
         samples = (*earlier, Sample(last.point, last.cov, y, last.span, last.defect, last.loading))
         try:
             parts = self.parts(filtered.point.chart, belief.stretched)
-            solution = parts.solve(samples, belief.solution, filtered.point, self.bounds)
+            solve = partial(parts.solve, samples, belief.solution, filtered.point, self.bounds)
+            solution = None
+            if filtered.point.chart.can_change_phase and parts.is_standard():
+                # The best estimate may lie on the kink itself, where Ipopt would search for long and in vain.
+                with suppress(EvaluationError):
+                    solution = solve(ipopt=False)
+                if solution is None and self._touches_saturation(samples, filtered):
+                    return Window(filtered, (self._opening(filtered),), None, filtered, belief.stretched)
+            solution = solution or solve()
             if self._has_modes and len(samples) > 1:
                 solution = parts.better_mode(solution, samples[-1], filtered)
             x = solution.x[parts.problem.places("state")[-1]]
@@ -186,6 +198,16 @@ class MovingHorizonEstimator(Estimator[Window]):
         cov = filtered.cov + apart[:, None] * apart
         estimate = Linearised(at_estimate.point, cov, at_estimate.values, at_estimate.jacobian)
         return Window(filtered, samples, solution, estimate, belief.stretched)
+
+    def _touches_saturation(self, samples: tuple[Sample, ...], filtered: Linearised) -> bool:
+        """Whether a saturation line passes within the error bars of the window's path."""
+        points = []
+        for point, cov in [(filtered.point, filtered.cov), *((s.point, s.cov) for s in samples)]:
+            axes = _TOUCHING * any_root(cov).T
+            for move in (0 * point.x, *axes, *-axes):
+                with suppress(EvaluationError):
+                    points.append(self.model.tags.readout.values(point.moved_to(point.x + move))[0])
+        return filtered.point.chart.crosses_saturation(points)
 
     def smoothed(self, belief: Window) -> tuple[Vector, Matrix, Matrix]:
         """For each sample in the window: its time before the present, and the tags' means and error bars."""
@@ -250,8 +272,18 @@ class _Parts:
         problem.guess_unknowns(guess, -1, present.z)
         return guess
 
+    def is_standard(self) -> bool:
+        """Whether the user has left the problem and its solver alone."""
+        choice = self.problem.choice
+        return choice.solver is None and not choice.options and not self.problem.is_extended()
+
     def solve(
-        self, samples: tuple[Sample, ...], guess: Iterate | None, present: Point, bounds: Bounds
+        self,
+        samples: tuple[Sample, ...],
+        guess: Iterate | None,
+        present: Point,
+        bounds: Bounds,
+        ipopt: bool = True,
     ) -> Iterate:
         problem, first = self.problem, samples[0]
         if bounds is not self._bounds:
@@ -277,14 +309,13 @@ class _Parts:
             observation=self._sensors.numbers_for_rows(np.array([sample.y for sample in padded])),
         )
         if guess is not None and problem.fits(guess):
-            outcome = problem.solve(guess, warm=True)
+            outcome = problem.solve(guess, warm=True, ipopt=ipopt)
             if not outcome.failure:
                 return outcome.iterate
             if problem.choice.time_limit is not None:
                 raise EvaluationError(outcome.failure)
-        outcome = problem.solve(
-            self._along_filter([sample.point for sample in padded[:-1]] + [present], span), warm=False
-        )
+        guess = self._along_filter([sample.point for sample in padded[:-1]] + [present], span, not ipopt)
+        outcome = problem.solve(guess, warm=False, ipopt=ipopt)
         if outcome.failure:
             raise EvaluationError(outcome.failure)
         return outcome.iterate
@@ -306,12 +337,12 @@ class _Parts:
             return solution
         return other.iterate
 
-    def _along_filter(self, points: list[Point], spans: list[float]) -> Iterate:
+    def _along_filter(self, points: list[Point], spans: list[float], quick: bool) -> Iterate:
         guess = self.problem.program.stored()
         for name in ("noise", "surprise"):
             guess.x[self.problem.places(name)] = 0.0
         for places, start, end, span in zip(self._places, points, points[1:], spans, strict=False):
-            guess.x[places] = self.interval.solve(start, end.u, span)[0]
+            guess.x[places] = self.interval.solve(start, end.u, span, quick)[0]
         guess.x[self.problem.places("state")[-1]] = points[-1].x
         for k, point in enumerate(points):
             self.problem.guess_unknowns(guess, k, point.z)

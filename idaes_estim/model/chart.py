@@ -1,6 +1,6 @@
 """The model written in one choice of states, and a point in those coordinates."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -12,9 +12,9 @@ from idaes_estim.arrays import Indices, Mask, Vector
 from idaes_estim.model.dae import Dae, Unknowns
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.linear import to_scipy
-from idaes_estim.model.machine.equations import BUILDING, built_once
+from idaes_estim.model.machine.equations import BUILDING, MachineFunction, built_once
 from idaes_estim.model.ramps import Ramp
-from idaes_estim.properties.ranges import blame_fluid
+from idaes_estim.properties.ranges import blame_fluid, vapour_fractions
 from idaes_estim.records import stored_as
 
 Built = TypeVar("Built")
@@ -93,6 +93,23 @@ class Chart:
         """The end of a message about a failure here, if a fluid has left its range."""
         held = np.zeros(self.equations.nnz_in(3))
         return blame_fluid(self.equations, [x, z, u, held]) or blame_fluid(self.variables, [x, z, u])
+
+    @built_once
+    def _vapour_fractions(self) -> MachineFunction | None:
+        function = vapour_fractions(self.equations)
+        return None if function is None else MachineFunction(function)
+
+    @property
+    def can_change_phase(self) -> bool:
+        return self._vapour_fractions is not None
+
+    def crosses_saturation(self, points: Iterable["Point"]) -> bool:
+        """Whether a fluid is liquid, wet or dry at one of these solved points, and not so at another."""
+        if (fractions := self._vapour_fractions) is None:
+            return False
+        held = np.zeros(len(self.jumps))
+        values = np.array([fractions(np.concatenate([p.x, p.z, p.u, held])) for p in points])
+        return bool(np.ptp(np.sign(values) + (values >= 1), axis=0).any())
 
     def express(self, quantities: ca.Function) -> ca.SX:
         """A function of the flowsheet's variables, in this chart's symbols."""

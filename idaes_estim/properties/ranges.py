@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Vector
-from idaes_estim.properties.states import FLASHES, SUBJECTS, complaint, is_state_kernel
+from idaes_estim.properties.states import FLASHES, FRACTION, SUBJECTS, complaint, is_state_kernel
 
 
 def states_out_of_range(function: ca.Function, inputs: Sequence[Vector], margin: float = 0.0) -> list[str]:
@@ -39,7 +39,20 @@ def blame_fluid(function: ca.Function, inputs: Sequence[Vector]) -> str:
 def can_change_phase(expression: ca.SX) -> bool:
     """Whether it holds a flash. Its slopes then jump at the saturation line, and may be zero on one side."""
     callees = ca.Function("calls", [], [expression], {"allow_free": True}).find_functions(0)
-    return any(is_state_kernel(callee) and callee.name().endswith(FLASHES) for callee in callees)
+    return any(map(_is_flash, callees))
+
+
+def vapour_fractions(function: ca.Function) -> ca.Function | None:
+    """That of each flash in `function`, from the same arguments. None if it has no flash."""
+    if not any(map(_is_flash, function.find_functions(0))):
+        return None
+    flashes = [call for call in _state_calls(function) if _is_flash(call.which_function())]
+    states = [call.which_function()(ca.vertcat(call.dep(0), call.dep(1), 0)) for call in flashes]
+    return ca.Function("vapour_fractions", function.sx_in(), [ca.vcat([s[FRACTION] for s in states])])
+
+
+def _is_flash(callee: ca.Function) -> bool:
+    return is_state_kernel(callee) and callee.name().endswith(FLASHES)
 
 
 def _state_calls(function: ca.Function) -> Iterator[ca.SX]:

@@ -33,6 +33,7 @@ ARGUMENTS = {
 FLASHES = ("hp", "sp", "up")
 _SMALLEST_DELTA, _SMALLEST_PRESSURE = 1e-14, 1e-30
 _HEADER, _JET = 3, 6
+FRACTION = _HEADER + 3 * _JET  # The place of the vapour fraction in a flash's result.
 _UNITS = {"h": " kJ/kg", "u": " kJ/kg", "s": " kJ/kg/K", "p": " kPa", "T": " K", "tau": "", "delta": ""}
 # The fluid and the kind of state of each kernel that this process has built, by its name.
 SUBJECTS: dict[str, tuple[Fluid, str]] = {}
