@@ -266,12 +266,6 @@ class ControlOptions:
             raise OptionError(
                 f"{listing(stuck)} depends on neither the states nor the inputs, so it cannot be controlled."
             )
-        flat = ~np.logical_or(*model.responds(quantities, in_any_phase=False))
-        if stuck := [label(name) for name in self.setpoints if name in names and flat[names.index(name)]]:
-            raise OptionError(
-                f"{listing(stuck)} does not move until the fluid changes its phase, so there is no slope to "
-                "follow to the set point. Give one for the enthalpy instead."
-            )
 
         def along(order: list[Any], values: Mapping[Any, Any], default: Any) -> np.ndarray:
             return np.array([values.get(name, default) for name in order], dtype=float)

@@ -11,6 +11,7 @@ import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.control.integers import Node, WholeNumbers
+from idaes_estim.control.plateau import leave_plateau, on_plateau
 from idaes_estim.control.problem import ControlProblem, Layout
 from idaes_estim.control.request import Goals, Multipliers, Request, Scales, TerminalCost
 from idaes_estim.control.setting import ControlSetting
@@ -201,14 +202,12 @@ class Planner:
                 outcome = rescued
             iterate = outcome.iterate
             inputs, states = self._read(request, iterate)
-            if (flat := self._flat(request, inputs[0])) is not None:
-                better = self._off_the_flat(shooting(), inputs, flat)
-                if better is not None:
-                    rescued = self._finish(shooting(), request, better, standbys, "", deadline)
-                    if isinstance(rescued, Solution):
-                        return rescued
-                    iterate = rescued.iterate
-                    inputs, states = self._read(request, iterate)
+            if (better := self._where_slopes_miss(shooting, request, inputs, states)) is not None:
+                rescued = self._finish(shooting(), request, better, standbys, "", deadline)
+                if isinstance(rescued, Solution):
+                    return rescued
+                iterate = rescued.iterate
+                inputs, states = self._read(request, iterate)
             relaxed = iterate
             if self._has_integers:
                 if (whole := self._branch(request, relaxed, deadline)) is None:
@@ -288,8 +287,7 @@ class Planner:
     def _collocate(self, request: Request, last: Iterate | None, deadline: float) -> Outcome:
         """From the last solution if there is one, and else or failing that from the plant left to itself."""
         problem = self.control.problem
-        # On a large problem Ipopt is far slower than shooting.
-        ipopt = not problem.solver.is_large or not self._may_shoot()
+        ipopt = not self._ipopt_is_slow(request) or not self._may_shoot()
         outcome = None
         if last is not None:
             outcome = problem.solve(last, True, deadline, ipopt)
@@ -350,6 +348,7 @@ class Planner:
             best = other if best is None or (other is not None and other.cost < best.cost) else best
         if best is None:
             raise EvaluationError(failure or "the model cannot be followed over the horizon")
+        best = leave_plateau(search, self._goals, best) or best
         return self._finish(search, request, best, standbys, failure, deadline)
 
     def _finish(
@@ -375,7 +374,7 @@ class Planner:
         )
         if perf_counter() < deadline and (due or not (may_shoot and converged)):
             guess = self._guess(problem, request, best.inputs, deadline, best.points)
-            ipopt = not (may_shoot and converged and problem.solver.is_large)
+            ipopt = not (may_shoot and converged and self._ipopt_is_slow(request))
             outcome = self._checked(request, problem.solve(guess, False, deadline, ipopt))
             failure = outcome.failure or failure
             if not outcome.failure:
@@ -419,6 +418,24 @@ class Planner:
     def _late(self) -> str:
         return f"time limit of {self._setting.solver.time_limit or 0:g} s exceeded"
 
+    def _where_slopes_miss(
+        self, shooting: Callable[[], Shooting], request: Request, inputs: Matrix, states: Matrix
+    ) -> Rollout | None:
+        """A better plan at some distance, if an input or a tracked quantity has no slope under this one."""
+        if (flat := self._flat(request, inputs[0])) is not None:
+            return self._off_the_flat(shooting(), inputs, flat)
+        if request.start.chart.can_change_phase:
+            with suppress(EvaluationError):
+                end = Point(request.start.chart, states[-1], request.start.z, inputs[-1])
+                if len(on_plateau(self._goals, end)):
+                    here = (search := shooting()).best_of([inputs[:, self._goals.manipulated]])
+                    return here and leave_plateau(search, self._goals, here)
+        return None
+
+    def _ipopt_is_slow(self, request: Request) -> bool:
+        """Beside shooting: on a large problem, and where it may search in vain across a saturation line."""
+        return self.control.problem.solver.is_large or request.start.chart.can_change_phase
+
     def _flat(self, request: Request, u: Vector) -> Mask | None:
         """The inputs that have no slope, as u**2 has none at zero, if there are any."""
         effects = self._input_effects(np.concatenate([request.start.x, request.start.z]), u)
@@ -456,6 +473,7 @@ class Planner:
         guess, tree, steady = problem.program.stored(), problem.tree, problem is not self.control.problem
         guess.x[problem.places("scaled_input")] = inputs[:, self._goals.manipulated] / self._unit
         points, values, stuck = [request.start], None, False
+        quick = deadline < np.inf or (request.start.chart.can_change_phase and self._may_shoot())
         for k, places in enumerate(self._interval.places_in(problem, tree.n_intervals)):
             parent = tree.parents[k]
             point, u = (path or points)[parent], inputs[parent]
@@ -463,7 +481,7 @@ class Planner:
             try:
                 if perf_counter() < deadline and not stuck:
                     span = float(request.aims.spans[tree.depths[parent]])
-                    values, end = self._interval.solve(point, u, span, quick=deadline < np.inf)
+                    values, end = self._interval.solve(point, u, span, quick)
                     point = self._goals.quantities.values(Point(point.chart, end, point.z, u))[0]
             except EvaluationError:
                 stuck = not path  # Left alone the plant may run away, where the controller could hold it.

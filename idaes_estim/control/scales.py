@@ -1,5 +1,7 @@
 """Scales for the control problem, from how far the inputs can move each quantity over the horizon."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
@@ -37,6 +39,14 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
         for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)):
             nudge = _NUDGE * inputs[j] * (1 if start.u[j] < goals.input_range[1, j] else -1)
             reach += np.abs(response(start.u + nudge * np.eye(len(inputs))[j]) - still).max(axis=0) / _NUDGE
+        if start.chart.can_change_phase and (flat := reach <= 1e-9 * np.abs(values))[goals.tracked].any():
+            # These move only once a fluid has changed its phase, which takes more than a nudge.
+            for j, edges in enumerate(goals.input_range.T):
+                for edge in edges[np.isfinite(edges)]:
+                    with suppress(EvaluationError):
+                        far = response(np.where(np.arange(len(inputs)) == j, edge, start.u))
+                        moved = np.abs(far - still).max(axis=0) * inputs[j] / (abs(edge - start.u[j]) or np.inf)
+                        reach[flat] = np.fmax(reach, moved)[flat]
     except EvaluationError:
         pass
     fallback = np.where(by_state + np.abs(values) > 0, by_state + np.abs(values), 1.0)

@@ -323,10 +323,10 @@ class CompiledModel:
         self.charts.append(chart)
         return self.in_chart(point, chart)
 
-    def responds(self, readout: Readout, in_any_phase: bool = True) -> tuple[Mask, Mask]:
+    def responds(self, readout: Readout) -> tuple[Mask, Mask]:
         """Which quantities depend on the states, and which directly on an input.
 
-        With `in_any_phase`, those count too that only move once a fluid has boiled, dried or condensed.
+        Those count too that only move once a fluid has boiled, dried or condensed.
         """
         on_x, on_u = np.zeros((2, len(readout)), dtype=bool)
         for point in self.nearby:
@@ -339,7 +339,7 @@ class CompiledModel:
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
         chart, any_still = self.start.chart, not (on_x | on_u).all()
-        if in_any_phase and any_still and can_change_phase(quantities := chart.express(readout.quantities)):
+        if any_still and can_change_phase(quantities := chart.express(readout.quantities)):
             varies = incidence(quantities, ca.vertcat(*chart.symbols[:2])).sum(axis=1) > 0
             for i in np.flatnonzero(varies & ~on_x & ~on_u).tolist():
                 on_x[i] = can_change_phase(quantities[i])
