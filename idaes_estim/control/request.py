@@ -47,6 +47,7 @@ class Scales:
     inputs: Vector
     quantities: Vector
     objective: float
+    least_move_weights: Vector  # On each scaled input's moves, if it has no weight of any kind.
 
 
 @dataclass(frozen=True)

@@ -51,8 +51,10 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
         pass
     fallback = np.where(by_state + np.abs(values) > 0, by_state + np.abs(values), 1.0)
     quantities = np.where(reach > 1e-4 * by_state + 1e-12 * fallback, reach, fallback)
-    objective = weights_in_force(goals, schedules, Scales(inputs, quantities, 1.0))[3]
-    return Scales(inputs, quantities, objective)
+    least = np.where(goals.integer, _DEFAULT_SWITCH_WEIGHT, _DEFAULT_MOVE_WEIGHT)
+    least[[ramp.input for ramp in start.chart.ramps if ramp.rough]] = _ROUGH_MOVE_WEIGHT
+    objective = weights_in_force(goals, schedules, Scales(inputs, quantities, 1.0, least))[3]
+    return Scales(inputs, quantities, objective, least)
 
 
 def weights_in_force(
@@ -68,6 +70,5 @@ def weights_in_force(
         (input_weights + np.nan_to_num(move_weights)) * inputs**2,
     )
     objective = float(costs.max()) or scales.objective
-    least = np.where(goals.integer, _DEFAULT_SWITCH_WEIGHT, _DEFAULT_MOVE_WEIGHT)
-    default = np.where(input_weights > 0, 0.0, least * objective / inputs**2)
+    default = np.where(input_weights > 0, 0.0, scales.least_move_weights * objective / inputs**2)
     return weights, input_weights, np.where(np.isnan(move_weights), default, move_weights), objective
