@@ -1,6 +1,6 @@
 """The passes that need no Pyomo, and so can run again while an estimator is running."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -119,9 +119,9 @@ class ChartMaker:
         self.system = replace(system, values=reduced.values[:size], scale=reduced.scale[:size])
         return reduced
 
-    def __call__(self, values: Vector) -> Chart:
-        """The best chart around other values of the variables."""
-        reduced = reduce_index(replace(self.system, values=values), self.sample_time)
+    def __call__(self, values: Vector, avoided: Collection[int] = ()) -> Chart:
+        """The best chart around other values of the variables, with few of the `avoided` as its states."""
+        reduced = reduce_index(replace(self.system, values=values), self.sample_time, avoided)
         return self._chart(self._consistent(reduced, self.system.states, []))
 
     def _after(self, system: System, samples: float) -> Vector:

@@ -5,6 +5,7 @@ one of them becomes an unknown, and the combination's time derivative joins the 
 misses some, such as mole fractions that sum to one without being told to.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import casadi as ca
@@ -23,13 +24,16 @@ from idaes_estim.model.kernel import column, pick
 _SINGULAR = 1e-7
 _GAP = 10
 _MOST_ROUNDS = 8
-_RELUCTANT = 1e-2
+_RELUCTANT = 1e-3
 # In scales. Further from the start than this, a flow may have stopped and changed the rank.
 _NEAR = 0.5
 
 
-def reduce_index(system: System, sample_time: float) -> System:
-    """An equivalent system of index one. Inputs that make the states jump keep their rates in it."""
+def reduce_index(system: System, sample_time: float, avoided: Collection[int] = ()) -> System:
+    """An equivalent system of index one. Inputs that make the states jump keep their rates in it.
+
+    The `avoided` variables remain states only where no others will do.
+    """
     near, jumping, tied = _generic_point(system), set[int](), set[int]()
     for _ in range(_MOST_ROUNDS):
         slopes = system.linearize(near)[1] @ sparse.diags_array(system.scale)
@@ -47,9 +51,9 @@ def reduce_index(system: System, sample_time: float) -> System:
             ties, np.cumsum([len(system.states), len(system.inputs)]), axis=1
         )
         # A rough ramp keeps its first states for good, so they must not fold. A state that an earlier round
-        # has tied comes back with a coefficient that varies, and may vanish. One that is newly reached does not.
-        preference = np.where(np.isin(system.states, list(tied if system.higher_rates else ())), _RELUCTANT, 1)
-        demoted = _demote(system, on_states * preference, null, in_unknowns)
+        # has tied comes back with a coefficient that varies and may vanish, and so is not solved for.
+        kept = tied if system.higher_rates else set(system.states) - set(avoided) if len(avoided) else set()
+        demoted = _demote(system, on_states, null, in_unknowns, kept)
         tied |= {system.states[i] for i in np.flatnonzero(np.abs(on_states).max(axis=0) > _SINGULAR)}
         reach = np.linalg.pinv(on_states)
         jumping |= set(np.flatnonzero(np.abs(reach @ on_inputs).max(axis=0) > 1e-6))
@@ -162,8 +166,10 @@ def _required(values: Vector | None, system: System) -> Vector:
     return values
 
 
-def _demote(system: System, on_states: Matrix, null: Matrix, in_unknowns: sparse.sparray) -> list[int]:
-    """The states on which the hidden constraints bear most."""
+def _demote(
+    system: System, on_states: Matrix, null: Matrix, in_unknowns: sparse.sparray, kept: set[int]
+) -> list[int]:
+    """The states on which the hidden constraints bear most. Those to be `kept` count for less."""
     count = null.shape[1]
     turns, strengths, _ = np.linalg.svd(on_states)
     rank = int((strengths > _SINGULAR).sum())
@@ -177,7 +183,8 @@ def _demote(system: System, on_states: Matrix, null: Matrix, in_unknowns: sparse
             f"and nothing determines {listing(dict.fromkeys(variables))}. Unfix a variable in those "
             "equations or deactivate one, and fix one of those variables."
         )
-    return [system.states[i] for i in linalg.qr(on_states, mode="r", pivoting=True)[1][:count]]
+    weighted = on_states * np.where(np.isin(system.states, list(kept)), _RELUCTANT, 1.0)
+    return [system.states[i] for i in linalg.qr(weighted, mode="r", pivoting=True)[1][:count]]
 
 
 def _independent_columns(matrix: sparse.csr_array, count: int) -> Indices:

@@ -45,7 +45,9 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
                 for edge in edges[np.isfinite(edges)]:
                     with suppress(EvaluationError):
                         far = response(np.where(np.arange(len(inputs)) == j, edge, start.u))
-                        moved = np.abs(far - still).max(axis=0) * inputs[j] / (abs(edge - start.u[j]) or np.inf)
+                        moved = (
+                            np.abs(far - still).max(axis=0) * inputs[j] / (abs(edge - start.u[j]) or np.inf)
+                        )
                         reach[flat] = np.fmax(reach, moved)[flat]
     except EvaluationError:
         pass

@@ -1,7 +1,7 @@
 """The model written in one choice of states, and a point in those coordinates."""
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import casadi as ca
@@ -110,6 +110,11 @@ class Chart:
         held = np.zeros(len(self.jumps))
         values = np.array([fractions(np.concatenate([p.x, p.z, p.u, held])) for p in points])
         return bool(np.ptp(np.sign(values) + (values >= 1), axis=0).any())
+
+    def is_at_saturation(self, point: "Point") -> bool:
+        """Whether a slight change of its unknowns would take a fluid across its saturation line."""
+        move = 1e-3 * np.cos(np.arange(len(point.z)))
+        return self.crosses_saturation(replace(point, z=point.z + sign * move) for sign in (-1, 1))
 
     def express(self, quantities: ca.Function) -> ca.SX:
         """A function of the flowsheet's variables, in this chart's symbols."""

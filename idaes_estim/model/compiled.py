@@ -1,6 +1,7 @@
 """`CompiledModel`: all that estimators and controllers know of a flowsheet."""
 
-from collections.abc import Callable
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -79,6 +80,15 @@ class Grid(Protocol):
     ) -> tuple[Point, Matrix | None]: ...
 
 
+class ChartMaker(Protocol):
+    def __call__(self, values: Vector, avoided: Collection[int] = ()) -> Chart:
+        """The best chart around these values of the variables, with few of the `avoided` as its states."""
+
+
+class _StuckAtSaturation(EvaluationError):
+    """An integration could not go on from a saturation line."""
+
+
 @dataclass(eq=False)
 class CompiledModel:
     """Steps, outputs and Jacobians on arrays. It holds no Pyomo object, and it pickles.
@@ -90,7 +100,7 @@ class CompiledModel:
     tags: Tags
     sample_time: float
     charts: list[Chart]
-    make_chart: Callable[[Vector], Chart]  # The best chart around given values of the variables.
+    make_chart: ChartMaker
     grid: Grid | None = None  # If given, it takes every step, in the place of the integrators.
     advice: str = ""  # Ends the message of a step that fails.
     _strain_limits: dict[Chart, float] = field(default_factory=dict)
@@ -181,6 +191,48 @@ class CompiledModel:
         with_sensitivity: bool,
         probe: Probe | None = None,
     ) -> tuple[Point, Matrix | None]:
+        try:
+            return self._integrate(point, u, dt, tolerance, with_sensitivity, probe)
+        except _StuckAtSaturation as error:
+            try:
+                return self._cross_saturation(point, u, dt, tolerance, with_sensitivity)
+            except (EvaluationError, FlowsheetError):
+                raise EvaluationError(str(error)) from None
+
+    def _cross_saturation(
+        self, point: Point, u: Vector, dt: float, tolerance: Vector, with_sensitivity: bool
+    ) -> tuple[Point, Matrix | None]:
+        """The step again: strictly, since a loose one can end on the wrong side, and then in other states.
+
+        At a given pressure, a vessel holds the most energy just as it begins to boil. That holdup then folds
+        with no warning, and the mass does not.
+        """
+        chart, strict = point.chart, np.minimum(tolerance, SIMULATION_TOLERANCE)
+        if (strict < tolerance).any():
+            with suppress(_StuckAtSaturation):
+                return self._integrate(point, u, dt, strict, with_sensitivity)
+        if not len(chart.dependent):
+            raise EvaluationError("there are no other states")
+
+        def other_states() -> Chart:
+            other = self.make_chart(self.everything.values(point)[1], chart.states.tolist())
+            self._strain_limits[other] = np.inf
+            return other
+
+        start, there = self.in_chart(point, chart.built("other states", other_states))
+        end, across = self._integrate(start, u, dt, np.full(len(start.x), strict.min()), with_sensitivity)
+        end, back = self.in_chart(end, chart)
+        return end, None if across is None else back @ across @ there
+
+    def _integrate(
+        self,
+        point: Point,
+        u: Vector,
+        dt: float,
+        tolerance: Vector,
+        with_sensitivity: bool,
+        probe: Probe | None = None,
+    ) -> tuple[Point, Matrix | None]:
         remaining, chart, total = dt / self.sample_time, point.chart, None
         if self.grid is not None:
             return self._advance_on_grid(self.grid, point, u, remaining, with_sensitivity)
@@ -199,6 +251,8 @@ class CompiledModel:
             )
             point = Point(point.chart, x, z, u, step)
             if status not in (ARRIVED, STRAINED):
+                if point.chart.is_at_saturation(point):
+                    raise _StuckAtSaturation(why_stuck(self, point))
                 self._raise_if_unsolved(point, status)
                 # A correction may have put the point so near a fold that its chart cannot take one step.
                 if remaining != span or not self._is_strained(point):
