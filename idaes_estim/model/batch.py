@@ -90,6 +90,13 @@ def step_cloud(model: CompiledModel, cloud: Cloud, u: Vector, dt: float, toleran
     advance = _step_together if model.grid is None and len(cloud) else _step_singly
     with np.errstate(all="ignore"):
         arrived = [(rows, part) for rows, part in advance(model, cloud, u, dt, tolerance) if part.ok.any()]
+        if advance is _step_together and cloud.base.chart.can_change_phase:
+            # A single step has further ways across a saturation line.
+            stuck = cloud.ok.copy()
+            for rows, part in arrived:
+                stuck[rows[part.ok]] = False
+            arrived = [(rows[part.ok], part.take(part.ok)) for rows, part in arrived]
+            arrived += _step_singly(model, replace(cloud, ok=stuck), u, dt, tolerance)
     if len(arrived) == 1 and len(arrived[0][0]) == len(cloud):
         return arrived[0][1]
     counts: dict[Chart, int] = {cloud.base.chart: 0}

@@ -203,11 +203,40 @@ def test_nmpc_dries_wet_steam(drying):
     assert loop.truth["T"].iloc[-1] == pytest.approx(445, abs=0.5)
 
 
-def test_nmpc_refuses_a_set_point_that_it_has_no_slope_towards(boiling):
-    controller = ie.NMPC(plant=boiling.plant, horizon=2, setpoints={"vapour": 0.02}, bounds={"Q": (0, 1e5)})
+def test_nmpc_reaches_a_set_point_that_it_has_no_slope_towards(boiling):
+    controller = ie.NMPC(plant=boiling.plant, horizon=4, setpoints={"vapour": 0.02}, bounds={"Q": (0, 1e5)})
     controller.construct()
-    with pytest.raises(EstimationError, match="vapour does not move until the fluid changes its phase"):
-        ie.simulate(boiling.plant, steps=1, controller=controller)
+    loop = ie.simulate(boiling.plant, steps=7, controller=controller)
+    assert loop.control.ok.all()
+    assert loop.truth["vapour"].iloc[[0, -1]].tolist() == pytest.approx([0, 0.02], abs=5e-4)
+
+
+def test_mhe_has_no_failed_step_where_water_only_just_boils(boiling):
+    log = ie.simulate(boiling.plant, inputs={"Q": 3e4}, steps=7, measurement_noise=NOISE, seed=0).log
+    mhe = ie.MHE(plant=boiling.plant, measurement_noise=NOISE, horizon=3)
+    mhe.construct()
+    assert mhe.run(log).ok.all()
+
+
+def test_steam_condenses_at_a_given_pressure_where_its_energy_holdup_peaks():
+    props, feed = pytest.importorskip("CoolProp.CoolProp").PropsSI, boiling_vessel.FEED
+    plant, duties = vessel(1e4, 1e4, 1e-3, outlet_valve=False).plant, [4e4, 4e4, -4e4, -4e4, -4e4]
+    run = ie.simulate(plant, inputs=pd.DataFrame({"Q": duties}), measurement_noise=NOISE, seed=0)
+
+    def rate(_, h, duty):
+        held = 1e-3 * props("Dmolar", "P", boiling_vessel.PRESSURE, "Hmolar", h[0], "Water")
+        return (feed * (1e4 - h) + duty) / held
+
+    expected = [11000.0]
+    for duty in duties[:-1]:
+        expected.append(solve_ivp(rate, (0, 1), expected[-1:], args=(duty,), rtol=1e-9).y[0, -1])
+    assert run.truth["vapour"].max() > 0 == run.truth["vapour"].iloc[-1]
+    assert run.truth["h"].tolist() == pytest.approx(expected, rel=1e-4)
+    ekf = ie.EKF(plant=plant, measurement_noise=NOISE)
+    ekf.construct()
+    estimates = ekf.run(run.log)
+    assert estimates.ok.all()
+    assert abs(estimates.mean["h"].iloc[-1] - expected[-1]) < 4 * estimates.std["h"].iloc[-1]
 
 
 def test_a_run_that_leaves_the_range_names_the_state(drying):

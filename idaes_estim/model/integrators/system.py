@@ -35,6 +35,7 @@ ARRIVED, STALLED, STRAINED, INCONSISTENT, UNWATCHABLE = range(5)
 GOING = -1
 
 SMALLEST_STEP = 1e-11
+_UNWATCHED_MOVE = 0.01  # Of any scaled state or unknown.
 
 
 def probe_direction(size: int) -> Vector:
@@ -145,6 +146,7 @@ class Path(Structure):
     log: Floats
     n_logged: int
     log_capacity: int
+    watched_at: Floats  # The w at which the strain was last found, or null.
 
 
 @compiled
@@ -216,6 +218,18 @@ def log_step(path: Path, length: float) -> Floats:
 
 
 @compiled
+def _is_due(path: Path) -> bool:
+    """Finding the strain costs a third of a step, and it does not grow while nothing moves."""
+    size, due = path.system.size, is_null(path.watched_at)
+    if due:
+        path.watched_at = floats(path.arena, size)
+    for i in range(size):
+        due = due or not abs(path.w[i] - path.watched_at[i]) < _UNWATCHED_MOVE
+    copy(size if due else 0, path.w, path.watched_at)
+    return due
+
+
+@compiled
 def _watched(path: Path) -> int:
     watch, arena, status = path.system.watch, new_arena(), GOING
     count, width = watch.reading.n_values, watch.reading.n_varied
@@ -237,7 +251,7 @@ def _watched(path: Path) -> int:
 @compiled
 def status_after(path: Path, moved: bool) -> int:
     """`GOING`, or how the integration ends, after a try at a step."""
-    status = _watched(path) if moved and not is_null(path.system.watch) else GOING
+    status = _watched(path) if moved and not is_null(path.system.watch) and _is_due(path) else GOING
     if status != GOING:
         return status
     if path.remaining <= 0:
