@@ -20,6 +20,7 @@ SYSTEMS = {
     "three regions": (examples.three_regions, 1),
     "three regimes, dwell 50": (examples.three_regimes, 2),
 }
+FITS: dict[str, dict] = {"one ARX": {"modes": 1}, "defaults": {}, '`fit="simulation"`': {"fit": "simulation"}}
 
 
 def row(*cells: object) -> None:
@@ -97,11 +98,24 @@ def silicon() -> None:
 def tanks() -> None:
     log = measured("cascaded-tanks/estimation.csv")
     heading("Model", "One-step RMSE in V", "Free-run RMSE in V")
-    for name, count in (("one ARX", 1), ("defaults", None)):
-        model = ie.identify_switched(log.iloc[:768], output="yEst", modes=count)
+    for name, options in FITS.items():
+        model = ie.identify_switched(log.iloc[:768], output="yEst", **options)
         one_step, free_run = model.predict(log).tail(256), model.simulate(log.tail(258))
         name += f": {model.method}, {model.n_modes} modes" if model.n_modes > 1 else ""
         row(name, f"{one_step.rmse:.4f}", f"{free_run.rmse:.3f}")
+
+
+def tanks_by_quarter() -> None:
+    log = measured("cascaded-tanks/estimation.csv")
+    heading("Model", "First", "Second", "Third", "Fourth", "All, fitted to all")
+    for name, options in FITS.items():
+        cells = []
+        for first in range(0, 1024, 256):
+            rest = log.drop(log.index[first : first + 256])
+            model = ie.identify_switched(rest, output="yEst", **options)
+            cells.append(model.simulate(log.iloc[max(first - 2, 0) : first + 256]))
+        cells.append(ie.identify_switched(log, output="yEst", **options).simulate(log))
+        row(name, *(f"{run.rmse:.2f} ({run.coverage:.0%})" for run in cells))
 
 
 def speed() -> None:
@@ -120,6 +134,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (modes, methods, gels, speed, silicon, tanks)}
+    parts = {part.__name__: part for part in (modes, methods, gels, speed, silicon, tanks, tanks_by_quarter)}
     for chosen in sys.argv[1:] or parts:
         parts[chosen]()

@@ -39,6 +39,9 @@ def identify(
     modes: Annotated[
         int | None, _option("The number of modes. By default it is chosen, from 1 to 6.")
     ] = None,
+    fit: Annotated[
+        str, _option("one-step, or simulation: fit the free run, for a model that NMPC will use.")
+    ] = "one-step",
     method: Annotated[str, _option("auto, mixture, markov, regions or gmm.")] = "auto",
     criterion: Annotated[str, _option("What chooses: held-out, aic or bic.")] = "held-out",
     hard: Annotated[bool, _option("Round the posteriors to 0 or 1.", "--hard")] = False,
@@ -79,7 +82,7 @@ def identify(
         name: given if given[1:] else given[0] for name, given in (("nb", nb), ("delay", delay)) if given
     }
     choices: dict[str, Any] = {"modes": modes, "method": method, "criterion": criterion, "seed": seed}
-    choices |= {"hard": hard, "naive_bayes": naive_bayes, "nc": nc, "nd": nd, "labels": labels}
+    choices |= {"hard": hard, "naive_bayes": naive_bayes, "nc": nc, "nd": nd, "labels": labels, "fit": fit}
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -30,6 +30,7 @@ class Settings:
     starts: int
     innovations: int
     seed: int
+    fit: str = "one-step"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ def fit_model(
     scaled = scaling.apply(signals)
     y, u = scaled[:, 0], scaled[:, 1:]
     rows = Rows.of(structure, y, u)
+    if settings.fit == "simulation":
+        return _fit_free_run(structure, scaling, scaled, rows, settings, notes, progress)
     chosen: Candidate | None = None
     tried: list[Candidate] = []
     if known_labels is None:
@@ -93,6 +96,27 @@ def fit_model(
     unexcited = unexcited_terms(structure, rows, labels, found.n_modes)
     notes += excitation_notes(structure, rows, labels, unexcited, u)
     return Fit(model, probabilities, unexcited, notes, chosen, tried)
+
+
+def _fit_free_run(
+    structure: Structure,
+    scaling: Scaling,
+    scaled: Matrix,
+    rows: Rows,
+    settings: Settings,
+    notes: list[str],
+    progress: Callable[[], None],
+) -> Fit:
+    from idaes_estim.identification.output_error import fit_output_error  # It needs numba.
+
+    random = np.random.default_rng(settings.seed)
+    model, weights, chosen, tried = fit_output_error(
+        structure, scaling, scaled, rows, settings.counts, settings.starts, random, progress
+    )
+    # Every row bears on every mode, so the excitation is that of the whole log.
+    unexcited = np.zeros((model.n_modes, structure.n_lagged), dtype=bool)
+    notes = notes + excitation_notes(structure, rows, np.zeros(len(rows), int), unexcited[:1], scaled[:, 1:])
+    return Fit(model, weights, unexcited, notes, chosen, tried)
 
 
 def _without_wild_values(structure: Structure, signals: Matrix) -> tuple[Matrix, list[str]]:

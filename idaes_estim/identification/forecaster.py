@@ -60,11 +60,15 @@ class Forecaster:
         self._noise_entry[:na] *= not structure.box_jenkins
         self._weights = model.switching.shares
         self._cold = self._measured = self._age = 0
+        # Readings never correct the x of a blend, which runs free from its start as it did in the fit.
+        self._uncertain_start = 0.0 if model.blended else 1.0
         self._restart()
 
     @property
     def model(self) -> SwitchedModel:
         """With the coefficients as they are now."""
+        if self._recursion is None:
+            return self._model
         return replace(
             self._model,
             coefficients=self._coefficients.copy(),
@@ -81,10 +85,17 @@ class Forecaster:
             weights = np.eye(model.n_modes)[mode]
         elif model.switching.transition is not None:
             weights = self._weights.dot(model.switching.transition)
+        elif model.blended:
+            weights = model.gate_weights(regressor[: structure.n_lagged])
         else:
             weights = model.gate_weights(np.concatenate([self._outputs, inputs]))
+        if model.blended:
+            # Each mode stands for the blend, whose disturbance also covers the errors of its coefficients.
+            self._coefficients = np.tile(weights.dot(model.coefficients), (model.n_modes, 1))
+            variances = self._variances.copy()
+        else:
+            variances = self._variances + np.abs(self._covariances.dot(regressor).dot(regressor))
         means = self._coefficients.dot(regressor)
-        variances = self._variances + np.abs(self._covariances.dot(regressor).dot(regressor))
         if self._cov is not None:
             H = self._coefficients[:, self._places]
             variances += np.maximum((H.dot(self._cov) * H).sum(axis=1), 0)
@@ -140,7 +151,7 @@ class Forecaster:
         na = self._structure.na
         self._outputs = self._model.typical[:na].copy()
         self._state = np.append(self._outputs, np.zeros(len(self._places) - na))
-        self._cov: Matrix | None = np.diag(np.arange(len(self._places)) < na).astype(float)
+        self._cov: Matrix | None = np.diag(np.arange(len(self._places)) < na) * self._uncertain_start
         self._cold, self._measured, self._age = na, 0, 0
 
     def _remember(self, y: float) -> None:
@@ -156,6 +167,7 @@ class Forecaster:
         if structure.na and math.isnan(y):
             y, fresh[0], self._cold = self._outputs[0], 1.0, structure.na
         self._remember(y)
+        fresh[: structure.na] *= self._uncertain_start
         self._state, self._cov = shift @ self._state, cov + np.diag(fresh)
         self._state[: min(structure.na, 1)] = y
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.errors import EstimationError, LogError, TagError, suggestion
+from idaes_estim.errors import EstimationError, LogError, TagError, listing, suggestion
 from idaes_estim.identification.detection import METHODS, Method
 from idaes_estim.identification.fitting import Fit, Settings, fit_model
 from idaes_estim.identification.resampling import Sampling, bind, signals_of
@@ -21,6 +21,7 @@ from idaes_estim.identification.structure import Structure
 from idaes_estim.logs import tidy_log
 
 MOST_MODES, MOST_COEFFICIENTS, MOST_DELAY, MOST_ENTRIES = 10, 100, 1000, 50_000_000
+FITS = ("one-step", "simulation")
 
 
 def identify_switched(
@@ -32,6 +33,7 @@ def identify_switched(
     nb: int | Sequence[int] | Mapping[str, int] = 2,
     delay: int | Sequence[int] | Mapping[str, int] = 1,
     modes: int | Iterable[int] | None = None,
+    fit: str = "one-step",
     method: str = "auto",
     criterion: str = "held-out",
     hard: bool = False,
@@ -56,6 +58,8 @@ def identify_switched(
         nb: The number of values of each input: one number, or one for each input.
         delay: The age of the newest of them, in samples, likewise. Zero is the output's own row.
         modes: The number of modes, or the numbers to choose from. By default, 1 to 6.
+        fit: "one-step" fits forecasts from measured outputs. "simulation" fits the free run, as a controller
+            needs: by default 1 to 3 modes, blended by a soft gate, and a disturbance with `nc=2`.
         method: "mixture", "markov", "regions" or "gmm". "auto" chooses.
         criterion: What chooses: "held-out" forecasts, "aic" or "bic".
         hard: Round the posteriors to 0 or 1 in every iteration.
@@ -73,6 +77,11 @@ def identify_switched(
     log = tidy_log(log)
     label_column = bind(log, [labels]).columns[labels] if isinstance(labels, str) else None
     output, names = _signal_names(log, output, inputs, label_column)
+    if fit not in FITS:
+        raise EstimationError(f"There is no fit {fit!r}. {suggestion(fit, FITS)}")
+    if fit == "simulation":
+        _check_free_run(names, method, criterion, hard=hard, naive_bayes=naive_bayes, nd=nd, labels=labels)
+        nc, modes = 2 if nc is None else nc, range(1, 4) if modes is None else modes
     structure = Structure(
         output,
         names,
@@ -96,6 +105,7 @@ def identify_switched(
         _whole("starts", starts, 1, 1000),
         _whole("innovations", innovations, 1, 100),
         _whole("seed", seed, 0, 2**63),
+        fit,
     )
     sampling = Sampling.of(log.index, _gap_length(max_gap))
     if sampling.max_gap < sampling.sample_time:
@@ -110,25 +120,25 @@ def identify_switched(
         if known.max() < 0:
             raise LogError("`labels` has no values. Give the mode of at least some rows.")
 
-    fit = fit_model(structure, signals, settings, known, progress or (lambda: None))
-    for note in fit.notes:
+    found = fit_model(structure, signals, settings, known, progress or (lambda: None))
+    for note in found.notes:
         warnings.warn(note, stacklevel=2)
-    notes = list(fit.notes)
+    notes = list(found.notes)
     if not sampling.even:
         notes.append("The rows are unevenly spaced in time. Each was taken as one sample.")
     bound = bind(log, [output, *names])
     columns = {"time": "time"} | bound.columns
     return Identification(
-        fit.model,
+        found.model,
         "given labels"
-        if fit.chosen is None
-        else fit.chosen.method.name
-        if fit.chosen.modes > 1
+        if found.chosen is None
+        else found.chosen.method.name
+        if found.chosen.modes > 1
         else "single",
         pd.DataFrame(signals[places], log.index, [output, *names]),
-        pd.DataFrame(fit.probabilities[places], log.index),
-        _selection_table(fit),
-        fit.unexcited,
+        pd.DataFrame(found.probabilities[places], log.index),
+        _selection_table(found),
+        found.unexcited,
         notes,
         sampling,
         {name: bound.units[column] for name, column in columns.items() if column in bound.units},
@@ -151,6 +161,18 @@ def _signal_names(
             raise TagError(f"{name!r} is listed twice among the inputs. Keep one.")
     bind(log, [output, *names])
     return output, tuple(names)
+
+
+def _check_free_run(inputs: Sequence[str], method: str, criterion: str, **others: Any) -> None:
+    if not inputs:
+        raise EstimationError("A free run is driven by inputs, so fit='simulation' needs at least one.")
+    given = [name for name, value in others.items() if not (value is None or (np.isscalar(value) and not value))]
+    given += ["method"] * (method not in ("auto", "regions")) + ["criterion"] * (criterion != "held-out")
+    if given:
+        raise EstimationError(
+            f"fit='simulation' finds softly gated regions, and chooses them by a held-out free run. "
+            f"Leave out {listing(given)}."
+        )
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:

@@ -29,7 +29,10 @@ class Scaling:
 
 @dataclass(frozen=True)
 class SwitchedModel:
-    """Every array has an entry for each mode, except `typical`: the mean of each lagged term."""
+    """Every array has an entry for each mode, except `typical`: the mean of each lagged term.
+
+    The modes of a `blended` model are not alternatives. Their weighted sum is the one output, which runs free.
+    """
 
     structure: Structure
     scaling: Scaling
@@ -38,6 +41,7 @@ class SwitchedModel:
     variances: Vector
     switching: Switching
     typical: Vector
+    blended: bool = False
 
     @property
     def n_modes(self) -> int:

@@ -22,7 +22,7 @@ from idaes_estim.storage import PathLike, read_archive, write_archive
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KIND, VERSION = "switched model", 1
+KIND, VERSION = "switched model", 2
 _OWN = ("coefficients", "covariances", "variances", "typical")
 
 
@@ -140,6 +140,8 @@ class Identification:
             raise EstimationError(f"forgetting is from 0.8 to 1, such as 0.995, not {forgetting!r}.")
         if forgetting < 1 and not adapt:
             raise EstimationError("forgetting has an effect only with adapt=True.")
+        if adapt and self.model.blended:
+            raise EstimationError("adapt=True updates one-step forecasts, so it needs fit='one-step'.")
         return SoftSensor(
             self.model, self.sampling, self.units, level, forgetting if adapt else None, self._with
         )
@@ -172,6 +174,8 @@ class Identification:
         estimates["noise std"] = self.noise_std.map("{:.4g}".format)
         kind = "Box-Jenkins" if self.model.structure.box_jenkins else "ARX"
         found = f"{self.n_modes} {kind} modes ({self.method})" if self.n_modes > 1 else f"one {kind} mode"
+        if self.model.blended:
+            found += ", fitted to the free run"
         parts = [f"{self.output}: {found}, from {self.labels.count()} of {len(self.log)} rows."]
         with pd.option_context(
             "display.unicode.east_asian_width", True, "display.float_format", "{:.4g}".format
@@ -213,6 +217,7 @@ def _write(identified: Identification, path: PathLike) -> None:
     facts = {
         "structure": asdict(model.structure),
         "sampling": asdict(identified.sampling),
+        "blended": model.blended,
         "method": identified.method,
         "notes": list(identified.notes),
         "units": dict(identified.units),
@@ -255,6 +260,7 @@ def _model(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SwitchedMode
         structure,
         Scaling(arrays["centre"], arrays["spread"]),
         switching=Switching(arrays["shares"], arrays.get("transition"), gate),
+        blended=bool(facts.get("blended")),
         **{name: arrays[name] for name in _OWN},
     )
     shape = model.n_modes, structure.n_coefficients
