@@ -9,7 +9,7 @@ import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.arrays import Vector
-from idaes_estim.blocks import feed, saving, smooth
+from idaes_estim.blocks import feed, forecast, saving, smooth
 from idaes_estim.blocks.base import (
     Cache,
     CheckedBlockData,
@@ -177,6 +177,22 @@ class EstimatorBlockData(CheckedBlockData):
         `progress` is called twice for each row.
         """
         return smooth.smooth(self.new_session(), log, progress)
+
+    def forecast(
+        self, *, inputs: Mapping[str, Any] | pd.DataFrame | None = None, steps: int | None = None
+    ) -> Estimates:
+        """What is to come, with error bars: the present and `steps` rows more. The running state is kept.
+
+        The error bars grow by the process noise and any inflation, and cover whatever is still in doubt.
+
+        Args:
+            inputs: By tag, a number or a list with a value for each sample from now on. Or a log on the
+                clock of `estimate.time`. An input that is left out keeps its last value.
+            steps: The number of samples. By default, as far as the lists or the log go.
+
+        >>> ahead = m.fs.estimator.forecast(inputs={"F_B": 6}, steps=40)
+        """
+        return forecast.forecast(self.session(), inputs, steps)
 
     def follow(
         self,

@@ -36,6 +36,7 @@ from idaes_estim.blocks.nmpc_schedules import (
 )
 from idaes_estim.blocks.plant import plant_option
 from idaes_estim.compiler.inequalities import read_limits
+from idaes_estim.control.dead_time import controller_for
 from idaes_estim.control.nmpc import Controller, Memory
 from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.setting import Schedules
@@ -279,7 +280,7 @@ class NMPCData(CheckedBlockData):
             with self._named_errors():
                 checked = ControlOptions(self.config)
                 clock = clock or (self._last[2] if self._last else checked.own_clock())
-                controller = Controller(compilation.model, checked.setting(compilation, clock))
+                controller = controller_for(compilation.model, checked.setting(compilation, clock))
             if (memory := self._cache.memory()) is not None:
                 controller.go_on_from(memory)
             self._changes.apply(controller, clock)

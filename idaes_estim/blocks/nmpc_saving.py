@@ -1,6 +1,6 @@
 """A controller's running state, and the file that holds it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from idaes_estim.control.offset_free import Learnt
 from idaes_estim.errors import StorageError, listing
 from idaes_estim.logs.schema import Clock
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.storage import PathLike, read_archive, write_archive
 
 KIND, VERSION = "controller", 1
@@ -41,6 +42,8 @@ def save(path: PathLike, state: RunningState, model: CompiledModel) -> None:
     }
     arrays = {"applied": memory.applied, "to_come": memory.to_come}
     arrays |= {_LEARNT + name: array for name, array in learnt.arrays.items()} if learnt else {}
+    if memory.history is not None:
+        arrays |= {"history_times": memory.history.times, "history_values": memory.history.values}
     write_archive(path, KIND, VERSION, facts, arrays)
 
 
@@ -57,6 +60,9 @@ def load(path: PathLike, model: CompiledModel) -> RunningState:
             learnt = Learnt(facts["states"], facts["sensors"], own)
         applied = np.reshape(arrays["applied"], count)
         memory = Memory(facts["inputs"], applied, np.reshape(arrays["to_come"], (-1, count)), learnt)
+        if "history_times" in arrays:
+            values = np.reshape(arrays["history_values"], (len(arrays["history_times"]), count))
+            memory = replace(memory, history=InputHistory(arrays["history_times"], values))
         last = last and (float(last["time"]), applied, read_clock(last["clock"]))
         return RunningState(memory, Changes.from_stored(facts["changes"], read_clock), last)
     except (KeyError, TypeError, ValueError):

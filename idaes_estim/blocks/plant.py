@@ -10,6 +10,7 @@ from idaes_estim.blocks.base import (
     CheckedBlockData,
     OptionError,
     mapping,
+    number,
     one_of,
     positive,
     tag_list,
@@ -26,12 +27,31 @@ from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
 from idaes_estim.logs.schema import Schema
 from idaes_estim.logs.units import RATIO
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.dead_time import MOST_SAMPLES
 
 ROLES = ("inputs", "measured", "inferred", "parameters")
+_dead_time = number("a time from zero up, in the flowsheet's time unit", 0.0)
 
 
 def _by_tag(description: str) -> ConfigValue:
     return ConfigValue(default={}, domain=mapping, description=description)
+
+
+def _delays(config: ConfigDict) -> dict[str, float]:
+    found, logged = {}, [*config.inputs, *config.measured]
+    for tag, given in (config.delays or {}).items():
+        if tag not in logged:
+            raise OptionError(f"delays: {tag!r} is neither an input nor measured. {suggestion(tag, logged)}")
+        try:
+            found[tag] = _dead_time(given)
+        except ValueError as error:
+            raise OptionError(f"delays: {tag}: {error}") from None
+        if found[tag] > MOST_SAMPLES * config.sample_time:
+            raise OptionError(
+                f"delays: {tag}: {found[tag]:g} is over {MOST_SAMPLES:,} samples, which is the limit. "
+                "Give it in the flowsheet's time unit, as `sample_time` is."
+            )
+    return found
 
 
 class PlantModelData(CheckedBlockData):
@@ -39,6 +59,9 @@ class PlantModelData(CheckedBlockData):
 
     The flowsheet is compiled on first use. A changed fixed value, mutable Param, bound or equation takes
     effect at the next `step`, `run` or `simulate`, which compiles it again.
+
+    `delays` (none by default) gives inputs and sensors a dead time of any length, in the flowsheet's time
+    unit, as in `delays={"steam": 12, "X_P": 300}`.
 
     An input in `ramped` (none by default) moves in a straight line between samples. With
     `integration="flowsheet"` in the place of "adaptive", steps are the flowsheet's own finite elements.
@@ -50,6 +73,7 @@ class PlantModelData(CheckedBlockData):
     CONFIG.declare("inferred", _by_tag("Not measured, but reported."))
     CONFIG.declare("parameters", _by_tag("Fixed Vars or mutable Params to estimate."))
     CONFIG.declare("biases", ConfigValue([], tag_list, "Measured tags that have a bias to estimate."))
+    CONFIG.declare("delays", _by_tag("The dead time of inputs and sensors, in the flowsheet's time unit."))
     CONFIG.declare("ramped", ConfigValue([], tag_list, "Inputs that move in a line between samples."))
     CONFIG.declare(
         "integration",
@@ -91,6 +115,7 @@ class PlantModelData(CheckedBlockData):
         for tag in config.ramped:
             if tag not in config.inputs:
                 raise OptionError(f"ramped: {tag!r} is not an input. {suggestion(tag, config.inputs)}")
+        _delays(config)
         clashes = [tag for tag in roles if tag.endswith("_std") and tag.removesuffix("_std") in roles]
         if clashes:
             raise OptionError(f"{listing(clashes)} would be taken for an error bar in results. Rename it.")
@@ -228,7 +253,7 @@ class PlantModelData(CheckedBlockData):
         rest = {
             name: self.config[name] for name in ("sample_time", "units", "biases", "ramped", "integration")
         }
-        return Declaration(**roles | rest)
+        return Declaration(**roles | rest, delays=_delays(self.config))
 
     def _compile(self) -> Compilation:
         try:

@@ -18,9 +18,10 @@ from idaes_estim.logs.schema import BoundLog, Clock, to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.dead_time import runner_for
 from idaes_estim.runtime.inflation import BIASED, NOISY
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Runner, RunnerOptions
+from idaes_estim.runtime.runner import RunnerOptions
 from idaes_estim.runtime.state import Cover, Record, State, Track
 
 
@@ -41,7 +42,7 @@ class Session:
         self.places, self.inputs, self.sensors = (
             {tag: i for i, tag in enumerate(names)} for names in (tags.outputs, tags.inputs, tags.measured)
         )
-        self.runner, self.clock = Runner(estimator, float(compilation.reading.first), options), Clock()
+        self.runner, self.clock = runner_for(estimator, float(compilation.reading.first), options), Clock()
         self._unsampled, self._not_given = np.full(len(self.sensors), nan), np.full(len(self.inputs), nan)
         self._readouts: dict[Any, Readout] = {}
 
@@ -157,7 +158,7 @@ class Session:
         """`track` is that of a run with these data, from the prior or else from `start`."""
 
         def as_stated() -> Estimates:
-            runner = Runner(self.estimator, times[0], replace(self.runner.options, inflation=False))
+            runner = runner_for(self.estimator, times[0], replace(self.runner.options, inflation=False))
             if start is not None:
                 runner.restore(start._replace(doubts=start.doubts._replace(inflations={})), [])
             again = runner.run(times, inputs, samples, late=late, resume=start is not None)

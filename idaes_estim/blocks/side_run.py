@@ -1,5 +1,6 @@
 """Running an estimator along a log on the side, and keeping something of each row's belief."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,20 +8,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.blocks.session import Session
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.model.chart import Point
 from idaes_estim.results.estimates import Estimates
+from idaes_estim.runtime.dead_time import DelayedRunner
 from idaes_estim.runtime.runner import Runner
-from idaes_estim.runtime.state import Cover, Record
+from idaes_estim.runtime.state import Cover, Record, Track
 
 
 @dataclass(frozen=True)
 class SideRun:
-    """It has a row more than the log, whose own are `index`, for each late sample that fell between rows."""
+    """It has a row more than the log, whose own are `index`, for each late sample that fell between rows.
+
+    With dead time its rows are those that the plant felt, and `as_logged` has the log's, with their places.
+    """
 
     runner: Runner
     estimates: Estimates
@@ -28,6 +33,7 @@ class SideRun:
     times: Vector
     kept: list[Any]
     covers: list[Cover | None]
+    as_logged: tuple[Estimates, Indices] | None = None
 
     @property
     def estimator(self) -> Estimator:
@@ -53,15 +59,39 @@ def side_run(
 ) -> SideRun:
     """Give it a `new_session`, so that the block's running state is left as it is."""
     log, index = on_time(session.plant, log)
-    times, kept, covers = [], [], []
+    runner, delays = session.runner, session.estimator.model.dead_time
+    times: list[float] = []
+    kept, covers = [], []
 
-    def note(record: Record) -> None:
-        times.append(session.runner.time)
+    def note(record: Record, time: float | None = None) -> None:
+        times.append(runner.time if time is None else time)
         kept.append(keep(*session.estimator.to_gaussian(record.belief)))
         covers.append(record.cover and replace(record.cover, rivals=[], hedged=None))
 
-    estimates = session.run(log, progress, observer=note)
-    return SideRun(session.runner, estimates, index, np.array(times), kept, covers)
+    if delays is None or not isinstance(runner, DelayedRunner):
+        estimates = session.run(log, progress, observer=note)
+        return SideRun(runner, estimates, index, np.array(times), kept, covers)
+
+    settled, logged_times, records, samples = runner.settled, [], [], []
+
+    def note_settled(record: Record, readings: list[float]) -> None:
+        again = bisect_left(times, settled.time)
+        del times[again:], kept[again:], covers[again:], records[again:], samples[again:]
+        note(record, settled.time)
+        records.append((replace(record, belief=None, cover=None), settled.u))
+        samples.append(readings)
+
+    runner.on_settled = note_settled
+    logged = session.run(log, progress, observer=lambda _: logged_times.append(runner.time))
+    runner.settle()
+    felt_times, inputs = np.array(times), np.array([u for _, u in (*records[1:], records[-1])])
+    felt_index = pd.Index([session.clock(time) for time in times], name=index.name)
+    track = Track.of([record for record, _ in records], len(session.sensors))
+    felt = session.estimates(felt_index, track, inputs, np.array(samples), felt_times)
+    places = felt_times.searchsorted(np.array(logged_times) - delays.slack(times[-1]))
+    # The innovations without inflation would take another run, which only the log's own rows can give.
+    felt = replace(felt, as_stated=logged.as_stated)
+    return SideRun(runner, felt, index, felt_times, kept, covers, (logged, places))
 
 
 def on_time(plant: PlantModelData, log: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from idaes_estim.arrays import Matrix
+from idaes_estim.arrays import Indices, Matrix
 from idaes_estim.blocks.session import Session
 from idaes_estim.blocks.side_run import side_run
 from idaes_estim.errors import LogError
@@ -58,6 +58,21 @@ def smooth(session: Session, log: pd.DataFrame, progress: Callable[[], object] |
     status = filtered.status.mask(failed & ok, "failed: the model cannot be followed back; filtered only")
     tables = {"mean": frames[0], "std": frames[1], "status": status, "ok": filtered.ok & ~failed}
     tables |= {name: getattr(filtered, name) for name in ("samples", "innovations", "innovation_std")}
-    if len(run.index) < len(ok):
+    if run.as_logged is not None:
+        tables = _on_logged_rows(tables, outputs, *run.as_logged)
+    if len(run.index) < len(tables["ok"]):
         tables = {name: table.loc[run.index] for name, table in tables.items()}
     return replace(filtered, method=f"{filtered.method} smoother", **tables)
+
+
+def _on_logged_rows(
+    felt: dict[str, pd.DataFrame], outputs: list[str], logged: Estimates, places: Indices
+) -> dict[str, pd.DataFrame]:
+    """With dead time, the smoothed outputs beside the inputs, readings and notes as they were logged."""
+    felt = {name: table.iloc[places].set_axis(logged.mean.index) for name, table in felt.items()}
+    tables = {name: getattr(logged, name).copy() for name in felt}
+    for name in ("mean", "std"):
+        tables[name][outputs] = felt[name][outputs]
+    tables["status"] = logged.status.mask(logged.ok & ~felt["ok"], felt["status"])
+    tables["ok"] = logged.ok & felt["ok"]
+    return tables

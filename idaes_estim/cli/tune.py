@@ -1,5 +1,6 @@
 """`idaes-estim smooth`, `diagnose` and `tune`: the commands that study a whole log."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from idaes_estim.cli import console
 from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
 from idaes_estim.cli.log_options import LogArgument, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
+from idaes_estim.errors import EstimationError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,6 +86,12 @@ def tune(
     separate: Annotated[
         bool, typer.Option("--separate", help="Each file is a run of its own, not a part of one log.")
     ] = False,
+    start: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A=1.0,B", help="A run's first values, once for each run. A name with no value is fitted."
+        ),
+    ] = None,
     *,
     log_options: dict[str, Any],
 ) -> None:
@@ -97,19 +105,35 @@ def tune(
     runs = [read_log(files, **log_options) for files in (logs if separate else [logs])]
     model = load_case(case).model
     has_estimator = options is not None or blocks_on(model, EstimatorBlockData)
-    start = with_tuned_options(estimator_on(model), options) if has_estimator else plant_on(model)
+    guess = with_tuned_options(estimator_on(model), options) if has_estimator else plant_on(model)
     chosen = {"parameters": parameter, "measurement_noise": measurement_noise, "process_noise": process_noise}
     lists: dict[str, Any] = {
         kind: [] if names == ["none"] else names or None for kind, names in chosen.items()
     }
     with console.progress("Tuning", None) as tick:
-        result = tuning.tune(start, runs, progress=tick, **lists)
+        result = tuning.tune(
+            guess, runs, starts=[_start(text) for text in start] if start else None, progress=tick, **lists
+        )
     print(result, file=console.results())
     if out is None:
         console.say("To keep these options, add --out FILE.json.")
     else:
         result.save(out)
         console.say(f"Saved {out}. Use it as --options {out}.")
+
+
+def _start(text: str) -> dict[str, float | None]:
+    found: dict[str, float | None] = {}
+    # A comma within brackets is part of a component's name.
+    for entry in filter(str.strip, re.split(r",(?![^\[]*\])", text)):
+        name, equals, value = (part.strip() for part in entry.partition("="))
+        try:
+            found[name] = float(value) if equals else None
+        except ValueError:
+            raise EstimationError(
+                f"--start: {name} is {value!r}. Give a number, as in --start A=1.0."
+            ) from None
+    return found
 
 
 def _prepare(

@@ -23,6 +23,7 @@ class Declaration:
     biases: Sequence[str] = ()  # Measured tags whose sensors read off by an amount to estimate.
     ramped: Sequence[str] = ()  # Inputs that move in a straight line between samples.
     integration: str = "adaptive"  # Or "flowsheet", for steps on its own finite elements.
+    delays: Mapping[str, float] = field(default_factory=dict)  # The dead time of inputs and sensors.
 
     @property
     def outputs(self) -> dict[str, Address]:

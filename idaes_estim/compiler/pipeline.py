@@ -23,6 +23,7 @@ from idaes_estim.compiler.start import InitialProblem, Start
 from idaes_estim.errors import EstimationError, EvaluationError, FlowsheetError, listing
 from idaes_estim.logs.units import Conversion
 from idaes_estim.model.compiled import CompiledModel, Tags, Variables
+from idaes_estim.model.dead_time import DeadTime
 from idaes_estim.model.kernel import column
 from idaes_estim.model.readout import Readout
 from idaes_estim.progress import Bar
@@ -92,6 +93,14 @@ class Compilation:
         self.assumed = [name_of(a) for a in start.assumed] if set(placeholders) & set(chart.states) else []
         self.system = maker.system
         self.model = CompiledModel(self._variables(physical), tags, declared.sample_time, [chart], maker)
+        if any(declared.delays.values()):
+            delays = [[declared.delays.get(t, 0.0) for t in names] for names in (tags.inputs, tags.measured)]
+            self.model.dead_time = DeadTime(
+                np.array(delays[0], float),
+                np.array(delays[1], float),
+                self.model.ramped,
+                declared.sample_time,
+            )
         if declared.integration == "flowsheet":
             self.model.grid = OwnGrid.of(time, self.system, declared.sample_time)
         elif has_implicit_scheme(time):

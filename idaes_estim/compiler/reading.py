@@ -118,7 +118,8 @@ class Reading:
             raise FlowsheetError(
                 f"{constraint.name} couples the time points {listing(sorted(times), 4)}, as a delay, an "
                 "integral or a periodic condition does. Deactivate it, or write it as a differential "
-                "equation (a delay as a chain of lags)."
+                "equation. For dead time on an input or a sensor, write the equation without it and give "
+                "the PlantModel `delays`, as in delays={'steam': 12}. Write any other as a chain of lags."
                 + (" If it refers to the start, discretise time." if len(self.time) == 2 else "")
             )
         self.equations[times.pop() if times else None].setdefault((left, right), constraint)

@@ -46,7 +46,10 @@ def timed_bounds(schedules: Schedules, names: list[str]) -> TimedBounds:
     return TimedBounds(times, *np.where(np.abs(table) < OPEN, table, np.copysign(np.inf, table)))
 
 
-def aims_at(time: float, dt: float, setting: ControlSetting, schedules: Schedules, scales: Scales) -> Aims:
+def aims_at(
+    time: float, dt: float, setting: ControlSetting, schedules: Schedules, scales: Scales, lead: float = 0.0
+) -> Aims:
+    """For a plan from `time`, whose inputs are given `lead` before the plant feels them."""
     goals, length, end = setting.goals, setting.horizon, end_time(schedules)
     spans = np.ones(length) if end is None else spans_to_end((end - time) / dt, length)
     active = int(np.count_nonzero(spans))
@@ -70,7 +73,7 @@ def aims_at(time: float, dt: float, setting: ControlSetting, schedules: Schedule
     bounds[:, active - 1, len(goals.quantities) :] = goals.terminal_bounds[:, goals.terminal]
     # In a conflict the flowsheet's bounds count.
     own = setting.limits.input_bounds
-    input_bounds = np.clip(on_inputs.while_held(time + ahead), *own.while_held(time + ahead))
+    input_bounds = np.clip(on_inputs.while_held(time - lead + ahead), *own.while_held(time - lead + ahead))
     return Aims(
         spans=spans,
         ahead=ahead,

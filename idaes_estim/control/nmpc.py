@@ -26,6 +26,7 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dae import usable
+from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.model.timed_bounds import FlowsheetLimits
 from idaes_estim.runtime.state import Record
@@ -68,6 +69,7 @@ class Memory:
     applied: Vector
     to_come: Matrix  # The last plan's inputs that have not been applied yet.
     learnt: Learnt | None
+    history: InputHistory | None = None  # With dead time, the inputs that are still on their way.
 
 
 class Controller:
@@ -117,6 +119,11 @@ class Controller:
     def manipulated(self) -> list[str]:
         """The inputs that are being moved."""
         return [name for name, moved in self.schedules["manipulated"].items() if moved.values[0]]
+
+    @property
+    def lead(self) -> float:
+        """The time from a move to the start of its plan, which is the shortest dead time."""
+        return 0.0
 
     def planner(self, chart: Chart) -> Planner:
         if chart not in self._planners:
@@ -214,7 +221,7 @@ class Controller:
         )
 
     def _decide(self, request: Request) -> Decision:
-        time, planner = request.time, self.planner(request.start.chart)
+        time, planner = request.now, self.planner(request.start.chart)
         planner.prepare(request)
         started = perf_counter()
         try:
@@ -229,8 +236,9 @@ class Controller:
             solution = replace(safer, failure=f"{error}, and holding the inputs would do harm")
         spent, violations = perf_counter() - started, self._violations(request, solution)
         self._plan = plan = Plan(self._parts, request, solution, violations)
-        self._to_come, self._times_held = plan.inputs_by_sample()[1:], 0
-        applied = self._admissible(time, solution.inputs[0].copy(), request.last_input, request.aims)
+        commands = self._commands(plan)
+        self._to_come, self._times_held = commands[1:], 0
+        applied = self._admissible(time, commands[0].copy(), request.last_input, request.aims)
         self._past.append((request, applied))
         verdict = f"failed: {solution.failure}; following the safest plan found" if solution.failure else "ok"
         status = "; ".join([verdict, *solution.notes, *self._notes(request, violations, applied)])
@@ -245,6 +253,10 @@ class Controller:
             planner.iterations(),
             tuple(self._past),
         )
+
+    def _commands(self, plan: Plan) -> Matrix:
+        """The inputs to give at each sample from now on."""
+        return plan.inputs_by_sample()
 
     def _violations(self, request: Request, solution: Solution) -> dict[int, float]:
         """By column, how far the plan passes each soft bound, in the user's units, where that matters."""
@@ -325,12 +337,13 @@ class Controller:
 
     def _aims_at(self, time: float) -> Aims:
         if self._aims is None or self._aims.varies:
-            self._aims = aims_at(time, self.model.sample_time, self.setting, self.schedules, self._scales)
+            dt, lead = self.model.sample_time, self.lead
+            self._aims = aims_at(time + lead, dt, self.setting, self.schedules, self._scales, lead)
         return self._aims
 
     def _request(self, time: float, point: Point, u: Vector) -> Request:
         goals, aims, chosen = self.goals, self._aims_at(time), self.goals.manipulated
-        times, drift = time + aims.ahead, self._offset_free.drift
+        times, drift = time + self.lead + aims.ahead, self._offset_free.drift
         if not (usable(u) and usable(point.x)):
             names = [name for j, name in enumerate(goals.inputs) if not usable(u[j : j + 1])]
             if set(names) - set(self.disturbances) or not usable(point.x):
@@ -360,7 +373,8 @@ class Controller:
         if not aims.all_free:
             input_bounds = np.where(aims.free, input_bounds, inputs[:, chosen])
         return Request(
-            time=time,
+            now=time,
+            time=time + self.lead,
             start=point,
             aims=aims,
             last_input=u,

@@ -18,6 +18,7 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.dead_time import InputHistory, Piece
 from idaes_estim.runtime.late_samples import Late
 
 # A step within this share of the sample time counts as one sample.
@@ -43,6 +44,7 @@ class Situation:
     fitted: Vector | None = None  # What the estimate says that each sensor reads.
     sensor_variance: Vector | None = None
     late: Sequence[Late] = ()
+    history: InputHistory | None = None  # With dead time, the inputs that have been given.
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,13 @@ class OffsetFree:
             self._responses = None
             return now.point
 
+    def drift_over(self, start: Point, u: Vector, samples: float) -> Vector:
+        """What the drift adds up to in a step of one sample or less."""
+        n, drift = self._model.n_states, self.drift * samples
+        if samples < 1 - _JITTER and drift.any():
+            drift[:n] = np.linalg.lstsq(self._per_sample(start, u, samples), self.drift[:n])[0]
+        return drift
+
     def learnt(self) -> Learnt | None:
         if self._last is None:
             return self._waiting
@@ -161,12 +170,19 @@ class OffsetFree:
             start = start.moved_to(np.concatenate([start.x[:n], now.point.x[n:end], start.x[end:]]))
         return model.at_time(start, model.time_at(now.point) - (now.time - last.time))
 
+    def _pieces(self, last: Situation, now: Situation) -> list[Piece]:
+        if now.history is None or self._model.dead_time is None:
+            return [Piece(now.time, now.time - last.time, now.point.u)]
+        return self._model.dead_time.pieces(now.history, last.time, now.time)
+
     def _learn_from_all(self, last: Situation, now: Situation, samples: float, trust: Vector) -> None:
         """The usual case, in which every sensor has been read, or the state is known."""
         if not samples:
             return
         n, start = self._model.n_states, self._start_of_step(last, now)
-        expected = self._model.step(start, now.point.u, now.time - last.time, 1e-7)
+        expected = start
+        for _, dt, u in self._pieces(last, now):
+            expected = self._model.step(expected, u, dt, 1e-7)
         if expected.chart is not now.point.chart:
             return self._forget_drift()
         correction = (now.point.x - expected.x)[:n]
@@ -191,7 +207,9 @@ class OffsetFree:
         expected = start
         if samples:
             tolerance = np.full(len(start.x), 1e-7)
-            expected, F = model.linearize_step(start, now.point.u, now.time - last.time, tolerance)
+            for _, dt, u in self._pieces(last, now):
+                expected, jacobian = model.linearize_step(expected, u, dt, tolerance)
+                F = jacobian[:n, :n] @ F
             usual = abs(samples - 1) < _JITTER
             push = (
                 samples * identity if usual else np.linalg.pinv(self._per_sample(start, now.point.u, samples))

@@ -93,6 +93,8 @@ class Plan:
             place = goals.manipulated[j]
             name, unit = goals.inputs[place], self.parts.scales.inputs[place]
             forces, rates = multipliers.inputs[:, j], multipliers.rates[:, j].copy()
+            if self.request.committed is not None:
+                forces = forces * (rows >= self.request.committed[j])
             # An input that is on its way to a bound is held there by its rate limit.
             outside = np.abs(
                 np.clip(plan := self.solution.inputs[:, place], *aims.input_bounds[:, rows, j]) - plan

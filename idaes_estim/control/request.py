@@ -97,7 +97,8 @@ class Aims:
 class Request:
     """The numbers of one solve, laid out as in `Aims`. A set point is a zone, with two ends."""
 
-    time: float
+    now: float
+    time: float  # Of the start, which with dead time is later.
     start: Point
     aims: Aims
     last_input: Vector
@@ -113,6 +114,7 @@ class Request:
     shifts: Matrix  # Added to the state at the start of each interval that begins a branch of the tree.
     drift: Vector
     offset: Vector
+    committed: Indices | None = None  # For each input, the intervals that its earlier moves have settled.
 
     def branched(self, k: int, point: Point) -> Point:
         """Where interval k starts, given its parent."""

@@ -75,6 +75,7 @@ class Feedback:
             late = [
                 s._replace(sensor=self._sensors.index(s.sensor)) for s in late if s.sensor in self._sensors
             ]
+        now.history = record.input_history if self.source is self._target else None
         now.fitted, now.sensor_variance, now.late = fitted, noise, late
         return now
 

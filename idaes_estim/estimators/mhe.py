@@ -173,6 +173,8 @@ class MovingHorizonEstimator(Estimator[Window]):
     def correct(self, belief: Window, y: Vector) -> Window:
         filtered = self.filter.correct(belief.filtered, y)
         *earlier, last = belief.samples
+        if last.y is not self._unsampled:  # A second correction at one time keeps the readings of the first.
+            y = np.where(np.isnan(y), last.y, y)
         samples = (*earlier, Sample(last.point, last.cov, y, last.span, last.defect, last.loading))
         try:
             parts = self.parts(filtered.point.chart, belief.stretched)

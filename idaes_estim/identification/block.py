@@ -9,7 +9,7 @@ from idaes.core import FlowsheetBlockData, declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.dae import ContinuousSet, DerivativeVar
 
-from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import (
     CheckedBlock,
     CheckedBlockData,
@@ -21,10 +21,17 @@ from idaes_estim.blocks.base import (
 )
 from idaes_estim.compiler.units import seconds_in
 from idaes_estim.errors import suggestion
-from idaes_estim.identification.realisation import Realisation, mismatch, realise, settle, with_late_gate
+from idaes_estim.identification.realisation import (
+    MOST_LAG,
+    Realisation,
+    liveliest,
+    mismatch,
+    realise,
+    realise_with_gate,
+    settle,
+)
 from idaes_estim.identification.result import Identification
 
-MOST_LAG = 40
 _finite = number("a number for each tag")
 
 
@@ -53,22 +60,15 @@ def _plan(
     """The equations, the modes' weights unless a gate sets them, and the mismatch at the samples."""
     model, mode = identified.model, 0 if identified.n_modes == 1 else mode
     inputs = model.scaling.apply(identified.log.dropna().to_numpy())[:, 1:]
-    inputs, alone = inputs[_liveliest(inputs) :], np.eye(identified.n_modes)
+    inputs, alone = liveliest(inputs), np.eye(identified.n_modes)
     if mode is None and model.switching.gate is not None:
-        trials = [plain := realise(model, None), with_late_gate(model, plain)]
-        errors = [mismatch(model, trial, inputs, None, smoothing) for trial in trials]
-        return trials[np.argmin(errors)], None, min(errors)
+        realisation, error = realise_with_gate(model, inputs, smoothing)
+        return realisation, None, error
     realisation = realise(model, mode)
     error = max(
         mismatch(model, realisation, inputs, row) for row in (alone if mode is None else alone[[mode]])
     )
     return realisation, alone[identified.labels.dropna().iloc[-1] if mode is None else mode], error
-
-
-def _liveliest(inputs: Matrix, length: int = 150) -> int:
-    """Where the stretch with the most movement starts."""
-    travelled = np.append(0, np.cumsum(np.abs(np.diff(inputs, axis=0)).sum(axis=1)))
-    return int(np.argmax(travelled[length:] - travelled[:-length])) if len(inputs) > length else 0
 
 
 @declare_process_block_class(

@@ -166,7 +166,9 @@ def _signal_names(
 def _check_free_run(inputs: Sequence[str], method: str, criterion: str, **others: Any) -> None:
     if not inputs:
         raise EstimationError("A free run is driven by inputs, so fit='simulation' needs at least one.")
-    given = [name for name, value in others.items() if not (value is None or (np.isscalar(value) and not value))]
+    given = [
+        name for name, value in others.items() if not (value is None or (np.isscalar(value) and not value))
+    ]
     given += ["method"] * (method not in ("auto", "regions")) + ["criterion"] * (criterion != "held-out")
     if given:
         raise EstimationError(

@@ -31,7 +31,7 @@ class Scaling:
 class SwitchedModel:
     """Every array has an entry for each mode, except `typical`: the mean of each lagged term.
 
-    The modes of a `blended` model are not alternatives. Their weighted sum is the one output, which runs free.
+    The modes of a `blended` model are not alternatives. Their weighted sum is the output, and runs free.
     """
 
     structure: Structure

@@ -7,6 +7,7 @@ final fit towards the median of the starts, whose errors away from the data larg
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solve_toeplitz
@@ -17,6 +18,7 @@ from idaes_estim.errors import LogError
 from idaes_estim.identification.detection import Method
 from idaes_estim.identification.free_run import FreeRun
 from idaes_estim.identification.model import Scaling, SwitchedModel
+from idaes_estim.identification.realisation import MOST_LAG, liveliest, realise_with_gate
 from idaes_estim.identification.rows import Rows
 from idaes_estim.identification.search import Search
 from idaes_estim.identification.selection import Candidate
@@ -30,6 +32,8 @@ MOST_ENTRIES = 30_000_000  # Rows times parameters.
 _PULL, _MODE_RIDGE, _GATE_RIDGE = 0.02, 100.0, 5.0
 # Starts within this factor of the least cost are good, and their median response gets this weight.
 _GOOD, _CONSENSUS_PULL = 3.0, 0.3
+# A fit within this factor of the least cost may go first, if its `mismatch` in a flowsheet is below this.
+_NEARLY, _SMOOTH = 1.5, 0.1
 # The penalties fade once a fit's mean square error is this many times below the single mode's.
 _FADING = 10.0
 _MOST_ITERATIONS, _TOLERANCE = 60, 1e-4
@@ -53,7 +57,8 @@ class Objective:
     def cost(self, parameters: Matrix) -> float:
         flat = parameters.ravel()
         squares = sum(
-            weight * np.square((run.y - run(parameters)[0])[rows]).sum() for run, rows, weight in self._terms()
+            weight * np.square((run.y - run(parameters)[0])[rows]).sum()
+            for run, rows, weight in self._terms()
         )
         return float(squares + flat @ self._ridge(len(parameters)) @ flat)
 
@@ -130,11 +135,12 @@ def fit_output_error(
     single = _single_mode(Objective(whole, whole.scored), rows.pooled)
     variance = max(Objective(whole, whole.scored).mean_square(single), 1e-12)
     made_up = _made_up_run(structure, sample, single, rows.centre, random)
+    is_smooth = partial(_is_smooth, whole, scaling, scaled)
     search, fits, tried = Search(rows, starts, random), {}, []
     for modes in counts:
         objective = Objective(brief, brief.scored, made_up if modes > 1 else None, variance)
         guesses = _starts(single, modes, starts, search, random)
-        agreed, best = _consensus(objective, [objective.minimise(guess) for guess in guesses])
+        agreed, best = _consensus(objective, [objective.minimise(guess) for guess in guesses], is_smooth)
         objective, agreed = (replace(o, run=whole, scored=whole.scored) for o in (objective, agreed))
         best = agreed.minimise(best)
         if (share := max(_FADING * agreed.mean_square(best), 1e-12) / variance) < 1:
@@ -175,7 +181,9 @@ def _made_up_run(
     inputs = signals[np.isfinite(signals[:, 1:]).all(axis=1), 1:]
     blocks = np.array_split(inputs, 12)
     inputs = np.vstack([inputs[::-1], *(blocks[i] for i in random.permutation(len(blocks)))])
-    run = FreeRun.of(structure, np.column_stack([np.full(len(inputs), np.nanmean(signals[:, 0])), inputs]), typical)
+    run = FreeRun.of(
+        structure, np.column_stack([np.full(len(inputs), np.nanmean(signals[:, 0])), inputs]), typical
+    )
     response = run(single)[0]
     return replace(run, y=response) if np.isfinite(response).all() else None
 
@@ -197,14 +205,34 @@ def _starts(
         yield np.column_stack([regions.coefficients, gate.linear, gate.constant])
 
 
-def _consensus(objective: Objective, fits: list[Matrix]) -> tuple[Objective, Matrix]:
-    """The objective that draws towards the good fits' median response, and the best fit under that."""
+def _consensus(
+    objective: Objective, fits: list[Matrix], is_smooth: Callable[[Matrix], bool]
+) -> tuple[Objective, Matrix]:
+    """The objective that draws towards the good fits' median response, and the best fit under that.
+
+    Among fits that are nearly as good, one that differential equations can follow goes first.
+    """
     costs = np.array([objective.cost(fit) for fit in fits])
     good = [fit for fit, cost in zip(fits, costs, strict=True) if cost <= _GOOD * costs.min()]
     if objective.made_up is not None:
         median = np.median([objective.made_up(fit)[0] for fit in good], axis=0)
         objective = replace(objective, made_up=replace(objective.made_up, y=median), pull=_CONSENSUS_PULL)
-    return objective, min(map(objective.minimise, good), key=objective.cost)
+    fits = sorted(map(objective.minimise, good), key=objective.cost)
+    close = [fit for fit in fits if objective.cost(fit) <= _NEARLY * objective.cost(fits[0])]
+    return objective, next(filter(is_smooth, close), fits[0]) if len(close) > 1 else fits[0]
+
+
+def _is_smooth(run: FreeRun, scaling: Scaling, signals: Matrix, parameters: Matrix) -> bool:
+    """Whether `IdentifiedModel` would follow it closely."""
+    structure, modes, n = run.structure, len(parameters), run.structure.n_plant
+    if 0 in structure.delay or structure.memory > MOST_LAG:
+        return True
+    switching = Switching(np.full(modes, 1 / modes), gate=Gate(parameters[:, -1], parameters[:, n:-1]))
+    model = SwitchedModel(
+        structure, scaling, parameters[:, :n], np.empty(0), np.ones(modes), switching, run.typical
+    )
+    inputs = signals[np.isfinite(signals).all(axis=1), 1:]
+    return realise_with_gate(model, liveliest(inputs), 1.0)[1] < _SMOOTH
 
 
 def _held_out_errors(objective: Objective, parameters: Matrix) -> Vector:
@@ -253,7 +281,7 @@ def _model(
 def _autoregression(fitted: Vector, held_out: Vector, scored: Mask, order: int) -> tuple[Vector, float]:
     """A model of the errors, and its innovations' variance, by Yule and Walker's equations.
 
-    It changes from one sample to the next as the `fitted` errors do, and gets as large as the `held_out` ones.
+    It changes from sample to sample as the `fitted` errors do, and gets as large as the `held_out` ones.
     """
     size = np.square(fitted[scored]).mean()
     if np.isfinite(held_out).all():

@@ -14,6 +14,7 @@ from scipy.linalg import expm, logm
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.identification.model import SwitchedModel
 
+MOST_LAG = 40
 # A pole at zero has no logarithm, so one nearer than this is moved out to it.
 _SMALLEST_POLE = 1e-4
 # Keeps the couplings to a delay line moderate, so that the states do not swing between samples.
@@ -138,6 +139,20 @@ def with_late_gate(model: SwitchedModel, realisation: Realisation) -> Realisatio
     line_dynamics = np.vstack([line_dynamics, 2 * (lags[moving] - copies)])
     lags[moving] = copies
     return Realisation(dynamics, line_dynamics, lags)
+
+
+def realise_with_gate(model: SwitchedModel, u: Matrix, smoothing: float) -> tuple[Realisation, float]:
+    """All modes, under the form of the gate that follows the model best on `u`, and that one's mismatch."""
+    trials = [plain := realise(model, None), with_late_gate(model, plain)]
+    errors = [mismatch(model, trial, u, None, smoothing) for trial in trials]
+    return trials[np.argmin(errors)], min(errors)
+
+
+def liveliest(inputs: Matrix) -> Matrix:
+    """The stretch with the most movement."""
+    travelled, length = np.append(0, np.cumsum(np.abs(np.diff(inputs, axis=0)).sum(axis=1))), _CHECK_SAMPLES
+    first = int(np.argmax(travelled[length:] - travelled[:-length])) if len(inputs) > length else 0
+    return inputs[first : first + length]
 
 
 def _one_sample_map(model: SwitchedModel, mode: int, shared: bool) -> tuple[Matrix, list[Matrix], Matrix]:

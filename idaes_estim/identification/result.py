@@ -175,6 +175,7 @@ class Identification:
         kind = "Box-Jenkins" if self.model.structure.box_jenkins else "ARX"
         found = f"{self.n_modes} {kind} modes ({self.method})" if self.n_modes > 1 else f"one {kind} mode"
         if self.model.blended:
+            found = f"{self.n_modes} blended modes" if self.n_modes > 1 else "one mode"
             found += ", fitted to the free run"
         parts = [f"{self.output}: {found}, from {self.labels.count()} of {len(self.log)} rows."]
         with pd.option_context(

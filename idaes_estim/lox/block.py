@@ -90,6 +90,8 @@ class NeuralLOXData(EstimatorBlockData):
             raise OptionError("give `plant`, the flowsheet's ie.PlantModel. With none, use network.run(log).")
         if config.network is None:
             raise OptionError("give `network`, the result of ie.train_lox or the file that it was saved to.")
+        if any(config.plant.config.delays.values()):
+            raise OptionError("a network knows nothing of dead time. Give it a plant without `delays`.")
         if given := [name for name in _TRAINED_IN if config[name]]:
             raise OptionError(
                 f"{listing(given)}: a network has learned its start, noise and bounds. Leave this out here, "

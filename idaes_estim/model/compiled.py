@@ -12,6 +12,7 @@ from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.blockwise import AnyMatrix
 from idaes_estim.model.chart import Chart, Point, incidence
+from idaes_estim.model.dead_time import DeadTime
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.integrators.jump import jump
 from idaes_estim.model.integrators.stepping import integrate_point
@@ -103,6 +104,7 @@ class CompiledModel:
     make_chart: ChartMaker
     grid: Grid | None = None  # If given, it takes every step, in the place of the integrators.
     advice: str = ""  # Ends the message of a step that fails.
+    dead_time: DeadTime | None = None  # `step` knows nothing of it: its callers split their steps.
     _strain_limits: dict[Chart, float] = field(default_factory=dict)
 
     @property

@@ -18,13 +18,15 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.blockwise import side_by_side
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
+from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.model.machine.equations import BUILDING
+from idaes_estim.runtime.dead_time import DelayedRunner
 from idaes_estim.runtime.innovation_tests import NEUTRAL
-from idaes_estim.runtime.late_samples import Stretch
+from idaes_estim.runtime.late_samples import History, Stretch
 from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.screening import NEW_SENSOR
 from idaes_estim.runtime.serialisation import Packer, PackingError, unpack
-from idaes_estim.runtime.state import Doubts, State
+from idaes_estim.runtime.state import Doubts, InTransit, State
 
 ROLES = ("inputs", "measured", "parameters")
 # What reading data of the wrong form raises.
@@ -72,9 +74,23 @@ def capture(runner: Runner, design: str) -> Checkpoint:
         with suppress(PackingError):
             entry["belief"] = pack(state.belief)
             entry["doubts"] = pack((doubts.rivals, doubts.next_bound_check, doubts.rest))
+        if state.in_transit is not None:
+            entry["in_transit"] = {
+                "settled": stored(state.in_transit.settled),
+                "rest": pack(state.in_transit[1:]),
+            }
         return entry
 
-    width = 2 + len(model.tags.inputs) + len(model.tags.measured)
+    def stored_history(history: History) -> list[dict[str, Any]]:
+        width = 2 + len(model.tags.inputs) + len(model.tags.measured)
+        return [
+            {
+                "start": stored(start),
+                "rows": pack(np.array([[t, dt, *u, *y] for t, dt, u, y in rows]).reshape(-1, width)),
+            }
+            for start, rows in history.thinned()
+        ]
+
     facts = {role: getattr(model.tags, role) for role in ROLES} | {
         "design": design,
         "started": runner.started,
@@ -88,14 +104,10 @@ def capture(runner: Runner, design: str) -> Checkpoint:
         "behaviour": pack(_behaviour(estimator, runner.belief)),
         "held": runner.u.tolist(),
         "present": stored(runner.state),
-        "history": [
-            {
-                "start": stored(start),
-                "rows": pack(np.array([[t, dt, *u, *y] for t, dt, u, y in rows]).reshape(-1, width)),
-            }
-            for start, rows in runner.history.thinned()
-        ],
+        "history": stored_history(runner.history),
     }
+    if isinstance(runner, DelayedRunner):
+        facts["settled_history"] = stored_history(runner.settled.history)
     return Checkpoint(facts, pack.arrays())
 
 
@@ -129,7 +141,13 @@ def resume(runner: Runner, checkpoint: Checkpoint, design: str) -> str:
     held = np.array(reader.by_tag("inputs", facts["held"]), dtype=float)
     # Past rows cannot be done again without an input that they never had.
     replayable = set(tags.inputs) <= set(facts["inputs"])
-    runner.restore(present, [reader.stretch(entry) for entry in facts["history"] if replayable])
+    history, settled_history = (
+        [reader.stretch(entry) for entry in entries if replayable]
+        for entries in (facts["history"], facts.get("settled_history", ()))
+    )
+    runner.restore(present, history)
+    if isinstance(runner, DelayedRunner):
+        runner.settled.restore(runner.settled.state, settled_history)
     runner.u = held
     return reason
 
@@ -200,9 +218,20 @@ class _Reader:
             rivals, next_bound_check, rest = unpack(entry["doubts"], self._arrays, self._charts)
             doubts = doubts._replace(rivals=rivals, next_bound_check=next_bound_check, rest=rest)
         applied, trapped = self.by_tag("inputs", entry["applied"]), bool(entry["trapped"])
-        return State(
-            belief, float(entry["time"]), applied, sensors, statistics, trapped, int(entry["rows"]), doubts
+        time, rows, in_transit = float(entry["time"]), int(entry["rows"]), self._in_transit(entry)
+        return State(belief, time, applied, sensors, statistics, trapped, rows, doubts, in_transit)
+
+    def _in_transit(self, entry: dict[str, Any]) -> InTransit | None:
+        if "in_transit" not in entry or self._model.dead_time is None:
+            return None
+        *histories, pending = unpack(entry["in_transit"]["rest"], self._arrays)
+        places = np.array(self._places["inputs"], dtype=int)
+        given, otherwise = (
+            InputHistory(times, np.where(places >= 0, values[:, places], self._model.start.u))
+            for times, values in histories
         )
+        pending = tuple((time, self.by_tag("measured", readings)) for time, readings in pending)
+        return InTransit(self.state(entry["in_transit"]["settled"]), given, otherwise, pending)
 
     def stretch(self, entry: dict[str, Any]) -> Stretch:
         split = 2 + len(self._facts["inputs"])

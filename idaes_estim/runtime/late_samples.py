@@ -125,6 +125,13 @@ class History:
         self.replace(self.stretches[:first])
         return start, rows
 
+    def until(self, time: float) -> list[Stretch]:
+        """The stretches that lead to that time."""
+        earlier = [stretch for stretch in self.stretches if stretch.rows and stretch.rows[0][0] <= time]
+        if earlier:
+            earlier[-1] = Stretch(earlier[-1].start, [row for row in earlier[-1].rows if row[0] <= time])
+        return earlier
+
     def thinned(self) -> list[Stretch]:
         """The same rows in few stretches, which double in length towards the past."""
         merged, end, count = [], len(self.stretches), 1

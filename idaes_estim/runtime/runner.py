@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from math import isfinite, isnan, nan
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -121,9 +121,17 @@ class Runner:
         self.history.replace(stretches)
         self._rows, self.started = self.history.open(state), True
 
+    def fork(self) -> Self:
+        """A runner that goes on from here by itself, and keeps no history to speak of."""
+        other = copy(self)
+        other._is_side_run, other.history = True, History(idle.WINDOW, 0, self.model.sample_time)
+        other.restore(self.state, [])
+        other.u = self.u
+        return other
+
     def _become(self, state: State) -> None:
         self.belief, self.time, self._applied, self._sensors, self._statistics = state[:5]
-        self._trapped, self._count, self._doubts = state[5:]
+        self._trapped, self._count, self._doubts = state[5:8]
         self._settled = self._doubts.are_settled
         # Between usual rows the belief stays packed too, with the sensors' latest states and statistics.
         self._packed: tuple[Packing, Vector] | None = None
@@ -137,21 +145,24 @@ class Runner:
         record = self.step_to(self.time + dt, dt, u, y)
         return self.amend(late, record) if late else record
 
-    def step_to(self, time: float, dt: float, u: Vector, y: Vector) -> Record:
-        """As `step`, for a caller who knows the new time without rounding. With `dt` zero, as `begin`."""
+    def step_to(
+        self, time: float, dt: float, u: Vector, y: Vector, otherwise: Mapping[int, float] | None = None
+    ) -> Record:
+        """As `step`, for a caller who knows the new time without rounding. With `dt` zero, as `begin`.
+
+        `otherwise` has another value that some inputs may have had, which the error bars then cover.
+        """
         if len(self._rows) >= self.history.spacing:
             self._rows = self.history.open(self.state)
         given, readings = u.tolist(), y.tolist()
         record = None
-        if dt and self._settled and self._inputs.are_usual(given):
+        if dt and self._settled and not otherwise and self._inputs.are_usual(given):
             record = self._compiled_step(u, y, readings, dt) or self._plain_step(u, y, readings, dt)
         if isinstance(record, Record):
             self.u, self._applied, self._trapped = u, given, False
         elif dt:
-            # An input that came with the last row, and has not been applied yet, is given too.
-            waiting = zip(given, self.u.tolist(), self._applied, strict=True)
-            given = [held if isnan(value) and held != last else value for value, held, last in waiting]
-            record = self._full_step(given, y, dt, time, record)
+            given = self._with_waiting(given)
+            record = self._full_step(given, y, dt, time, record, otherwise or {})
         else:
             record = self._correct_only(y)
         self._rows.append((time, dt, tuple(given), tuple(readings)))
@@ -250,6 +261,11 @@ class Runner:
             ]
         record.status = "; ".join([record.status, *dict.fromkeys(notes)])
         return record
+
+    def _with_waiting(self, given: list[float]) -> list[float]:
+        """An input that came with the last row, and has not been applied yet, is given too."""
+        waiting = zip(given, self.u.tolist(), self._applied, strict=True)
+        return [held if isnan(value) and held != last else value for value, held, last in waiting]
 
     def _present(self) -> Record:
         """The estimate as it stands, with error bars that cover its rivals."""
@@ -372,7 +388,13 @@ class Runner:
         return None if alarms else (sensors, statistics)
 
     def _full_step(
-        self, given: list[float], y: Vector, dt: float, time: float, forecast: Forecast | None
+        self,
+        given: list[float],
+        y: Vector,
+        dt: float,
+        time: float,
+        forecast: Forecast | None,
+        otherwise: Mapping[int, float],
     ) -> Record:
         applied, verdicts, absences = self._inputs.judge(
             given, self._applied, self._doubts.absences, self._count
@@ -385,7 +407,9 @@ class Runner:
         state = self.state._replace(
             applied=applied, trapped=False, doubts=self._doubts._replace(absences=absences)
         )
-        row = Row(self._services, state, u, y, dt, self._alternatives(given, applied, verdicts))
+        row = Row(
+            self._services, state, u, y, dt, {**otherwise, **self._alternatives(given, applied, verdicts)}
+        )
         try:
             forecast = forecast or row.predict()
         except EvaluationError as error:
@@ -464,8 +488,7 @@ class Runner:
 
     def _side_run(self, without: list[int]) -> tuple[State, Matrix, Vector]:
         """The history without these sensors: its end, each row's expected readings, and the last stds."""
-        side = copy(self)
-        side._is_side_run, side.history = True, History(1, 0, self.model.sample_time)
+        side = self.fork()
         side.restore(self.history.stretches[0].start, [])
         expected, std = [], np.full(len(self._direct), nan)
         for stretch in self.history.stretches:

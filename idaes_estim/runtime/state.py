@@ -11,6 +11,7 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.logs.schema import Late
 from idaes_estim.model.blockwise import AnyMatrix
+from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
 from idaes_estim.runtime.idle import Rest
@@ -70,6 +71,16 @@ class State(NamedTuple):
     trapped: bool = False
     rows: int = 0
     doubts: Doubts = Doubts()
+    in_transit: "InTransit | None" = None
+
+
+class InTransit(NamedTuple):
+    """What a runner carries besides on a plant with dead time."""
+
+    settled: State  # At the latest time of which every sensor has told.
+    given: InputHistory
+    otherwise: InputHistory  # The same, with another value wherever an input is not known.
+    pending: tuple[tuple[float, list[float]], ...]  # The times since then, with the readings so far.
 
 
 @dataclass(slots=True)
@@ -121,6 +132,7 @@ class Record:
     expected: Vector | None = None  # What the sensors were expected to read; None if no step was made.
     cover: Cover | None = None
     late: Sequence[Late] = ()  # The late samples that this step applied, for offset-free control.
+    input_history: InputHistory | None = None  # With dead time, the inputs that a controller predicts with.
 
 
 @dataclass(frozen=True)
@@ -135,3 +147,14 @@ class Track:
     innovation_std: Matrix
     # By row and input, where one was not known: the value that was held, and its standard deviation.
     unknown_inputs: dict[tuple[int, int], tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, records: Sequence[Record], n_sensors: int) -> "Track":
+        return cls(
+            np.array([record.mean for record in records]),
+            np.array([record.std for record in records]),
+            np.array([record.ok for record in records]),
+            [record.status for record in records],
+            np.array([np.full(n_sensors, record.innovation) for record in records]),
+            np.array([np.full(n_sensors, record.innovation_std) for record in records]),
+        )

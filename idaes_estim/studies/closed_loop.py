@@ -132,7 +132,7 @@ def run_loop(
         for tag, values in given.items():
             u[tags.inputs.index(tag)] = values[k]
         inputs[k] = u
-        inputs[k, ramped] = process.point.u[ramped]
+        inputs[k, ramped] = process.given[ramped]
         verdicts.append((decision.ok, decision.status))
         if watch is not None:
             watch(k, record)

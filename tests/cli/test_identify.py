@@ -59,3 +59,9 @@ def test_a_mistake_is_one_line(identify, line, message):
     code, out, err = identify(f"log.csv -y y {line}")
     assert (code, out, err.count("\n")) == (1, "", 1)
     assert message in err
+
+
+def test_it_fits_the_free_run(identify):
+    code, out, _ = identify("log.csv -y y --na 1 --nb 1 --modes 2 --fit simulation --test-rows 100")
+    assert not code
+    assert "2 blended modes, fitted to the free run" in out

@@ -63,6 +63,10 @@ def test_diagnose_tune_and_use_the_result(run):
     assert smoothed["b_std"].mean() < filtered["b_std"].mean() < 0.1
 
 
+def test_tune_fits_a_start(run):
+    assert "b in log 1" in run("tune case.py log.csv --process-noise none --start a=1,b")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -70,6 +74,7 @@ def test_diagnose_tune_and_use_the_result(run):
         ("check case.py --noise y1=big", "not a number"),
         ("tune case.py log.csv --out log.csv", "already an input"),
         ("tune case.py log.csv --parameter a --out old.txt", "not in the plant's `parameters`"),
+        ("tune case.py log.csv --start a=big", "a is 'big'. Give a number"),
         ("smooth case.py log.csv --options log.csv --out old.txt", "not a file of options"),
         ("diagnose case.py log.csv --plot a.gif", ".png"),
     ],

@@ -194,7 +194,7 @@ def test_a_file_of_format_1_still_forecasts_its_plant():
 
 def test_a_file_with_a_part_missing_or_a_newer_format_is_refused(tmp_path):
     _, facts, arrays = read_archive(STORED, "switched model", 1)
-    write_archive(tmp_path / "newer.npz", "switched model", 2, facts, arrays)
+    write_archive(tmp_path / "newer.npz", "switched model", 3, facts, arrays)
     write_archive(tmp_path / "cut.npz", "switched model", 1, facts, arrays | {"coefficients": np.ones(2)})
     for name, message in (("newer.npz", "newer"), ("cut.npz", "damaged")):
         with pytest.raises(ie.StorageError, match=message):

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 import idaes_estim as ie
 from idaes_estim.flowsheets import tclab
 from idaes_estim.model.kernel import Kernel
-from idaes_estim.studies.tuning.likelihood import Likelihood, Series, Unknowns
+from idaes_estim.studies.tuning.likelihood import Likelihood, Origin, Series, Unknowns
 from tests import stock
 from tests.plants import Linear, ode
 
@@ -90,11 +90,12 @@ def test_slopes_match_differences_with_correlated_sensors_and_gaps():
     noise = {("y1", "y2"): ie.Gaussian(0.01, cov=[[0.01, 0.006], [0.006, 0.02]])}
     m.ekf = ie.EKF(plant=m.plant, **Linear.options() | {"measurement_noise": noise})
     series = Series(
-        log.index.to_numpy(), log[["u"]].shift(fill_value=0).to_numpy(), log[["y1", "y2"]].to_numpy()
+        log.index.to_numpy(),
+        log[["u"]].shift(fill_value=0).to_numpy(),
+        log[["y1", "y2"]].to_numpy(),
+        Origin(m.ekf.session().estimator.prior, np.arange(0), np.arange(0)),
     )
-    unknowns = Unknowns(
-        [np.array([0]), np.array([1])], [np.array([0, 2]), np.array([1])], np.arange(0), np.empty(0)
-    )
+    unknowns = Unknowns([np.array([0]), np.array([1])], [np.array([0, 2]), np.array([1])], np.empty(0))
     likelihood, theta = (
         Likelihood(m.ekf.session().estimator, [series], unknowns),
         np.array([0.2, -0.3, 0.5, 0.1, 0.4]),

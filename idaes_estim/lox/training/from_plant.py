@@ -49,6 +49,8 @@ def simulated(
         raise OptionError(
             f"{listing(compilation.timed)} changes with time, which a network does not see. Make it an input."
         )
+    if compilation.model.dead_time is not None:
+        raise OptionError("a network knows nothing of dead time. Train it on a plant without `delays`.")
     if plant.config.ramped:
         raise OptionError(
             "a network takes inputs as held between samples. Train it on a plant without `ramped`."

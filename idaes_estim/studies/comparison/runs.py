@@ -16,6 +16,7 @@ from idaes_estim.estimators.particle_filter import BootstrapFilter
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
+from idaes_estim.runtime.dead_time import runner_for
 from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.runner import Runner, RunnerOptions
 from idaes_estim.runtime.state import Track
@@ -45,7 +46,7 @@ class EstimatorSpec:
         if isinstance(recipe, partial) and "seed" in recipe.keywords:
             # Other draws in each run, so that the intervals cover a sampling filter's own luck too.
             recipe = partial(recipe, seed=(recipe.keywords["seed"] or 0) + run)
-        return Runner(recipe(self.model, self.setting), options=self.options)
+        return runner_for(recipe(self.model, self.setting), options=self.options)
 
 
 @dataclass(frozen=True)
@@ -171,11 +172,11 @@ def _cause(error: Exception) -> str:
 
 def _closed_loops(study: Simulated, control: Control, run: int) -> list[Outcome]:
     # Only here is Pyomo needed, and it takes a worker seconds to load.
-    from idaes_estim.control.nmpc import Controller
+    from idaes_estim.control.dead_time import controller_for
     from idaes_estim.studies.closed_loop import PlantFailure, run_loop
 
     world, scorer, tags = study.world, study.scorer, study.world.model.tags
-    controller = Controller(control.model, control.setting)
+    controller = controller_for(control.model, control.setting)
     given = {tag: world.inputs[:, tags.inputs.index(tag)] for tag in control.given}
 
     def one(spec: EstimatorSpec) -> Outcome:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Mask
+from idaes_estim.blocks.options import label
 from idaes_estim.errors import listing
 from idaes_estim.studies.tuning.fisher_scoring import Fit, Search
 from idaes_estim.studies.tuning.result import COLUMNS
@@ -59,7 +60,11 @@ def _levels(tunables: Tunables, search: Search, fit: Fit) -> Iterator[Row]:
 
 
 def _parameters(tunables: Tunables, search: Search, fit: Fit, confounded: Mask) -> Iterator[Row]:
-    first, tags, units = tunables.unknowns.n_levels, tunables.parameters, tunables.plant.units()
+    first, shared, units = tunables.unknowns.n_levels, tunables.parameters, tunables.plant.units()
+    own = {
+        f"{label(start.name)} in log {run + 1}": label(start.name) for run, start in tunables.fitted_starts
+    }
+    tags = [*shared, *own]
     cov = search.covariance(fit)[first:, first:]
     errors, (lower, upper) = np.sqrt(cov.diagonal()), tunables.parameter_limits()
     alike = np.abs(cov) > 0.95 * np.outer(errors, errors)
@@ -79,4 +84,5 @@ def _parameters(tunables: Tunables, search: Search, fit: Fit, confounded: Mask) 
         else:
             note = "at its bound" if min(value - lower[i], upper[i] - value) < 0.1 * reach else ""
         low, high = max(value - reach, lower[i]), min(value + reach, upper[i])
-        yield ("parameters", tag), [tunables.start[i], value, low, high, determined, units[tag], note]
+        kind, unit = "starts" if tag in own else "parameters", units.get(own.get(tag, tag), "")
+        yield (kind, tag), [tunables.start[i], value, low, high, determined, unit, note]

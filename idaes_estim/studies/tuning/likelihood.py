@@ -16,10 +16,20 @@ from idaes_estim.estimators.base import Estimator, strides
 from idaes_estim.estimators.kalman import condition, predict_covariance
 from idaes_estim.model.chart import Point
 from idaes_estim.uncertainty.correction import Mover
+from idaes_estim.uncertainty.priors_and_noise import Prior
 
 _TOLERANCE = 1e-8
 # In spreads of a parameter.
 _DIFFERENCE = 1e-3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A run's prior at θ = 0. The `entries` of θ, counted from the first parameter, move its `places`."""
+
+    prior: Prior
+    places: Indices
+    entries: Indices
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,7 @@ class Series:
     times: Vector
     inputs: Matrix
     samples: Matrix
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,11 @@ class Unknowns:
     """What θ holds, in order. It is zero at the estimator's own options.
 
     First the logarithms of factors: on the stds of each group of `sensors`, of each group of `disturbances`,
-    and of the prior. Then the `parameters`, which are places in the prior, in units of their `stds`.
+    and of the prior. Then the parameters and the runs' fitted starts, in units of their `stds`.
     """
 
     sensors: list[Indices]
     disturbances: list[Indices]
-    parameters: Indices
     stds: Vector
 
     @property
@@ -53,7 +63,7 @@ class Unknowns:
         return self.prior_scale + 1
 
     def __len__(self) -> int:
-        return self.n_levels + len(self.parameters)
+        return self.n_levels + len(self.stds)
 
 
 @dataclass(frozen=True)
@@ -120,12 +130,12 @@ class Likelihood:
             log_std_jacobian[:, i] = (other.log_std - innovations.log_std) / step
         return Innovations(innovations.z, innovations.log_std, z_jacobian, log_std_jacobian)
 
-    def _start(self, theta: Vector) -> tuple[Point, Matrix, Matrix, Matrix]:
-        prior, unknowns = self.estimator.prior, self.unknowns
+    def _start(self, origin: Origin, theta: Vector) -> tuple[Point, Matrix, Matrix, Matrix]:
+        prior, unknowns = origin.prior, self.unknowns
         loading = prior.loading.copy()
         dx = np.zeros((len(theta), len(loading)))
-        dx[unknowns.n_levels :] = (loading[:, unknowns.parameters] * unknowns.stds).T
-        loading[:, unknowns.parameters] = 0.0
+        dx[unknowns.n_levels + origin.entries] = (loading[:, origin.places] * unknowns.stds[origin.entries]).T
+        loading[:, origin.places] = 0.0
         everything = [np.arange(len(loading))]
         P, dP = _scaled(loading @ prior.distribution.cov @ loading.T, everything, unknowns.prior_scale, theta)
         return prior.point.moved_to(prior.point.x + theta @ dx), P, dx, dP
@@ -137,7 +147,7 @@ class Likelihood:
         noise, readout = estimator.process_noise, model.tags.readout
         all_R, all_dR = _scaled(estimator.sensor_cov, unknowns.sensors, 0, theta)
         W, dW = _scaled(noise.distribution.cov, unknowns.disturbances, len(unknowns.sensors), theta)
-        point, P, dx, dP = self._start(theta)
+        point, P, dx, dP = self._start(log.origin, theta)
         tolerance, identity, loading = np.full(len(P), _TOLERANCE), np.eye(len(P)), None
         lower_half = np.tri(len(all_R)) - np.eye(len(all_R)) / 2
         found = []

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Tuning:
     converged: bool
     diagnoses: list[Diagnosis]  # Of the tuned filter, on each log.
     notes: list[str]
+    starts: list[dict[str, float]] = field(default_factory=list)  # Of each log, known or fitted.
 
     @property
     def measurement_noise(self) -> dict[str, float]:

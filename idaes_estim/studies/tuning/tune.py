@@ -14,15 +14,16 @@ from idaes_estim.blocks.filters import EKF
 from idaes_estim.blocks.methods import blocks_on, sibling
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.blocks.side_run import SideRun, side_run
-from idaes_estim.errors import EvaluationError, LogError, listing
+from idaes_estim.errors import EstimationError, EvaluationError, LogError, listing
 from idaes_estim.logs.faults import noise_std, outliers, resolution
 from idaes_estim.logs.schema import BoundLog
 from idaes_estim.results.diagnosis import OK, SET_ASIDE, TOO_FEW, Diagnosis
 from idaes_estim.runtime.screening import WILD
 from idaes_estim.studies.tuning.confidence import tabulate, undetermined_parameters
 from idaes_estim.studies.tuning.fisher_scoring import Fit, Search
-from idaes_estim.studies.tuning.likelihood import Likelihood, Series
+from idaes_estim.studies.tuning.likelihood import Likelihood, Origin, Series
 from idaes_estim.studies.tuning.result import Tuning
+from idaes_estim.studies.tuning.starts import StartOption, parse_starts
 from idaes_estim.studies.tuning.unknowns import Tunables
 
 MOST_ROWS = 200_000
@@ -38,6 +39,7 @@ def tune(
     estimator: EstimatorBlockData | PlantModelData,
     log: pd.DataFrame | Sequence[pd.DataFrame],
     *,
+    starts: Sequence[StartOption] | StartOption = None,
     parameters: Any = None,
     measurement_noise: Any = None,
     process_noise: Any = None,
@@ -47,7 +49,9 @@ def tune(
 
     Args:
         estimator: A block whose options are the first guess, or a plant.
-        log: One log, or a list of runs that each start from the prior.
+        log: One log, or a list of runs that share the noise levels and parameters.
+        starts: For each run, a dict of its own first values. A number is known. None or an `ie.Gaussian`,
+            which is then the first guess, is fitted. All else starts from the prior, as by default.
         parameters: The plant's parameters to fit, by default all. `[]` fits none.
         measurement_noise: The sensors whose noise to fit, by default all; or a dict of first guesses.
         process_noise: Likewise. In either list, a tuple of names is scaled by one factor.
@@ -55,19 +59,20 @@ def tune(
     """
     logs = list(log) if isinstance(log, list | tuple) and log else [log]
     estimator = _estimator_for(estimator, logs)
-    tunables = Tunables(estimator, parameters, measurement_noise, process_noise)
+    own = parse_starts(estimator.config.plant, starts, len(logs))
+    tunables = Tunables(estimator, parameters, measurement_noise, process_noise, own)
     unknowns = tunables.unknowns
     runs = _first_runs(tunables, logs)
-    series = [_series(run, trust_model=False) for run in runs]
+    origins = [tunables.origin(i, run.estimator.prior) for i, run in enumerate(runs)]
+    series = [_series(*pair, trust_model=False) for pair in zip(runs, origins, strict=True)]
     lower, upper = _limits(tunables, np.vstack([part.samples for part in series]))
     ekf, theta = tunables.block.session().estimator, np.clip(0.0, lower, upper)
     for _ in range(_MOST_ROUNDS):
         search = Search(Likelihood(ekf, series, unknowns), lower, upper, np.zeros(len(theta), bool), progress)
         fit = _maximise(search, theta)
         theta, used = fit.theta, series
-        trial = sibling(tunables.block, "ekf", **tunables.options(theta))
-        runs = [_run(trial, one) for one in logs]
-        series = [_series(run, trust_model=True) for run in runs]
+        runs = _runs(tunables, logs, theta)
+        series = [_series(*pair, trust_model=True) for pair in zip(runs, origins, strict=True)]
         changed = sum(
             (np.isnan(a.samples) != np.isnan(b.samples)).sum() for a, b in zip(used, series, strict=True)
         )
@@ -83,11 +88,10 @@ def tune(
 
     shared = {name: estimator.config[name] for name in EstimatorBlockData.CONFIG if name != "plant"}
     table = tabulate(tunables, search, fit, confounded)
-    tuned = tunables.options(_cautious(tunables, fit.theta, table))
-    final = sibling(tunables.block, "ekf", inflation=False, **tuned)
-    diagnoses = [_run(final, one).estimates.diagnose() for one in logs]
+    final = _cautious(tunables, fit.theta, table)
+    diagnoses = [run.estimates.diagnose() for run in _runs(tunables, logs, final, inflation=False)]
     return Tuning(
-        options=shared | tuned,
+        options=shared | tunables.options(final),
         table=table,
         log_likelihood=-fit.innovations.cost,
         start_log_likelihood=_start_likelihood(search),
@@ -96,6 +100,7 @@ def tune(
         converged=fit.converged,
         diagnoses=diagnoses,
         notes=_notes(search, fit, table, diagnoses),
+        starts=tunables.starts_at(fit.theta),
     )
 
 
@@ -129,8 +134,8 @@ def _first_runs(tunables: Tunables, logs: list[Any]) -> list[SideRun]:
     """Screened with at least the noise that the readings show, since the first guess may be far too small."""
     tags, noise = tunables.sensors
     stds = np.maximum(np.sqrt(noise.cov.diagonal()), _roughness(tunables.plant, logs))
-    cautious = sibling(tunables.block, "ekf", measurement_noise=dict(zip(tags, stds.tolist(), strict=True)))
-    runs = [_run(cautious, log) for log in logs]
+    cautious = dict(zip(tags, stds.tolist(), strict=True))
+    runs = _runs(tunables, logs, np.zeros(len(tunables.unknowns)), measurement_noise=cautious)
     for run in runs:
         failed = run.estimates.status[~run.estimates.ok]
         if len(failed) > len(run.times) / 2:
@@ -141,11 +146,22 @@ def _first_runs(tunables: Tunables, logs: list[Any]) -> list[SideRun]:
     return runs
 
 
-def _run(block: EstimatorBlockData, log: pd.DataFrame) -> SideRun:
-    return side_run(block.new_session(), log, lambda point, _: point.u)
+def _runs(tunables: Tunables, logs: list[Any], theta: Vector, **changes: Any) -> list[SideRun]:
+    """The filter with the options at θ, along each log from its own start."""
+    runs = []
+    for i, log in enumerate(logs):
+        options = tunables.options(theta) | {"prior": tunables.prior_of(i, theta)} | changes
+        try:
+            session = sibling(tunables.block, "ekf", **options).new_session()
+        except EstimationError as error:
+            if not tunables.starts[i]:
+                raise
+            raise OptionError(f"starts: log {i + 1}: {str(error).partition('prior: ')[2] or error}") from None
+        runs.append(side_run(session, log, lambda point, _: point.u))
+    return runs
 
 
-def _series(run: SideRun, trust_model: bool) -> Series:
+def _series(run: SideRun, origin: Origin, trust_model: bool) -> Series:
     """The samples that passed the screen. Before the first fit, the model is no judge of what is wild."""
     estimates, samples = run.estimates, run.believed
     surprise = (estimates.innovations / estimates.innovation_std).abs().to_numpy()
@@ -157,7 +173,7 @@ def _series(run: SideRun, trust_model: bool) -> Series:
         if tracking.screening and tag not in tracking.trusted and tag not in run.mixtures:
             expected = trust_model & (surprise[:, i] < _EXPECTED)
             samples[outliers(samples[:, i]) & ~expected, i] = np.nan
-    return Series(run.times, np.array(run.kept), samples)
+    return Series(run.times, np.array(run.kept), samples, origin)
 
 
 def _limits(tunables: Tunables, samples: Matrix) -> tuple[Vector, Vector]:

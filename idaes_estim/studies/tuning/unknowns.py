@@ -9,23 +9,41 @@ from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.blocks.base import OptionError
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import sibling
-from idaes_estim.blocks.options import EstimatorOptions, identify, label, parse_bounds, parse_distributions
+from idaes_estim.blocks.options import (
+    EstimatorOptions,
+    Name,
+    identify,
+    label,
+    parse_bounds,
+    parse_distributions,
+)
 from idaes_estim.distributions import Distribution, Gaussian, GaussianMixture
 from idaes_estim.errors import listing, suggestion
-from idaes_estim.studies.tuning.likelihood import Unknowns
-from idaes_estim.uncertainty.priors_and_noise import complete, default_std
+from idaes_estim.estimators.base import Estimator
+from idaes_estim.studies.tuning.likelihood import Origin, Unknowns
+from idaes_estim.studies.tuning.starts import Start
+from idaes_estim.uncertainty.priors_and_noise import Prior, complete, default_std
 from idaes_estim.uncertainty.setting import JointDistribution
 
 MOST_UNKNOWNS = 100
 # Past this many variables, the process noise is by default scaled by one factor.
 MOST_SEPARATE_LEVELS = 16
+_UNKNOWN_START = 0.5  # The least standard deviation of a start with no guess, as a share of the prior's mean.
 
 
 class Tunables:
-    """`block` is an EKF with the starting options, all of them explicit and by name."""
+    """`block` is an EKF with the starting options, all of them explicit and by name.
+
+    `start` has the first guess of each of the `parameters`, and then of each of the `fitted_starts`.
+    """
 
     def __init__(
-        self, estimator: EstimatorBlockData, parameters: Any, measurement_noise: Any, process_noise: Any
+        self,
+        estimator: EstimatorBlockData,
+        parameters: Any,
+        measurement_noise: Any,
+        process_noise: Any,
+        starts: list[list[Start]],
     ) -> None:
         self.plant = plant = estimator.config.plant
         self.model = plant.compilation(up_to_date=True).model
@@ -40,6 +58,9 @@ class Tunables:
             dict(zip(self.model.tags.outputs, part, strict=True))
             for part in defaults.outputs(defaults.start())
         )
+        if parameters is None:  # One that every run has its own value of is not shared.
+            own = [{start.name for start in run} for run in starts]
+            parameters = [tag for tag in self.model.tags.parameters if not all(tag in run for run in own)]
         groups = self._chosen("parameters", parameters, self.model.tags.parameters)
         self.parameters = [tag for group in groups for tag in group]
         self.start = np.array([means[tag] for tag in self.parameters])
@@ -57,13 +78,14 @@ class Tunables:
         places = self.model.variables.parameters[
             [self.model.tags.parameters.index(t) for t in self.parameters]
         ]
+        scales = [stds[tag] or usual for tag, usual in zip(self.parameters, self._usual(places), strict=True)]
+        self.starts = [[self._with_guess(start, defaults) for start in run] for run in starts]
+        self.fitted_starts = [(i, start) for i, run in enumerate(self.starts) for start in run if start.std]
+        self.start = np.append(self.start, [start.value for _, start in self.fitted_starts])
         self.unknowns = Unknowns(
             self._levels("measurement_noise", measurement_noise, *self.sensors),
             self._levels("process_noise", process_noise, *self.disturbances),
-            np.array([self.prior[0].index(tag) for tag in self.parameters], dtype=int),
-            np.array(
-                [stds[tag] or usual for tag, usual in zip(self.parameters, self._usual(places), strict=True)]
-            ),
+            np.array(scales + [start.std for _, start in self.fitted_starts]),
         )
         if not 0 < len(self.unknowns) - 1 <= MOST_UNKNOWNS:
             raise OptionError(
@@ -74,11 +96,12 @@ class Tunables:
     def parameter_limits(self) -> Matrix:
         """A row of lower bounds and a row of upper ones."""
         given = parse_bounds(self.plant, "bounds", self.block.config.bounds)
-        both = [(self.plant.own_bounds(tag), given.get(tag, (-np.inf, np.inf))) for tag in self.parameters]
+        names = [*self.parameters, *(start.name for _, start in self.fitted_starts)]
+        both = [(self.plant.own_bounds(name), given.get(name, (-np.inf, np.inf))) for name in names]
         return np.reshape([(max(a[0], b[0]), min(a[1], b[1])) for a, b in both], (-1, 2)).T
 
     def values(self, theta: Vector) -> Vector:
-        """Those of the parameters."""
+        """Those of the parameters and the fitted starts."""
         return self.start + theta[self.unknowns.n_levels :] * self.unknowns.stds
 
     def options(self, theta: Vector) -> dict[str, Any]:
@@ -88,7 +111,8 @@ class Tunables:
         """
         unknowns, (names, joint) = self.unknowns, self.prior
         shift = np.zeros(len(names))
-        shift[unknowns.parameters] = self.values(theta) - self.start
+        shared = [names.index(tag) for tag in self.parameters]
+        shift[shared] = (self.values(theta) - self.start)[: len(shared)]
         prior = {
             _key(names, places): _like(given, given.means + shift[places], given.covs)
             for places, given in joint.groups
@@ -100,6 +124,40 @@ class Tunables:
             ),
             "measurement_noise": _rescaled(*self.sensors, unknowns.sensors, theta),
         }
+
+    def starts_at(self, theta: Vector) -> list[dict[str, float]]:
+        """Each run's own values, known or fitted."""
+        found = [{label(start.name): float(start.value or 0.0) for start in run} for run in self.starts]
+        for (run, start), value in zip(
+            self.fitted_starts, self.values(theta)[len(self.parameters) :], strict=True
+        ):
+            found[run][label(start.name)] = float(value)
+        return found
+
+    def prior_of(self, run: int, theta: Vector) -> dict[Any, Any]:
+        """The `prior` option for one run."""
+        values = self.starts_at(theta)[run].values()
+        own = {
+            label(s.name): Gaussian(value, s.std) for s, value in zip(self.starts[run], values, strict=True)
+        }
+        return self._replaced("prior", self.options(theta)["prior"], own)
+
+    def origin(self, run: int, prior: Prior) -> Origin:
+        """`prior` is that of an estimator with the run's option at θ = 0."""
+        option = self.prior_of(run, np.zeros(len(self.unknowns)))
+        names, own = parse_distributions(self.plant, "prior", option)[0], [s.name for s in self.starts[run]]
+        moved: dict[int, Name] = {i: tag for i, tag in enumerate(self.parameters) if tag not in own}
+        for i, (its_run, start) in enumerate(self.fitted_starts, len(self.parameters)):
+            if its_run == run:
+                moved[i] = start.name
+        return Origin(prior, np.array([names.index(n) for n in moved.values()], int), np.array([*moved], int))
+
+    def _with_guess(self, start: Start, estimator: Estimator) -> Start:
+        """A start that is to be fitted with no guess may be far from the prior's."""
+        if start.value is not None:
+            return start
+        mean, std = estimator.moments(estimator.start(), self.plant.compilation().readout([start.name]))
+        return Start(start.name, float(mean[0]), float(max(std[0], _UNKNOWN_START * abs(mean[0])) or 1.0))
 
     def _usual(self, places: Indices) -> Vector:
         return default_std(self.model, places) if len(places) else np.empty(0)

@@ -1,0 +1,119 @@
+"""NMPC on plants with dead time."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import idaes_estim as ie
+from tests.plants import ode
+from tests.runtime.test_dead_time import estimator, lag
+
+AIMS = {"setpoints": {"y": 1.0}, "move_weights": {"u": 0.1}, "bounds": {"u": (-2, 2)}, "horizon": 12}
+
+
+def controller(m, **options):
+    m.del_component("nmpc")
+    m.nmpc = ie.NMPC(plant=m.plant, **AIMS | options)
+    return m.nmpc
+
+
+@pytest.fixture(scope="module")
+def delayed():
+    return lag({"u": 4.4, "y": 1.3})
+
+
+def test_the_moves_are_those_of_the_plant_without_dead_time(delayed):
+    plain = lag({})
+    ideal = ie.simulate(plain.plant, steps=20, controller=controller(plain))
+    run = ie.simulate(delayed.plant, steps=20, controller=controller(delayed))
+    assert run.log["u"].to_numpy() == pytest.approx(ideal.log["u"].to_numpy(), abs=1e-4)
+
+
+def test_a_step_overshoots_by_under_three_percent_through_an_estimator(delayed):
+    block, noise = estimator(delayed, process_noise={"x": 0.002}), {"y": 0.005}
+    nmpc = controller(delayed, move_weights={})
+    run = ie.simulate(
+        delayed.plant, steps=40, estimator=block, controller=nmpc, measurement_noise=noise, seed=0
+    )
+    assert run.control.ok.all()
+    assert run.truth["y"].max() < 1.03
+    assert np.abs(run.truth["y"].loc[8:] - 1).max() < 0.02
+
+
+@pytest.mark.parametrize("delays", [{"u": 4.4, "y": 1.3}, {"u": 2.5}, {"y": 3.5}])
+def test_a_wrong_gain_leaves_no_offset(delays):
+    m, true = lag(delays), lag(delays)
+    true.gain = 2.5
+    block = estimator(m, process_noise={"x": 0.03})
+    run = ie.simulate(true.plant, steps=110, estimator=block, controller=controller(m))
+    assert run.truth["y"].iloc[-10:].to_numpy() == pytest.approx(1, abs=2e-3)
+
+
+def test_set_points_are_previewed_by_the_plants_time_and_input_bounds_by_the_moves(delayed):
+    wanted, upper = pd.Series({0: 0.0, 15: 1.0}), pd.Series({0: 2.0, 25: 0.25})
+    nmpc = controller(delayed, setpoints={"y": wanted}, bounds={"u": (-2, upper)})
+    run = ie.simulate(delayed.plant, steps=27, controller=nmpc)
+    assert run.truth["y"][13] < 0.3 < 0.9 < run.truth["y"][17]
+    assert run.log["u"][24] > 0.45
+    assert run.log["u"][25] == pytest.approx(0.25)
+
+
+def two_inputs(delays):
+    return ode(
+        {"a": 0.0, "b": 0.0},
+        lambda v: {"a": (v["u"] + 0.5 * v["w"] - v["a"]) / 4, "b": (v["w"] - 0.4 * v["u"] - v["b"]) / 6},
+        inputs={"u": 0.0, "w": 0.0},
+        delays=delays,
+    )
+
+
+@pytest.mark.parametrize("slow", [5.5, 5.2, 4.9])
+def test_inputs_with_different_delays_reach_their_set_points_within_their_rates(slow):
+    m = two_inputs({"u": 1.5, "w": slow})
+    weights, rates = {"u": 0.1, "w": 0.1}, {"w": 0.6}
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"a": 1.0, "b": 0.5}, move_weights=weights, rate_limits=rates)
+    first = m.nmpc.step({"a": 0.0, "b": 0.0})
+    assert set(first.limits["kind"]) == {"rate"}
+    run = ie.simulate(m.plant, steps=40, controller=m.nmpc)
+    assert run.control.ok.all()
+    assert np.abs(np.diff(run.log["w"], prepend=0)).max() < 0.6 + 1e-9
+    assert run.truth[["a", "b"]].iloc[-1].tolist() == pytest.approx([1.0, 0.5], abs=1e-3)
+    assert run.truth["b"].max() < 0.55
+
+
+def test_a_delayed_disturbance_is_met_when_it_is_felt():
+    m = two_inputs({"u": 1.5, "w": 6.5})
+    m.nmpc = ie.NMPC(plant=m.plant, manipulated=["u"], setpoints={"a": 0.0}, move_weights={"u": 1e-7})
+    load = pd.DataFrame({"w": [0.0] * 3 + [1.0] * 17}, pd.Index(np.arange(20.0), name="time"))
+    run = ie.simulate(m.plant, inputs=load, controller=m.nmpc)
+    assert run.log["u"].to_numpy() == pytest.approx([0] * 8 + [-0.5] * 12, abs=1e-3)
+
+
+def test_a_horizon_that_an_input_cannot_reach_is_refused():
+    m = two_inputs({"w": 30})
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"a": 1.0})
+    with pytest.raises(ie.EstimationError, match=r"a move of w is felt 30 samples after.*horizon of 20"):
+        m.nmpc.step({"a": 0.0, "b": 0.0})
+
+
+def test_a_saved_or_cloned_controller_knows_the_moves_already_made(delayed, tmp_path):
+    nmpc = controller(delayed)
+    for _ in range(3):
+        nmpc.step({"x": 0.0})
+    nmpc.save(tmp_path / "nmpc.npz")
+    clone = delayed.clone().nmpc
+    expected = nmpc.step({"x": 0.0})
+    controller(delayed).load(tmp_path / "nmpc.npz")
+    assert expected.time == 3
+    assert expected.prediction.index[0] == pytest.approx(7.4)
+    assert expected.u["u"] < 1
+    for block in (clone, delayed.nmpc):
+        assert block.step({"x": 0.0}).u == pytest.approx(expected.u, abs=1e-6)
+
+
+def test_commissioning_passes_a_loop_that_knows_its_dead_time(delayed):
+    block = estimator(delayed, process_noise={"x": 0.01})
+    report = ie.commission(
+        delayed.plant, estimator=block, controller=controller(delayed), scenarios=["restart"], steps=40
+    )
+    assert report.passed
