@@ -135,6 +135,9 @@ class OffsetFree:
             "input": point.u.copy(),
             "timing": np.array([self._last.time, self._spacing]),
         }
+        if model.dead_time is not None:  # The readings on their way will be set against these.
+            since = self._last.time - model.dead_time.sensors.max(initial=0.0) - model.sample_time
+            arrays["fitted"] = np.array([[time, *fitted] for time, fitted in self._fitted if time >= since])
         if self._responses is not None:
             arrays["responses"] = self._responses * scale[:, None] / scale
         return Learnt(model.state_names(point.chart)[:n], list(model.tags.measured), arrays)
@@ -152,6 +155,7 @@ class OffsetFree:
         if learnt.sensors != model.tags.measured or len(arrays["input"]) != len(point.u):
             return
         self._shares, self._ages = arrays["shares"][:, order] / scale, arrays["ages"].copy()
+        self._fitted.extend((float(row[0]), row[1:]) for row in arrays.get("fitted", ()))
         if "responses" in arrays:
             self._responses = arrays["responses"][:, order][:, :, order] / scale[:, None] * scale
         time, self._spacing = arrays["timing"].tolist()

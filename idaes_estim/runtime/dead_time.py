@@ -23,8 +23,8 @@ from idaes_estim.runtime.runner import Runner, RunnerOptions
 from idaes_estim.runtime.screening import ERROR_CODE, GATE, SURPRISE
 from idaes_estim.runtime.state import OK, Cover, InTransit, Record, State
 
-# The inputs from before the first row are looked into for this many rows at most, and are taken to be the
-# first row's if that lowers the sum of squared standardised innovations by so much.
+# The inputs from before the first row are looked into for this many rows at most. A difference of so much in
+# the sum of squared standardised innovations decides between the flowsheet's and the first row's.
 _OPEN_START_ROWS, _DECISIVE = 200, 12.0
 
 Pending = tuple[float, list[float]]  # A time, and the readings that tell of it.
@@ -105,9 +105,14 @@ class DelayedRunner(Runner):
             self._send(time, np.array(applied), unknown)
         else:
             self._add_row(time)
+            if not self._count:  # A simulation knows the inputs before its first row.
+                known = np.isfinite(u) & (self._delays.inputs > 0)
+                known[self._delays.ramped] = False
+                applied = np.where(known, u, applied).tolist()
+                self._start_with(np.where(known, u, self._given.values[0]))
         read_at = self._place(time, readings)
         outcomes = self._catch_up(time)
-        if self._is_surprised(outcomes, read_at) and self._start_is_open() and self._start_otherwise():
+        if self._start_is_open() and self._is_worth_a_look(outcomes, read_at) and self._decide_start():
             outcomes = self._catch_up(time)
 
         front = (self._front or self.settled).state
@@ -145,7 +150,7 @@ class DelayedRunner(Runner):
         other[list(unknown)] = list(unknown.values())
         if not self._count:
             # Before the first row, an input may have been as in the flowsheet or as in that row.
-            doubted = self._doubts_start & (self._delays.inputs > 0)
+            doubted = self._doubts_start & (self._delays.inputs > 0) & np.isnan(self._applied)
             self._otherwise = self._otherwise.starting_with(np.where(doubted, u, self._given.values[0]))
         self._given, self._otherwise = (
             self._delays.needed_from(history, self.settled.time).extended(time, value)
@@ -242,28 +247,30 @@ class DelayedRunner(Runner):
             and bool((self._given.values[0] != self._otherwise.values[0]).any())
         )
 
-    def _is_surprised(self, outcomes: dict[float, Record], read_at: dict[int, float]) -> bool:
-        """By a reading that was far from its prediction, or was set aside."""
-        return self._count < _OPEN_START_ROWS and any(
+    def _is_worth_a_look(self, outcomes: dict[float, Record], read_at: dict[int, float]) -> bool:
+        """A look takes all rows again, so after the first few it waits for a surprise, or for a tenth row."""
+        if read_at and (self._count < 10 or not self._count % 10):
+            return True
+        return any(
             not abs(np.full(len(self._delays.sensors), own.innovation / own.innovation_std)[i]) < SURPRISE
             for i, own in ((i, outcomes[time]) for i, time in read_at.items())
         )
 
-    def _start_otherwise(self) -> bool:
-        """Go back to the start with the first row's inputs before it, if the readings so far say so."""
-        stretches = self.settled.history.stretches
+    def _decide_start(self) -> bool:
+        """Whether the readings so far decide it. If so, all rows are to be taken again without that doubt."""
+        start, stretches = self.settled.history.stretches[0].start, self.settled.history.stretches
         rows = [(row[0], list(row[3])) for stretch in stretches for row in stretch.rows] + self._pending
         other = self._given.starting_with(self._otherwise.values[0])
-        gain = self._misfit(stretches[0].start, rows, self._given) - self._misfit(
-            stretches[0].start, rows, other
-        )
-        if gain < -_DECISIVE:
-            self._otherwise = self._otherwise.starting_with(self._given.values[0])
-        if gain < _DECISIVE:
+        gain = self._misfit(start, rows, self._given) - self._misfit(start, rows, other)
+        if abs(gain) < _DECISIVE:
             return False
-        self._given, self._pending, self._front = other, rows, None
-        self.settled.restore(stretches[0].start, [])
+        self._start_with((other if gain > 0 else self._given).values[0])
+        self._pending, self._front = rows, None
+        self.settled.restore(start, [])
         return True
+
+    def _start_with(self, u: Vector) -> None:
+        self._given, self._otherwise = self._given.starting_with(u), self._otherwise.starting_with(u)
 
     def _misfit(self, start: State, rows: list[Pending], given: InputHistory) -> float:
         runner, total = self.settled.fork(), 0.0

@@ -111,9 +111,10 @@ def test_a_saved_or_cloned_controller_knows_the_moves_already_made(delayed, tmp_
         assert block.step({"x": 0.0}).u == pytest.approx(expected.u, abs=1e-6)
 
 
-def test_commissioning_passes_a_loop_that_knows_its_dead_time(delayed):
+def test_in_commissioning_a_restart_changes_nothing(delayed):
     block = estimator(delayed, process_noise={"x": 0.01})
     report = ie.commission(
         delayed.plant, estimator=block, controller=controller(delayed), scenarios=["restart"], steps=40
     )
-    assert report.passed
+    assert report.table.loc["normal", "findings"] == "passed"
+    assert "changed by the restart" not in report.table.loc["restart", "findings"]

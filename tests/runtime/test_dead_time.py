@@ -181,6 +181,15 @@ def test_a_log_that_starts_away_from_the_flowsheets_inputs_is_followed():
     assert np.abs(found.mean["x"] - 6).max() < 0.1
 
 
+def test_error_bars_cover_both_starts_only_until_the_readings_decide():
+    m = lag({"u": 6.5, "y": 2.5})
+    run = ie.simulate(m.plant, inputs={"u": 1.0}, steps=12, measurement_noise={"y": NOISE}, seed=0)
+    found = estimator(m, prior={"x": ie.Gaussian(0.0, 0.01)}).run(run.log)
+    assert found.std["x"][2] == pytest.approx(GAIN * (1 - np.exp(-2 / LAG)), rel=0.01)
+    assert found.std["x"].loc[5:].max() < 0.01
+    assert found.mean["x"].to_numpy() == pytest.approx(run.truth["x"].to_numpy(), abs=0.01)
+
+
 def test_faults_are_named_when_they_come(both):
     m, log = both
     faulty = log.copy()
