@@ -57,8 +57,8 @@ class AbridgedGaussianSumFilter(ExtendedKalmanFilter):
     def _filter(self, chart: Chart) -> Filter:
         filter = super()._filter(chart)
         filter.mixed = MixedNoise.of(self.process_noise.distribution, self.setting.sensor_noise)
-        filter.lowest, filter.highest = self.bounds.lowest, self.bounds.highest
-        filter.truncation_table = truncation_table()
+        filter.lowest, filter.highest = self.bounds.lowest, self.bounds.highest  # type: ignore[assignment]
+        filter.truncation_table = truncation_table()  # type: ignore[assignment]
         return filter
 
     def _bounds(self, belief: Linearised) -> LinearBounds:

@@ -148,13 +148,14 @@ class ExtendedKalmanFilter(Estimator[Linearised]):
 
     def _filter(self, chart: Chart) -> Filter:
         model, process = self.model, self.process_noise
-        noise = Noise(size=process.distribution.size)
+        given = process.distribution
         if process.is_constant(chart):
-            noise.loading, noise.drift, noise.state_cov = process.at(chart.anchor)
+            loading, drift, state_cov = process.at(chart.anchor)
+            noise = Noise(size=given.size, loading=loading, drift=drift, state_cov=state_cov)
         else:
-            coordinates, noise.stds = process.coordinates(chart)
-            noise.coordinates = coordinates.reading(chart)
-            noise.mean, noise.cov = process.distribution.mean, process.distribution.cov
+            coordinates, stds = process.coordinates(chart)
+            reading = coordinates.reading(chart)
+            noise = Noise(size=given.size, mean=given.mean, cov=given.cov, coordinates=reading, stds=stds)
         return Filter(
             system=None if model.grid is not None or chart.ramps else model.system(chart),
             jumps=chart.jumps & bool(len(chart.dependent)),

@@ -1,6 +1,7 @@
 """The step of the EKF and AGS-EKF as compiled loops, which change a belief in place."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -302,7 +303,7 @@ def take_step(
 
 def enable_loops(filter: Filter) -> None:
     """Compile those optional loops that this filter needs."""
-    needs = {
+    needs: dict[Callable[..., object], int] = {
         _noise_at: hasattr(filter.noise, "coordinates"),
         _bound: filter.route.n_bounds,
         _weigh: filter.mixed.size,

@@ -139,7 +139,7 @@ def sensors_in(packed: Vector, earlier: list[SensorState]) -> tuple[list[SensorS
     """Usual rows leave any doubt as it was."""
     numbers = packed[len(packed) - _SENSOR * len(earlier) :].reshape(-1, _SENSOR).tolist()
     sensors = [(s[0], s[1], s[2], s[3], int(s[4]), old[5]) for s, old in zip(numbers, earlier, strict=True)]
-    return sensors, [tuple(s[6:]) for s in numbers]
+    return sensors, [(s[6], s[7], s[8], s[9], s[10]) for s in numbers]
 
 
 class Batch:

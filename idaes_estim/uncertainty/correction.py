@@ -304,7 +304,7 @@ class Mover:
     def route(self, chart: Chart) -> Route:
         if chart not in self._routes:
             physical, limits = chart.built("physical", lambda: self._physical(chart)), self._limits
-            lower, upper = ([], []) if limits is None else (limits.lower, limits.upper)
+            lower, upper = (np.empty(0), np.empty(0)) if limits is None else (limits.lower, limits.upper)
             if physical is not None:
                 enable(_move_along_curve)
             if len(lower):

@@ -28,7 +28,7 @@ class _Optional:
     """Callers read its address from a slot that has a name, so their own machine code can be cached."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._loop: Any = compiled(function)
+        self._loop = cast(Any, compiled(function))
         self._slot, self._symbol = ctypes.c_void_p(), f"{self._loop.symbol}.address"
         signature = self._loop.signature
         # A caller's fingerprint holds this name, and must change with the signature.
