@@ -33,7 +33,7 @@ Step = Callable[[Row], Callable[[], Callable[[], list[float]]]]
 
 
 def reactor() -> Any:
-    """The upper bound on T_R binds in most steps of the closed loop."""
+    """NMPC's upper bound on T_R binds in most steps of the closed loop, and MHE's on X_P in many."""
     m = williams_otto.build()
     low, high = williams_otto.INPUT_RANGES["T_R"]
     options = williams_otto.estimator_options(m.fs.plant)
@@ -41,9 +41,9 @@ def reactor() -> Any:
     # Older checkouts never inflate the noise.
     options |= {"inflation": False} if "inflation" in m.fs.plain.config else {}
     m.fs.ekf = ie.EKF(plant=m.fs.plant, **options)
-    m.fs.mhe = ie.MHE(
-        plant=m.fs.plant, horizon=10, **options | {"bounds": options["bounds"] | {"X_P": (None, 0.105)}}
-    )
+    options["bounds"] = options["bounds"] | {"X_P": (0, 0.105)}
+    options["prior"] = options["prior"] | {"X_P": ie.Gaussian(0.104, 0.005)}
+    m.fs.mhe = ie.MHE(plant=m.fs.plant, horizon=10, **options)
     m.fs.nmpc = ie.NMPC(
         plant=m.fs.plant,
         setpoints={"X_P": 0.105, "X_E": 0.27},
