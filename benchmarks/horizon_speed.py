@@ -12,6 +12,7 @@ import runpy
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from time import thread_time
 from typing import Any
@@ -32,8 +33,8 @@ Row = dict[str, Any]
 Step = Callable[[Row], Callable[[], Callable[[], list[float]]]]
 
 
-def reactor() -> Any:
-    """NMPC's upper bound on T_R binds in most steps of the closed loop, and MHE's on X_P in many."""
+def reactor(edge: float | None = None) -> Any:
+    """NMPC's upper bound on T_R binds in most steps of the closed loop. MHE keeps X_P above `edge`."""
     m = williams_otto.build()
     low, high = williams_otto.INPUT_RANGES["T_R"]
     options = williams_otto.estimator_options(m.fs.plant)
@@ -41,9 +42,8 @@ def reactor() -> Any:
     # Older checkouts never inflate the noise.
     options |= {"inflation": False} if "inflation" in m.fs.plain.config else {}
     m.fs.ekf = ie.EKF(plant=m.fs.plant, **options)
-    options["bounds"] = options["bounds"] | {"X_P": (0, 0.105)}
-    options["prior"] = options["prior"] | {"X_P": ie.Gaussian(0.104, 0.005)}
-    m.fs.mhe = ie.MHE(plant=m.fs.plant, horizon=10, **options)
+    if edge is not None:
+        m.fs.mhe = ie.MHE(plant=m.fs.plant, **options | {"bounds": options["bounds"] | {"X_P": (edge, 1)}})
     m.fs.nmpc = ie.NMPC(
         plant=m.fs.plant,
         setpoints={"X_P": 0.105, "X_E": 0.27},
@@ -78,14 +78,26 @@ def reactor_nmpc() -> Step:
     return lambda row: moves(fs.nmpc, fs.ekf.step(**row))
 
 
+def bounded_rows() -> Iterator[Row]:
+    """With an edge that a quarter of the filter's estimates pass."""
+    fs, rows = reactor().fs, list(reactor_rows())
+    edge = float(np.quantile([fs.ekf.step(**row)["X_P"] for row in rows], 0.25))
+    return (row | {"edge": edge} for row in rows)
+
+
 def reactor_mhe() -> Step:
-    fs = reactor().fs
+    model = cache(reactor)
 
-    def call(row: Row) -> Callable[[], list[float]]:
-        estimate = fs.mhe.step(**row)
-        return lambda: [estimate["X_P"], estimate["X_E"]]
+    def step(row: Row) -> Callable[[], Callable[[], list[float]]]:
+        mhe = model(row.pop("edge")).fs.mhe
 
-    return lambda row: lambda: call(row)
+        def call() -> Callable[[], list[float]]:
+            estimate = mhe.step(**row)
+            return lambda: [estimate["X_P"], estimate["X_E"]]
+
+        return call
+
+    return step
 
 
 def column() -> tuple[Any, Any]:
@@ -130,7 +142,7 @@ def on_states(m: Any) -> Step:
 
 JOBS: dict[str, tuple[Callable[[], Iterator[Row]], Callable[[], Step]]] = {
     "Williams-Otto NMPC": (reactor_rows, reactor_nmpc),
-    "Williams-Otto MHE": (reactor_rows, reactor_mhe),
+    "Williams-Otto MHE": (bounded_rows, reactor_mhe),
     "Polymerisation NMPC": (
         lambda: closed_loop_rows(*polymerisation(), 61),
         lambda: on_states(polymerisation()[1]),
@@ -178,8 +190,8 @@ def compare(other: Path, names: list[str]) -> None:
         print(f"\n{name}, {len(rows)} steps.")
         print(f"Results differ by: median {np.nanmedian(gaps):.1e}, largest {np.nanmax(gaps):.1e}.")
         print(f"Failed steps: {np.isnan(theirs[:, 1]).sum()} and {np.isnan(ours[:, 1]).sum()}.")
-        at_edge = np.isclose(ours[:, 1:], ours[:, 1:].max(axis=0), rtol=1e-9).mean(axis=0)
-        print(f"Share of the steps with each result at its largest: {at_edge.round(2)}")
+        at_ends = [np.isclose(ours, end(ours, axis=0), rtol=1e-9).mean(axis=0) for end in (np.min, np.max)]
+        print(f"Share of the steps with each result at a bound: {np.max(at_ends, axis=0)[1:].round(2)}")
         print(table.assign(ratio=table["other"] / table["this"]).round(2).to_string(), flush=True)
     for process in sides.values():
         process.communicate()

@@ -24,7 +24,16 @@ def point_at(
     What the values leave open stays at the flowsheet's start, unless they are to be `complete`.
     """
     compilation = plant.compilation()
-    model, values = compilation.model, {identify(plant, option, key): value for key, value in given.items()}
+    model, known = compilation.model, compilation.derived.setdefault("identified", {})
+    # Looking up 40 tags would take a tenth of a controller's step.
+    values = {}
+    for given_key, value in given.items():
+        if not isinstance(given_key, str):
+            values[identify(plant, option, given_key)] = value
+            continue
+        if given_key not in known:
+            known[given_key] = identify(plant, option, given_key)
+        values[known[given_key]] = value
     for name, value in values.items():
         if not isinstance(value, Real):
             raise OptionError(f"{option}: {label(name)}: give a number, not {value!r}.")

@@ -19,7 +19,7 @@ from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, stds_of
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
 from idaes_estim.estimators.kalman import Linearised, condition, predict_covariance
-from idaes_estim.horizon.estimation_problem import estimation_problem, set_bounds
+from idaes_estim.horizon.estimation_problem import WindowBounds, estimation_problem
 from idaes_estim.horizon.interval import Discretisation, choose_interval
 from idaes_estim.horizon.noise_cost import Group, Likelihood
 from idaes_estim.horizon.problem import SolverChoice
@@ -251,7 +251,8 @@ class _Parts:
         self._sensors, self._length = owner.sensors, options.horizon
         self.interval = choose_interval(model, chart, options.discretisation, span)
         self.pattern = (noise.at(chart.anchor)[0] @ owner.noise_root != 0) | (not noise.is_constant(chart))
-        self._chart, self._bounds = chart, owner.bounds_as_given
+        self._bounds = owner.bounds_as_given
+        self._window_bounds = WindowBounds(chart, self._bounds)
         self.problem = estimation_problem(
             chart,
             self.interval.scheme,
@@ -261,7 +262,7 @@ class _Parts:
             owner.sensors,
             owner.process,
             self.pattern,
-            self._bounds,
+            self._window_bounds,
         )
         self._places = self.interval.places_in(self.problem, self._length)
 
@@ -289,7 +290,7 @@ class _Parts:
     ) -> Iterate:
         problem, first = self.problem, samples[0]
         if bounds is not self._bounds:
-            set_bounds(problem, self._chart, bounds)
+            self._window_bounds.apply(problem, bounds)
             self._bounds = bounds
         problem.take_up_changes()
         idle = self._length + 1 - len(samples)

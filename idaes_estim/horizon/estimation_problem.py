@@ -28,7 +28,7 @@ def estimation_problem(
     sensors: Likelihood,
     process: Likelihood,
     noise_pattern: Mask,
-    limits: Limits,
+    bounds: "WindowBounds",
 ) -> Problem:
     """`model.value[tag, k]` is a tag at sample k of the window, whose last sample is the present.
 
@@ -61,7 +61,7 @@ def estimation_problem(
         push = sum(m.loading[k, i, q] * m.noise[k, q] for q in np.flatnonzero(noise_pattern[i]).tolist())
         return m.state[k + 1, i] == horizon.ends[k][i] + m.defect[k, i] + push
 
-    rest = _split_limits(chart, limits)[1]
+    limits, rest = bounds.limits, bounds.rest
     others, lower, upper = limits.quantities.select(rest), limits.lower[rest], limits.upper[rest]
     m.leeway = numbers(range(len(rest)))
     values = horizon.observe("sample", tags.readout + others, list(m.samples))
@@ -87,39 +87,38 @@ def estimation_problem(
         + sum(sensor_cost(values[k], list(m.observation[k, :]))[0][0] for k in m.samples)
     )
     problem = Problem(horizon, choice)
-    set_bounds(problem, chart, limits)
+    bounds.apply(problem, limits)
     return problem
 
 
-def set_bounds(problem: Problem, chart: Chart, limits: Limits) -> None:
-    """`limits` are those that the problem was made with, less any that have given way."""
-    on_states, rest = _split_limits(chart, limits)
-    for (_, i), variable in problem.model.state.items():
-        variable.bounds = tuple(on_states[i])
-    problem.program.read_bounds()
-    if rest:
-        problem.set(leeway=_FAR * (np.isinf(limits.lower) & np.isinf(limits.upper))[rest])
-
-
-def _split_limits(chart: Chart, limits: Limits) -> tuple[list[list[float]], list[int]]:
+class WindowBounds:
     """Bounds on a multiple of one state become that state's own, which cost the solver nothing.
 
-    Also returns the places of the other bounds.
+    The `rest` are the places of the other bounds.
     """
-    quantities, lower, upper = limits.quantities, limits.lower, limits.upper
-    (x, z, u), y = chart.symbols, chart.express(quantities.quantities)
-    every = ca.vertcat(x, z, u)
-    _, values, slopes = quantities.linearize(chart.anchor)
-    single = (incidence(y, every).sum(axis=1) == 1) & (np.count_nonzero(slopes, axis=1) == 1)
-    single &= incidence(y, z).sum(axis=1) == 0
-    own, rest = [[-np.inf, np.inf] for _ in chart.states], []
-    for row in range(len(values)):
-        i = int(np.abs(slopes[row]).argmax())
-        if single[row] and jacobian(y[row], x[i]).is_constant():
-            low, high = sorted(
-                chart.anchor.x[i] + (np.array([lower[row], upper[row]]) - values[row]) / slopes[row, i]
-            )
-            own[i] = [max(own[i][0], float(low)), min(own[i][1], float(high))]
-        else:
-            rest.append(row)
-    return own, rest
+
+    def __init__(self, chart: Chart, limits: Limits) -> None:
+        quantities, self.limits, self._anchor = limits.quantities, limits, chart.anchor.x
+        (x, z, u), y = chart.symbols, chart.express(quantities.quantities)
+        _, values, slopes = quantities.linearize(chart.anchor)
+        single = (incidence(y, ca.vertcat(x, z, u)).sum(axis=1) == 1) & (
+            np.count_nonzero(slopes, axis=1) == 1
+        )
+        single &= incidence(y, z).sum(axis=1) == 0
+        states = np.abs(slopes).argmax(axis=1)
+        for row in np.flatnonzero(single).tolist():
+            single[row] = jacobian(y[row], x[int(states[row])]).is_constant()
+        self._own, self.rest = np.flatnonzero(single), np.flatnonzero(~single)
+        self._states, self._values = states[single], values[single]
+        self._slopes = slopes[self._own, self._states]
+
+    def apply(self, problem: Problem, limits: Limits) -> None:
+        """`limits` are those that the problem was made with, less any that have given way."""
+        ends = np.array([limits.lower[self._own], limits.upper[self._own]])
+        low, high = np.sort(self._anchor[self._states] + (ends - self._values) / self._slopes, axis=0)
+        lower, upper = np.full(len(self._anchor), -np.inf), np.full(len(self._anchor), np.inf)
+        np.maximum.at(lower, self._states, low)
+        np.minimum.at(upper, self._states, high)
+        problem.set_bounds("state", lower, upper)
+        if len(self.rest):
+            problem.set(leeway=_FAR * (np.isinf(limits.lower) & np.isinf(limits.upper))[self.rest])

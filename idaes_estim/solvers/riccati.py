@@ -64,7 +64,9 @@ def new_riccati(arena: Arena, tree: StageTree, values: Values) -> Riccati:
     size = layout.n + layout.m
     n_entries, room = layout.starts[layout.m], 2 * tree.largest + layout.starts[layout.m] + size
     riccati.values, riccati.tree, riccati.fronts = values, tree, ints(arena, tree.n_stages)
-    block = floats(arena, 6 * size + n_entries + 2 * room)
+    # In one piece, since the allocator would hand many small ones back to the system after each call.
+    block = floats(arena, 6 * size + n_entries + 2 * room + tree.n_numbers)
+    free = block + (6 * size + n_entries + 2 * room)
     clear(2 * size, block)
     riccati.weights, riccati.forces, riccati.step = block, block + size, block + 2 * size
     riccati.change, riccati.gradient, riccati.unmet = block + 3 * size, block + 4 * size, block + 5 * size
@@ -78,7 +80,7 @@ def new_riccati(arena: Arena, tree: StageTree, values: Values) -> Riccati:
         width = stage.width
         tall = (stage.n_implied + width) * width
         front.stage, front.factors = stage, new_factors(arena, stage.pattern)
-        front.response = floats(arena, 2 * tall + (width + 2) * width)
+        front.response, free = free, free + (2 * tall + (width + 2) * width)
         front.curvature, front.reduced = front.response + tall, front.response + 2 * tall
         front.gradient = front.reduced + (width + 1) * width
         identity = front.response + stage.n_implied * width

@@ -69,6 +69,7 @@ class StageTree(Structure):
     stages: Ints  # Addresses.
     local_columns: Ints  # For each entry of the Jacobian, its stage's number for the variable.
     largest: int  # The most numbers in any stage's dense matrix.
+    n_numbers: int  # Enough for all stages' dense matrices.
 
 
 class Stages:
@@ -92,6 +93,9 @@ class Stages:
             n_stages=len(self._stages),
             stages=[stage.address for stage in self._stages],
             local_columns=self._local_columns,
+            n_numbers=sum(
+                (2 * stage.n_implied + 3 * stage.width + 2) * stage.width for stage in self._stages
+            ),
             largest=max((stage.n_implied + stage.width) * stage.width for stage in self._stages),
         )
 
