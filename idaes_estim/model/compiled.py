@@ -21,7 +21,7 @@ from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.machine.equations import BUILDING, built_once
 from idaes_estim.model.ramps import jump_vectors
 from idaes_estim.model.readout import Readout
-from idaes_estim.properties.ranges import can_change_phase
+from idaes_estim.properties.ranges import can_change_phase, which_change_phase
 
 SIMULATION_TOLERANCE = 1e-8
 
@@ -397,8 +397,8 @@ class CompiledModel:
         chart, any_still = self.start.chart, not (on_x | on_u).all()
         if any_still and can_change_phase(quantities := chart.express(readout.quantities)):
             varies = incidence(quantities, ca.vertcat(*chart.symbols[:2])).sum(axis=1) > 0
-            for i in np.flatnonzero(varies & ~on_x & ~on_u).tolist():
-                on_x[i] = can_change_phase(quantities[i])
+            if len(still := np.flatnonzero(varies & ~on_x & ~on_u)):
+                on_x[still] = which_change_phase(pick(quantities, still))
         return on_x, on_u
 
     @built_once

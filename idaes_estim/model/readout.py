@@ -1,6 +1,8 @@
 """Values of chosen quantities at a point, and their Jacobian in the states."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import cached_property
 
 import casadi as ca
 import numpy as np
@@ -17,18 +19,23 @@ from idaes_estim.model.newton import HUGE
 from idaes_estim.model.reading import NO_SOLUTION, READ, Reading, read_point, read_rows
 from idaes_estim.properties.ranges import blame_fluid
 
+_WIDE = 300
+
 
 class Readout:
     """Named quantities, given as one function of the flowsheet's variables."""
 
-    def __init__(self, names: Sequence[str], quantities: ca.Function) -> None:
-        self.names, self.quantities = list(names), quantities
+    def __init__(self, names: Sequence[str], quantities: ca.Function, places: Indices | None = None) -> None:
+        """`places` says which variables the quantities are, if they are nothing else."""
+        self.names, self.quantities, self._places = list(names), quantities, places
+        self._key: Hashable = self if places is None else places.tobytes()  # Equal choices share their code.
 
     @classmethod
     def of_variables(cls, names: Sequence[str], places: Sequence[int] | np.ndarray) -> "Readout":
         """The variables at `places`, among all those that `names` lists."""
         w = ca.SX.sym("w", len(names))
-        return cls([names[i] for i in places], ca.Function("variables", [w], [pick(w, places)]))
+        function = ca.Function("variables", [w], [pick(w, places)])
+        return cls([names[i] for i in places], function, np.array(places, dtype=int))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -36,12 +43,24 @@ class Readout:
     def __add__(self, other: "Readout") -> "Readout":
         w = ca.SX.sym("w", self.quantities.size1_in(0))
         both = ca.vertcat(self.quantities(w), other.quantities(w))
-        return Readout(self.names + other.names, ca.Function("joined", [w], [both]))
+        places = (
+            None if self._places is None or other._places is None else np.append(self._places, other._places)
+        )
+        return Readout(self.names + other.names, ca.Function("joined", [w], [both]), places)
 
     def select(self, rows: Sequence[int] | np.ndarray) -> "Readout":
         w = ca.SX.sym("w", self.quantities.size1_in(0))
         chosen = ca.Function("selected", [w], [pick(self.quantities(w), rows)])
-        return Readout([self.names[i] for i in rows], chosen)
+        places = None if self._places is None else self._places[np.array(rows, dtype=int)]
+        return Readout([self.names[i] for i in rows], chosen, places)
+
+    @cached_property
+    def _whole(self) -> "Readout | None":
+        """All the variables, if this is a wide choice of them, whose own code would take seconds to make."""
+        size, places = self.quantities.size1_in(0), self._places
+        if places is None or len(places) < max(_WIDE, size / 10) or np.array_equal(places, np.arange(size)):
+            return None
+        return Readout.of_variables([""] * size, np.arange(size))
 
     def linearize(self, point: Point) -> tuple[Point, Vector, Matrix]:
         """The point with its unknowns solved, the values there, and their Jacobian in x."""
@@ -51,8 +70,12 @@ class Readout:
         """As `linearize`, but the Jacobian of a large plant is sparse."""
         if len(point.x) <= MOST_DENSE:
             return self.linearize(point)
+        if self._whole is not None:
+            with suppress(EvaluationError):
+                solved, values, derivatives = self._whole.linearize_sparsely(point)
+                return solved, values[self._places], derivatives[self._places]
         chart, (point, values) = point.chart, self.values(point)
-        function, places = chart.built((self, "sparse"), lambda: self._partial_derivatives(chart))
+        function, places = chart.built((self._key, "sparse"), lambda: self._partial_derivatives(chart))
         parts = function(point.x, point.z[places], point.u)
         y_x, y_z, g_x, g_z = (to_scipy(part.sparsity(), np.array(part.nonzeros())) for part in parts)
         if not all(np.isfinite(part.data).all() for part in (y_x, y_z, g_x, g_z)):
@@ -90,13 +113,17 @@ class Readout:
     def reading(self, chart: Chart, along: str = "x") -> Reading:
         """What compiled loops pass to `read`. The Jacobian is `along` "x" or "u", or there is none for ""."""
         try:
-            return chart.cache[self, along]
+            return chart.cache[self._key, along]
         except KeyError:
             return chart.built(
-                (self, along), lambda: Reading.of(chart, chart.express(self.quantities), along)
+                (self._key, along), lambda: Reading.of(chart, chart.express(self.quantities), along)
             )
 
     def _evaluate(self, point: Point, along: str) -> tuple[Point, Vector, Matrix]:
+        if self._whole is not None:
+            with suppress(EvaluationError):
+                solved, values, derivatives = self._whole._evaluate(point, along)
+                return solved, values[self._places], derivatives[self._places]
         reading = self.reading(point.chart, along)
         x, u = np.ascontiguousarray(point.x, float), np.ascontiguousarray(point.u, float)
         z = np.array(point.z, float)

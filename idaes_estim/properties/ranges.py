@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Vector
+from idaes_estim.arrays import Mask, Vector
 from idaes_estim.properties.states import FLASHES, FRACTION, SUBJECTS, complaint, is_state_kernel
 
 
@@ -40,6 +40,22 @@ def can_change_phase(expression: ca.SX) -> bool:
     """Whether it holds a flash. Its slopes then jump at the saturation line, and may be zero on one side."""
     callees = ca.Function("calls", [], [expression], {"allow_free": True}).find_functions(0)
     return any(map(_is_flash, callees))
+
+
+def which_change_phase(expression: ca.SX) -> Mask:
+    """`can_change_phase` for each entry of a dense column, in one pass."""
+    function = ca.Function("entries", [ca.vcat([ca.SX(0, 1), *ca.symvar(expression)])], [expression])
+    nodes, found, flashed = function.instructions_sx(), np.zeros(expression.numel(), bool), dict[int, bool]()
+    for k in range(function.n_instructions() if can_change_phase(expression) else 0):
+        operation, targets = function.instruction_id(k), function.instruction_output(k)
+        sources = [] if operation in (ca.OP_CONST, ca.OP_INPUT) else function.instruction_input(k)
+        follows = any(flashed[source] for source in sources)
+        if operation == ca.OP_OUTPUT:
+            found[targets[1]] = follows
+        else:
+            follows = follows or (operation == ca.OP_CALL and _is_flash(nodes[k].which_function()))
+            flashed |= dict.fromkeys(targets, follows)
+    return found
 
 
 def vapour_fractions(function: ca.Function) -> ca.Function | None:

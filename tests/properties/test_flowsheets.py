@@ -22,7 +22,7 @@ import idaes_estim as ie
 from idaes_estim.cli.cases import load_case
 from idaes_estim.errors import EstimationError, PropertyError
 from tests.cases import boiling_vessel
-from tests.published.harness import pip_alone
+from tests.published.harness import pip_alone, slow
 
 NOISE = {"T": 0.1, "F": 0.1}
 
@@ -244,6 +244,7 @@ def test_a_run_that_leaves_the_range_names_the_state(drying):
         ie.simulate(drying.plant, inputs={"Q": 1e6}, steps=8)
 
 
+@slow
 def test_the_compiled_model_steps_in_another_process(drying):
     model = drying.plant.compiled
     script = (

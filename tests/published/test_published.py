@@ -3,24 +3,24 @@
 import pytest
 
 import idaes_estim as ie
-from tests.published.harness import NAMES, Case
+from tests.published.harness import NAMES, Case, slow
 
-LARGE = {
-    "fixed_bed",
-    "mixer_settler",
-    "solid_oxide_cell",
-    "subcritical_boiler",
-    "steam_tank_pid",
-}
-# Its NMPC does not converge reliably; see the limits in the manual.
-OPEN_LOOP_ONLY = {"gas_pipeline"}
+LARGE = {"fixed_bed", "solid_oxide_cell", "subcritical_boiler"}
+QUICK = {"mpc_cstr", "akzo_nobel", "tga_reduction", "peng_robinson_vessel"}
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name not in LARGE])
-def test_reference_filter_and_closed_loop(name):
+def case_named(name):
     case = Case(name)
     if missing := case.missing_packages():
         pytest.skip(f"needs {missing}")
+    return case
+
+
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=slow) for name in NAMES if name not in LARGE]
+)
+def test_reference_filter_and_closed_loop(name):
+    case = case_named(name)
     assert case.reference_error() <= case.spec["tolerance"]
 
     estimates = case.estimator(ie.EKF).run(case.run.log)
@@ -29,13 +29,22 @@ def test_reference_filter_and_closed_loop(name):
 
     if name == "leach_tank":
         assert case.plant.report().verdicts["Ce"] == "forgets"
-    if name == "gas_pipeline":
-        # At a steady flow the squares of the pressures fall in a line, so the outlet's rises as the inlet's.
-        outlet = ie.simulate(case.plant, inputs={"Pin": 59}, steps=100).truth["Pout"]
-        assert outlet.iloc[-1] ** 2 - outlet.iloc[0] ** 2 == pytest.approx(59**2 - 57**2, rel=0.02)
+    if name == "mixer_settler":
+        # A wild default prior, on the pressure under its liquids, would drive the filter to other states.
+        assert len(case.plant.compiled.charts) == 1
 
-    if case.spec["nmpc"] and name not in OPEN_LOOP_ONLY:
-        loop = case.closed_loop(steps=6)
+    if case.spec["nmpc"]:
+        # The pipeline's outlet first moves the wrong way, for five samples.
+        loop = case.closed_loop(steps=12 if name == "gas_pipeline" else 6)
         assert loop.estimates.ok.all()
         assert loop.control.ok.all()
         assert case.setpoint_error(loop.truth) < 0.8
+
+
+def test_the_pipeline_takes_sharp_corners_and_settles_where_it_must():
+    plant = case_named("gas_pipeline").plant
+    for inlet in 58.15, 59:
+        outlet = ie.simulate(plant, inputs={"Pin": inlet}, steps=100).truth["Pout"]
+        # At a steady flow the squares of the pressures fall in a line, so the outlet's rises as the inlet's.
+        assert outlet.iloc[-1] ** 2 - outlet.iloc[0] ** 2 == pytest.approx(inlet**2 - 57**2, rel=0.02)
+    assert len(plant.compiled.charts) == 1
