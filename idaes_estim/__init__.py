@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from idaes_estim.identification.block import IdentifiedModel
     from idaes_estim.identification.identify import identify_switched
     from idaes_estim.identification.result import Identification
-    from idaes_estim.logs import read_log, screen_log
+    from idaes_estim.logs import read_history, read_log, screen_log
     from idaes_estim.lox.block import NeuralLOX
     from idaes_estim.lox.network import LOXNetwork, load_lox
     from idaes_estim.lox.training.train import train_lox
@@ -76,6 +76,7 @@ _HOMES = {
     "compare": "studies.comparison.compare",
     "identify_switched": "identification.identify",
     "plot_estimates": "results.estimates",
+    "read_history": "logs",
     "read_log": "logs",
     "read_options": "studies.tuning.result",
     "screen_log": "logs",
@@ -121,6 +122,7 @@ __all__ = [
     "identify_switched",
     "load_lox",
     "plot_estimates",
+    "read_history",
     "read_log",
     "read_options",
     "screen_log",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, commission, compare, console, demo, estimate, identify, lox, screen, tune
+from idaes_estim.cli import check, commission, compare, console, demo, estimate, identify, lox, screen, serve, tune
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(
@@ -24,6 +24,9 @@ for command in (
     tune.smooth,
     compare.compare,
     commission.commission,
+    serve.serve,
+    serve.plant,
+    serve.certificate,
     lox.train_lox,
     identify.identify,
 ):

@@ -1,4 +1,4 @@
-"""Opening text, Excel and Parquet files as tables."""
+"""Opening text, Excel, Parquet and history files as tables."""
 
 import gzip
 import re
@@ -26,6 +26,7 @@ import pyarrow.compute as pc
 from idaes_estim.errors import LogError, listing
 from idaes_estim.logs.columns import is_plain_unit
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
+from idaes_estim.logs.history import history_as_log
 from idaes_estim.logs.layout import HEAD_ROWS, Row, find_layout, no_table
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.table import Table, check_size, collect
@@ -40,6 +41,8 @@ def open_table(path: Path, options: Options) -> Table:
     try:
         if path.is_dir():
             raise LogError(f"{path} is a folder. Name the files in it.")
+        if suffix == ".sqlite" and path.exists():
+            return _typed(path, history_as_log(path).reset_index(), replace(options, time="time"))
         if path.stat().st_size > MAX_BYTES:
             raise LogError(f"{path} is past the limit of 2 GB. Export fewer tags or a shorter period.")
         if path.is_file() and not path.stat().st_size:
@@ -209,6 +212,11 @@ def _parquet(path: Path, options: Options) -> Table:
     if frame.index.names != [None] or frame.index.dtype.kind not in "iu":
         unnamed = frame.index.names == [None] and "time" not in frame
         frame = frame.reset_index(names="time" if unnamed else None, allow_duplicates=True)
+    return _typed(path, frame, options)
+
+
+def _typed(path: Path, frame: pd.DataFrame, options: Options) -> Table:
+    """A file whose columns have types, and whose units are in the frame's `attrs`."""
     columns, body = frame_cells(frame)
     head = list(enumerate([list(map(str, frame.columns)), *body]))
     layout = find_layout(str(path), head, options)

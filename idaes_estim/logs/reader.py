@@ -39,7 +39,7 @@ def read_log(
     repeated: str | None = None,
     row_column: str | None = None,
 ) -> pd.DataFrame:
-    """Read delimited text, Excel or Parquet files, wide or long, as one log.
+    """Read delimited text, Excel or Parquet files, wide or long, or a service's history, as one log.
 
     The result has a float column for each tag, and a sorted, unique index named ``time`` that holds
     floats or dates. Status words such as ``Bad`` become NaN. Rows with the same time are merged, and
