@@ -1,7 +1,7 @@
 """The live service on loopback, against asyncua's server.
 
-    python -m benchmarks.live soak [CYCLES]   # faults, restarts and kills; by default 50 000 cycles
-    python -m benchmarks.live tags            # the cost of a cycle with 500 tags
+    python -m benchmarks.live soak [CYCLES [MINUTES]]   # faults and kills; by default 50 000 cycles in an hour
+    python -m benchmarks.live tags                      # the cost of a cycle with 500 tags
 
 The soak runs the service in a process of its own, in step with the plant and on a simulated clock. It forks
 that process, so that a restart costs no imports, and therefore needs Linux or macOS.
@@ -76,7 +76,8 @@ def drop_connections(server):
     server.loop.run(drop())
 
 
-def soak(cycles, folder):
+def soak(folder, cycles=50_000, minutes=60):
+    deadline = time.monotonic() + 60 * minutes
     model, random, context = heater.build(), np.random.default_rng(0), multiprocessing.get_context("fork")
     model.nmpc.step(model.estimator.step(u_prev={"heat": 10, "feed": 20}, y={}))
     model.nmpc.reset()
@@ -102,11 +103,14 @@ def soak(cycles, folder):
         pipe.recv()
         return life, pipe
 
-    # The kills come in the first half, so that the second shows the memory of one process.
-    kills = set(random.choice(np.arange(20, cycles // 2), KILLS, replace=False).tolist())
+    # The kills come in the first fifth, so that the rest shows the memory of one process.
+    kills = set(random.choice(np.arange(20, cycles // 5), KILLS, replace=False).tolist())
     (life, pipe), counts, done, memory, errors = next_life(), witness.counts, [], [], []
     down, bad, bad_node, is_on, duration = 0, 0, "", True, 0.01
     for k in range(cycles):
+        if time.monotonic() > deadline:
+            cycles = k
+            break
         clock["true"] += PERIOD
         draw = random.random(7)
         if draw[0] < 1 / 300:
@@ -157,7 +161,7 @@ def soak(cycles, folder):
         counts["cycles without a heartbeat"] += troubled
         if wall:
             errors.append(abs(wall[0] - server.value("wall.TRUE")) / wall[1])
-        if (k + 1) % (cycles // 10) == 0:
+        if (k + 1) % (cycles // 20) == 0:
             memory.append(round(psutil.Process(life.pid).memory_info().rss / 2**20, 1))
             print(f"{k + 1} cycles, {memory[-1]} MB, {dict(counts)}", file=sys.stderr, flush=True)
     pipe.send(None)
@@ -173,7 +177,7 @@ def soak(cycles, folder):
     print(f"completed cycles that are not in the history: {len(set(done) - recorded)}")
     print(f"rows that read_log gives: {len(ie.read_log(history))}")
     print(f"the hidden state is within 3 standard deviations in {np.mean(np.array(errors) < 3):.2%}")
-    print(f"memory of the last process, through the second half: {memory[5:]} MB")
+    print(f"memory of the last process, at each twentieth of the run: {memory[4:]} MB")
 
 
 def tags(folder, sensors=480, cycles=300):
@@ -237,6 +241,6 @@ if __name__ == "__main__":
         if sys.argv[1:] == ["tags"]:
             tags(Path(temporary))
         elif sys.argv[1:2] == ["soak"]:
-            soak(int(sys.argv[2]) if sys.argv[2:] else 50_000, Path(temporary))
+            soak(Path(temporary), *map(int, sys.argv[2:4]))
         else:
             sys.exit(__doc__)

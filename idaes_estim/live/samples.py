@@ -27,6 +27,11 @@ class Sample(NamedTuple):
     state: str = GOOD
 
 
+def set_aside(status: str) -> set[str]:
+    """The tags whose values the estimator did not believe."""
+    return {note.rpartition(": ")[0] for note in status.split("; ") if note.endswith("set aside")}
+
+
 class Sampler:
     def __init__(self, sensors: Sequence[str], inputs: Sequence[str], period: float, sample_time: float) -> None:
         self._inputs, self._period, self._sample_time = inputs, period, sample_time
@@ -64,12 +69,12 @@ class Sampler:
 
     def note(self, number: int, samples: Mapping[str, Sample], status: str) -> None:
         """Learn from a cycle that is done, and from the estimator's `status` on it."""
-        set_aside = {note.rpartition(": ")[0] for note in status.split("; ") if note.endswith("set aside")}
+        disbelieved = set_aside(status)
         for tag, arrivals in self._arrivals.items():
             sample = samples.get(tag, Sample())
             if not isnan(sample.value):
                 arrivals.append(number)
-                if tag not in set_aside:
+                if tag not in disbelieved:
                     self._informed[tag] = max(self._informed[tag], number - sample.age / self._sample_time)
 
     def recall(self, number: int, samples: Mapping[str, Sample], status: str) -> None:

@@ -13,7 +13,7 @@ from idaes_estim.live.guard import UnsafeMove
 from idaes_estim.live.journal import SHOWN, Journal
 from idaes_estim.live.link import HEARTBEAT, Link, LinkError, Quality, LimitedMove, Snapshot
 from idaes_estim.live.recorder import Cycle
-from idaes_estim.live.samples import NO_CONNECTION, NORMAL, Sampler
+from idaes_estim.live.samples import NO_CONNECTION, NORMAL, Sampler, set_aside
 from idaes_estim.live.state import State
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move
@@ -200,7 +200,8 @@ class Service:
         elif not snapshot.enable.value:
             cycle.mode = STANDBY
         measured = {tag: cycle.samples[tag].value for tag in guard.manipulated}
-        if unknown := [tag for tag, value in measured.items() if isnan(value)]:
+        disbelieved = set_aside(estimate.status)
+        if unknown := [tag for tag, value in measured.items() if isnan(value) or tag in disbelieved]:
             self._troubles["an input is unknown"] = f"The present value of {listing(unknown)} is not known."
         # A failed step still has the controller's safest move, which is followed but never taken over with.
         written = self._previous.moves if self._previous and periods <= self.loop.max_age else {}
