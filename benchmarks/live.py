@@ -123,7 +123,10 @@ def soak(folder, cycles=50_000, minutes=60):
         plant.advance()
         server.set({ENABLE: is_on})
         if draw[3] < 1 / 100:
-            bad, bad_node = random.integers(1, 12), random.choice(["T.PV", "C.PV", "heat.PV", "feed.PV", ENABLE])
+            bad, bad_node = (
+                random.integers(1, 12),
+                random.choice(["T.PV", "C.PV", "heat.PV", "feed.PV", ENABLE]),
+            )
         if bad:
             bad -= 1
             counts["bad values"] += 1

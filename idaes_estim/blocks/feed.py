@@ -16,6 +16,8 @@ from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.state import Record
 
 LATE_INPUT = "late input, set aside"
+# This many past times in a row that contradict what came before are no corrections, but a clock that was reset.
+_MOST_DISPUTED = 10
 
 
 def follow(
@@ -30,6 +32,8 @@ def follow(
         record = follower.take(time, values)
         if record is not None:
             yield session.estimate(record)
+    if (record := follower.finish()) is not None:
+        yield session.estimate(record)
 
 
 class _Follower:
@@ -44,6 +48,8 @@ class _Follower:
         # After a restart, a feed often begins with rows that were dealt with before it.
         self._catching_up = self._runner.started
         self._latest: Record | None = None
+        self._disputed_times: set[float] = set()
+        self._withheld: list[Late] = []
         self._given = self._runner.u  # The inputs that came with the present row.
 
     def take(self, stamp: Any, values: Mapping[str, float]) -> Record | None:
@@ -65,7 +71,10 @@ class _Follower:
                 y[i] = nan
         if runner.started and time <= runner.time + slack:
             late += [Late(i, time, value) for i, value in enumerate(y.tolist()) if not isnan(value)]
-            return self._look_back(late, u, time >= runner.time - slack)
+            is_present = time >= runner.time - slack
+            if not is_present and self._is_withheld(stamp, time, late, u):
+                return None
+            return self._look_back(self._release() + late if is_present else late, u, is_present)
         if runner.started and np.isnan(runner.u).any():
             unset = [tag for tag, i in session.inputs.items() if np.isnan(runner.u[i])]
             raise LogError(
@@ -75,11 +84,47 @@ class _Follower:
         if runner.started and len(values) > 1 and "time" not in self._sized:
             self._schema.check_size("time", "time", self._units.get("time"), np.array([time - runner.time]))
             self._sized.add("time")
-        self._catching_up = False
+        late, self._catching_up = self._release() + late, False
         record = runner.step_to(time, time - runner.time, runner.model.input_between(self._given, u), y)
         runner.u, self._given = np.where(np.isnan(u), runner.u, u), u
         self._latest = runner.amend(late, record) if late else record
         return self._latest
+
+    def finish(self) -> Record | None:
+        """Apply the corrections that were still waiting when the rows ended."""
+        late = self._release()
+        return self._look_back(late, np.full(len(self._session.inputs), nan), False) if late else None
+
+    def _is_withheld(self, stamp: Any, time: float, late: list[Late], u: np.ndarray) -> bool:
+        """Whether a past row waits for a present one, since it may come from a clock that was set back."""
+        history = self._runner.history
+        known = [(history.reading(s.sensor, s.time), s.value) for s in late if history.reaches(s.time)]
+        has_inputs = not np.isnan(u).all()
+        if any(old != new and not isnan(old) for old, new in known):
+            self._disputed_times.add(time)
+        elif any(old == new for old, new in known):
+            self._disputed_times.clear()
+            return False
+        elif has_inputs and not self._catching_up:
+            self._disputed_times.add(time)
+        else:
+            return False
+        if len(self._disputed_times) >= _MOST_DISPUTED:
+            raise LogError(
+                f"the rows' time has gone back to {stamp}, and the estimator is at "
+                f"{self._session.clock(self._runner.time)}. If the logger's clock has started again, start "
+                "from the prior, with a new checkpoint."
+            )
+        # A lone correction counts at once.
+        if self._catching_up or len(self._disputed_times) == 1:
+            return False
+        self._withheld += late
+        return True
+
+    def _release(self) -> list[Late]:
+        withheld, self._withheld = self._withheld, []
+        self._disputed_times.clear()
+        return withheld
 
     def _look_back(self, late: list[Late], u: np.ndarray, is_present: bool) -> Record | None:
         runner, history = self._runner, self._runner.history

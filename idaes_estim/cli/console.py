@@ -1,6 +1,9 @@
 """Results go to standard output, and all else to standard error."""
 
+import errno
 import functools
+import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -19,10 +22,34 @@ def results_only(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*args: Any, **kwargs: Any) -> None:
         _results[:] = [sys.stdout]
-        with redirect_stdout(sys.stderr):
-            command(*args, **kwargs)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # Tags may be in any script, whatever the system's code page.
+            sys.stdout.reconfigure(encoding="utf-8")
+        try:
+            with redirect_stdout(sys.stderr):
+                command(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                raise
+            _flush_or_discard()
+            raise EstimationError(f"the results cannot be written: {error.strerror}.") from None
+        except EstimationError:
+            _flush_or_discard()
+            raise
+        if reason := _flush_or_discard():
+            raise EstimationError(f"the results cannot be written: {reason}.")
 
     return wrapped
+
+
+def _flush_or_discard() -> str:
+    """Returns why standard output takes no more, if so. Python would otherwise fail on it again at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return error.strerror or str(error)
+    return ""
 
 
 def results() -> TextIO:

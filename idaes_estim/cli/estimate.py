@@ -1,10 +1,9 @@
 """`idaes-estim estimate`."""
 
-import csv
 import math
 import shutil
-import warnings
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,14 +11,15 @@ import typer
 
 from idaes_estim.cli import console, lox
 from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
-from idaes_estim.cli.live import follow_input, header_of, live_output
 from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
-from idaes_estim.errors import EstimationError, listing, suggestion
+from idaes_estim.errors import EstimationError, suggestion
 from idaes_estim.storage import replacing
 
 if TYPE_CHECKING:
-    from idaes_estim.blocks.estimator import EstimatorBlockData
+    import pandas as pd
+
+    from idaes_estim.live.tracker import Tracker
 
 STANDARD_INPUT = Path("-")
 
@@ -75,7 +75,13 @@ def estimate(
             "standard input (-) is followed row by row, so give no other log and no --plot."
         )
     check_files([out, checkpoint], plot, [*logs, Path(case), *filter(None, [options, network])])
-    log = None if live else read_log(logs, **log_options)
+    log = None
+    if checkpoint is not None and not live:
+        from idaes_estim.live.feed import read_finished_rows
+
+        log = read_finished_rows(logs, console.say, **log_options)
+    elif not live:
+        log = read_log(logs, **log_options)
     if Path(case).suffix.lower() == lox.SUFFIX:
         if live or screening or any((method, network, checkpoint, delay, options)):
             raise EstimationError(
@@ -85,6 +91,11 @@ def estimate(
         lox.estimate_alone(Path(case), log, out, plot, tag)
         return
     from idaes_estim.blocks.methods import estimator_on
+    from idaes_estim.cli.feed import follow_input
+    from idaes_estim.live.feed import header_of, written_past_checkpoint
+    from idaes_estim.live.locks import sole_writer
+    from idaes_estim.live.output import last_time_in
+    from idaes_estim.live.tracker import Tracker
 
     model = load_case(case).model
     estimator = lox.block_for(model, network, method) if network else estimator_on(model, method)
@@ -93,30 +104,58 @@ def estimate(
     ages = _ages(delay or [], list(estimator.config.plant.config.measured))
     if screening is not None:
         estimator.config.screening = screening
-    resumed = _resume(estimator, checkpoint)
-    append = resumed and _can_be_added_to(out, header_of(estimator))
-    if log is None:
-        if checkpoint is not None and not append and out is not None and out.is_file() and out.stat().st_size:
+    with ExitStack() as stack:
+        # A feed holds its output open, and a job with a checkpoint adds to it, so neither may share one.
+        for path in (checkpoint, out if live or checkpoint else None):
+            if path is not None and (path.is_file() or not path.exists()):
+                stack.enter_context(sole_writer(path))
+        tracker = Tracker(estimator, checkpoint)
+        has_rows = out is not None and out.is_file() and out.stat().st_size > 0
+        append = tracker.resume(console.say) and has_rows
+        last = last_time_in(out, header_of(tracker)) if out is not None and append else None
+        written = written_past_checkpoint(tracker, last)
+        if log is not None:
+            _estimate_log(tracker, log, out, append, written, ages, plot, tag)
+        elif checkpoint is not None and has_rows and not append:
             raise EstimationError(
                 f"{out} exists, but {checkpoint} does not. Move {out} away to start afresh."
             )
-        with live_output(out, append or checkpoint is not None) as stream:
-            follow_input(estimator, stream, not append, checkpoint, ages, log_options)
-        return
+        else:
+            follow_input(tracker, out, append, written, ages, log_options)
 
+
+def _estimate_log(
+    tracker: "Tracker",
+    log: "pd.DataFrame",
+    out: Path | None,
+    append: bool,
+    written: float,
+    ages: dict[str, float],
+    plot: Path | None,
+    tags: list[str] | None,
+) -> None:
+    """Estimates up to the time `written` are in `out` already."""
+    resumed = tracker.time is not None
+    if (
+        tracker.time is not None
+        and abs(tracker.time_of(log.index[-1]) - tracker.time) < 1e-6 * tracker.sample_time
+    ):
+        console.say("The log has no new rows.")
+        return
     with console.progress("Estimating", len(log)) as tick:
-        estimates = estimator.run(log, resume=resumed, ages=ages, progress=tick)
+        estimates = tracker.estimator.run(log, resume=resumed, ages=ages, progress=tick)
     outcome = summary(estimates, first_step=0 if resumed else 1)
     if plot is not None:
-        estimates.plot(plot, tags=tag)
+        estimates.plot(plot, tags=tags)
     if out is not None and append:
+        table = estimates.to_frame()
         with replacing(out) as new, out.open("rb") as old:
             shutil.copyfileobj(old, new)
-            estimates.to_frame().to_csv(new, header=False, lineterminator="\n")
+            table[tracker.time_of(table.index) > written].to_csv(new, header=False, lineterminator="\n")
     else:
         estimates.to_csv(out or console.results())
-    if checkpoint is not None:
-        estimator.save(checkpoint)
+        console.results().flush()
+    tracker.save()
     console.say(outcome)
     notes = Counter(note for status in estimates.status[estimates.ok] for note in status.split("; ")[1:])
     for note, count in sorted(notes.items()):
@@ -135,31 +174,3 @@ def _ages(delays: list[str], sensors: list[str]) -> dict[str, float]:
         if not 0 <= ages[tag] < math.inf:
             raise EstimationError(f"--delay: give {tag} a number in the flowsheet's time unit, not {text!r}.")
     return ages
-
-
-def _resume(estimator: "EstimatorBlockData", checkpoint: Path | None) -> bool:
-    if checkpoint is None:
-        return False
-    if not checkpoint.exists():
-        console.say(f"There is no {checkpoint} yet: starting from the prior.")
-        return False
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        estimator.load(checkpoint)
-    for warning in caught:
-        console.say(f"warning: {warning.message}")
-    session = estimator.session()
-    console.say(f"Resuming from {checkpoint} at time {session.clock(session.runner.time)}.")
-    return True
-
-
-def _can_be_added_to(out: Path | None, header: list[str]) -> bool:
-    if out is None or not out.is_file() or not out.stat().st_size:
-        return False
-    with out.open(encoding="utf-8", errors="replace", newline="") as stream:
-        found = next(csv.reader([stream.readline(100_000)]))
-    if found != header:
-        raise EstimationError(
-            f"{out} cannot be added to, since its columns are not {listing(header, 4)}. Choose another name."
-        )
-    return True

@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from idaes_estim.cli import check, commission, compare, console, demo, estimate, identify, lox, screen, serve, tune
+from idaes_estim.cli import (
+    check,
+    commission,
+    compare,
+    console,
+    demo,
+    estimate,
+    identify,
+    lox,
+    screen,
+    serve,
+    tune,
+)
 from idaes_estim.errors import EstimationError
 
 app = typer.Typer(

@@ -77,7 +77,9 @@ def _bind(settings: "Settings", case: Case | None = None) -> "Loop":
     except EstimationError as error:
         raise settings.source.error(("case",), str(error)) from None
     estimator = with_tuned_options(estimator_on(case.model, settings.method), settings.options)
-    return bind(settings, estimator, controller_of(case, estimator.config.plant) if settings.control else None)
+    return bind(
+        settings, estimator, controller_of(case, estimator.config.plant) if settings.control else None
+    )
 
 
 def _check(loop: "Loop") -> None:
@@ -100,7 +102,9 @@ def _check(loop: "Loop") -> None:
         console.say(remark)
 
 
-def _run(loop: "Loop", cycles: int | None, before_cycle: Callable[[int], None] = lambda periods: None) -> None:
+def _run(
+    loop: "Loop", cycles: int | None, before_cycle: Callable[[int], None] = lambda periods: None
+) -> None:
     from idaes_estim.live.link import LinkError
     from idaes_estim.live.opcua import OpcUaLink
     from idaes_estim.live.pacing import Stop, ticks
@@ -160,7 +164,9 @@ def _demo(cycles: int | None) -> None:
 
 def plant(
     case: CaseArgument,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="On 127.0.0.1. Give 0 for any free one.")] = 4840,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="On 127.0.0.1. Give 0 for any free one.")
+    ] = 4840,
     period: Annotated[
         float | None,
         typer.Option(min=0.001, help="Seconds of wall clock for each sample. By default the sample time."),
@@ -214,8 +220,13 @@ def _simulated(case: Case, server: "VariableServer", seed: int | None) -> tuple[
     from idaes_estim.live.simulator import SimulatedPlant
 
     model = plant_on(case.model)
-    estimator, controller = next(iter(blocks_on(case.model, EstimatorBlockData)), None), controller_of(case, model)
-    return SimulatedPlant(model, estimator, server, _say, seed), Guard(controller).manipulated if controller else []
+    estimator, controller = (
+        next(iter(blocks_on(case.model, EstimatorBlockData)), None),
+        controller_of(case, model),
+    )
+    return SimulatedPlant(model, estimator, server, _say, seed), Guard(
+        controller
+    ).manipulated if controller else []
 
 
 def _switch_on_enter(simulated: "SimulatedPlant") -> None:
@@ -231,7 +242,9 @@ def _switch_on_enter(simulated: "SimulatedPlant") -> None:
 
 
 def certificate(
-    name: Annotated[Path, typer.Argument(metavar="NAME", help="Writes NAME.der and NAME-key.pem.")] = Path("client"),
+    name: Annotated[Path, typer.Argument(metavar="NAME", help="Writes NAME.der and NAME-key.pem.")] = Path(
+        "client"
+    ),
     days: Annotated[int, typer.Option(min=1, max=36500, help="How long it is valid.")] = 1825,
 ) -> None:
     """Make the certificate and private key with which serve signs and encrypts."""
@@ -240,7 +253,9 @@ def certificate(
 
     public, private = Path(f"{name}.der"), Path(f"{name}-key.pem")
     made = make_certificate(public, private, days)
-    print(f'certificate = "{public.as_posix()}"\nprivate_key = "{private.as_posix()}"', file=console.results())
+    print(
+        f'certificate = "{public.as_posix()}"\nprivate_key = "{private.as_posix()}"', file=console.results()
+    )
     console.say(
         f"Put these lines in [opcua], and have the server trust {public}. Its thumbprint is {thumbprint(made)}, "
         f"and it expires on {made.not_valid_after_utc:%Y-%m-%d}. Keep {private} secret."

@@ -72,5 +72,7 @@ def bind(settings: Settings, estimator: EstimatorBlockData, controller: NMPCData
         )
     max_age = settings.max_age / period if settings.max_age else _USUAL_MAX_AGE
     if max_age < 1:
-        raise source.error(("max_age",), f"`max_age` is in seconds, and must be at least the period, {period:g}.")
+        raise source.error(
+            ("max_age",), f"`max_age` is in seconds, and must be at least the period, {period:g}."
+        )
     return Loop(settings, estimator, controller, guard, period, max_age, remarks)

@@ -22,14 +22,19 @@ def make_certificate(certificate: Path, private_key: Path, days: int) -> x509.Ce
     """Write a self-signed certificate, and a key that only its owner can read. Neither replaces a file."""
     for path in (certificate, private_key):
         if path.exists():
-            raise EstimationError(f"{path} exists, and a server may trust it. Move it away, or choose a name.")
+            raise EstimationError(
+                f"{path} exists, and a server may trust it. Move it away, or choose a name."
+            )
     host, key = socket.gethostname().encode("idna").decode(), cert_gen.generate_private_key()
     names = [x509.UniformResourceIdentifier(f"urn:{quote(host)}:idaes-estim"), x509.DNSName(host)]
     uses = [ExtendedKeyUsageOID.CLIENT_AUTH, ExtendedKeyUsageOID.SERVER_AUTH]
     made = cert_gen.generate_self_signed_app_certificate(
         key, f"idaes-estim@{host}"[:64], {"organizationName": "idaes-estim"}, names, uses, days
     )
-    files = (private_key, cert_gen.dump_private_key_as_pem(key), 0o600), (certificate, made.public_bytes(_DER), 0o644)
+    files = (
+        (private_key, cert_gen.dump_private_key_as_pem(key), 0o600),
+        (certificate, made.public_bytes(_DER), 0o644),
+    )
     for path, content, mode in files:
         try:
             with open(path, "xb", opener=lambda name, flags, mode=mode: os.open(name, flags, mode)) as stream:  # type: ignore[misc]

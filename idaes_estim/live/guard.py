@@ -48,7 +48,9 @@ class Guard:
 
     def bounds(self, time: float, stamp: Any) -> dict[str, tuple[float, float]]:
         """From `time` until the next sample. `stamp` is that time on the estimator's clock."""
-        lowest, highest = (side[0] for side in self._flowsheet.while_held(time + np.array([0, self._sample_time])))
+        lowest, highest = (
+            side[0] for side in self._flowsheet.while_held(time + np.array([0, self._sample_time]))
+        )
         found = {}
         for tag in self.manipulated:
             (lower, upper), k = self._given.get(tag, (None, None)), self._inputs.index(tag)
@@ -71,7 +73,9 @@ class Guard:
             rate, node = self.rates.get(tag, inf), nodes[tag].value
             if not isfinite(wanted[tag]):
                 raise UnsafeMove(f"the move of {tag} is not a number")
-            is_ours = tag in written and (not isfinite(node) or isclose(node, written[tag], rel_tol=1e-5, abs_tol=1e-9))
+            is_ours = tag in written and (
+                not isfinite(node) or isclose(node, written[tag], rel_tol=1e-5, abs_tol=1e-9)
+            )
             if is_ours:
                 starts = [node if isfinite(node) else written[tag]]
             else:

@@ -12,7 +12,9 @@ _MOST_UNRECORDED = 1000
 class Journal:
     """`recent` is for the page. `unrecorded` waits for the history, also while that cannot be written."""
 
-    def __init__(self, now: Callable[[], float], say: Callable[[str], None], earlier: Iterable[Event]) -> None:
+    def __init__(
+        self, now: Callable[[], float], say: Callable[[str], None], earlier: Iterable[Event]
+    ) -> None:
         self._now, self._say = now, say
         self.recent = tuple(earlier)
         self.unrecorded: deque[Event] = deque(maxlen=_MOST_UNRECORDED)

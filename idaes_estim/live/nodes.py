@@ -82,7 +82,10 @@ class Variable:
     def _misfit(self, value: ua.DataValue, *others: ua.DataValue) -> str:
         code = others[0].StatusCode
         if code is not None and not code.is_good():
-            known = {"BadNodeIdUnknown": "the server has no such node", "BadAttributeIdInvalid": "it is not a variable"}
+            known = {
+                "BadNodeIdUnknown": "the server has no such node",
+                "BadAttributeIdInvalid": "it is not a variable",
+            }
             return known.get(code.name, f"the server answers {code.name}")
         data_type, access, user_access, rank = (content(attribute) for attribute in others)
         types, wanted, need = _NEEDS["integer move" if self.is_integer else self.role]
@@ -102,7 +105,9 @@ class Variable:
         remedy = f'Give the true unit, or "" for none, as in {{ node = "{self.node.id}", unit = "..." }}'
         if not (own := schema.units.get(tag)):
             try:
-                schema.check_size(tag, self.node.id, self.unit, np.array([value if self.role == "read" else 0]))
+                schema.check_size(
+                    tag, self.node.id, self.unit, np.array([value if self.role == "read" else 0])
+                )
             except LogError:
                 return (
                     f"it reads {value:g} {self.unit}, far from the flowsheet's value, which has no unit. "

@@ -12,7 +12,7 @@ from asyncua import Client, ua
 from idaes_estim.live.background import BackgroundLoop, Result, cancel_other_tasks
 from idaes_estim.live.binding import Loop
 from idaes_estim.live.certificates import Credentials, thumbprint
-from idaes_estim.live.link import HEARTBEAT, LinkError, LimitedMove, Quality, Reading, Snapshot
+from idaes_estim.live.link import HEARTBEAT, LimitedMove, LinkError, Quality, Reading, Snapshot
 from idaes_estim.live.nodes import (
     ATTRIBUTES,
     LARGEST,
@@ -127,7 +127,11 @@ class OpcUaLink:
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionResetError):
             return f"cannot be reached ({cause}). Check the address, and that the server is running."
         if cause in _REFUSED_USER:
-            who = f"the user {connection.user!r} or the password" if connection.user else "a client with no `user`"
+            who = (
+                f"the user {connection.user!r} or the password"
+                if connection.user
+                else "a client with no `user`"
+            )
             return f"refuses {who} ({cause})."
         if self._credentials is None:
             return f"does not answer, or accepts no connection without a certificate ({cause})."
@@ -150,7 +154,9 @@ class OpcUaLink:
             raise LinkError(f"there is no connection to {self._connection.url}")
         return self._client.uaclient
 
-    async def _in_parts(self, send: Callable[[list[Item]], Awaitable[list[Any]]], items: list[Item]) -> list[Any]:
+    async def _in_parts(
+        self, send: Callable[[list[Item]], Awaitable[list[Any]]], items: list[Item]
+    ) -> list[Any]:
         """Servers limit the nodes in one request."""
         answers = []
         for first in range(0, len(items), self._at_once):
@@ -182,7 +188,9 @@ class OpcUaLink:
         self._at_once = min([_MOST_AT_ONCE, *(limit for limit in limits if isinstance(limit, int) and limit)])
         for variable in self.variables:
             variable.locate(namespaces if isinstance(namespaces, list) else [])
-        found = await self._read([_request(v.id, attribute) for v in self.variables for attribute in ATTRIBUTES])
+        found = await self._read(
+            [_request(v.id, attribute) for v in self.variables for attribute in ATTRIBUTES]
+        )
         count = len(ATTRIBUTES)
         for k, (variable, unit) in enumerate(zip(self.variables, await self._units(), strict=True)):
             variable.inspect(found[k * count : (k + 1) * count], unit, self._schema)
@@ -220,7 +228,11 @@ class OpcUaLink:
         if (beat := found["heartbeat"].get("")) and not beat.fault:
             self._beat = int(beat.value)
         now, stated = time.time(), content(clock)
-        if isinstance(stated, datetime) and is_set(stated) and not 0 <= now - stated.timestamp() <= _CLOCK_LAG:
+        if (
+            isinstance(stated, datetime)
+            and is_set(stated)
+            and not 0 <= now - stated.timestamp() <= _CLOCK_LAG
+        ):
             now = stated.timestamp()
         return Snapshot(now, found["read"], found["enable"].get("", Reading(0.0)), found["move"])
 

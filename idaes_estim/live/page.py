@@ -84,7 +84,9 @@ class Page:
         if latest is None:
             return _banner("", "Starting.") + told
         tables = "".join(f"<div>{html.table(table)}</div>" for table in self._tables(latest) if table.rows)
-        return "\n".join([*self._banners(latest), self._trends(latest), f'<div class="tables">{tables}</div>', told])
+        return "\n".join(
+            [*self._banners(latest), self._trends(latest), f'<div class="tables">{tables}</div>', told]
+        )
 
     def _banners(self, latest: Latest) -> list[str]:
         service, cycle = self._service, latest.cycle
@@ -95,7 +97,9 @@ class Page:
         is_well = cycle.mode == CONTROLLING and not cycle.troubles
         banners = [_banner("good" if is_well else "", f"{describe(cycle.mode)} {when}")]
         if cycle.troubles:
-            lead = "The heartbeat has stopped." if service.loop.controller else "The estimates are not trusted."
+            lead = (
+                "The heartbeat has stopped." if service.loop.controller else "The estimates are not trusted."
+            )
             banners.append(_banner("alarm", " ".join([lead, *cycle.troubles])))
         if doubts := service.journal.lasting("doubts"):
             banners.append(_banner("doubt", f"The estimates are in doubt. {'; '.join(doubts[:10])}"))
@@ -118,7 +122,13 @@ class Page:
         def bounds(tag: str) -> str:
             lower, upper = limits.get(tag, (float("nan"),) * 2)
             if isnan(lower) or isnan(upper):
-                return "" if isnan(lower) and isnan(upper) else f"≤ {upper:g}" if isnan(lower) else f"≥ {lower:g}"
+                return (
+                    ""
+                    if isnan(lower) and isnan(upper)
+                    else f"≤ {upper:g}"
+                    if isnan(lower)
+                    else f"≥ {lower:g}"
+                )
             return f"{lower:g} to {upper:g}"
 
         sensors = sorted(map(read, tracker.sensors), key=lambda row: row[2] in NORMAL)

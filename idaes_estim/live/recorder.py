@@ -56,7 +56,9 @@ class Recorder:
         except Exception as error:
             self._database.close()
             if isinstance(error, sqlite3.Error):
-                raise StorageError(f"{path} cannot be used: {error}. If it is damaged, move it away.") from None
+                raise StorageError(
+                    f"{path} cannot be used: {error}. If it is damaged, move it away."
+                ) from None
             raise
 
     def _prepare(self, tags: Mapping[str, tuple[str, str]]) -> dict[str, int]:
@@ -110,7 +112,13 @@ class Recorder:
             value, age, stamp, state = cycle.samples.get(tag, Sample())
             read = value, age or None, stamp, None if state == GOOD else state
             rows.append(
-                (cycle.number, self._ids[tag], *read, *cycle.estimates.get(tag, (nan, nan)), cycle.moves.get(tag))
+                (
+                    cycle.number,
+                    self._ids[tag],
+                    *read,
+                    *cycle.estimates.get(tag, (nan, nan)),
+                    cycle.moves.get(tag),
+                )
             )
         self._database.executemany("INSERT INTO samples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
@@ -122,7 +130,8 @@ class Recorder:
             for *when, mode, status in self._database.execute(query, [count]).fetchall()[::-1]:
                 cycle = Cycle(when[0], when[1], when[2], {}, mode=mode, status=status)
                 for tag, value, age, stamp, state, move in self._database.execute(
-                    "SELECT tag, reading, age, source_time, state, move FROM samples WHERE cycle = ?", when[:1]
+                    "SELECT tag, reading, age, source_time, state, move FROM samples WHERE cycle = ?",
+                    when[:1],
                 ):
                     value = nan if value is None else value
                     cycle.samples[names[tag]] = Sample(value, age or 0.0, stamp, state or GOOD)

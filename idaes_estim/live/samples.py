@@ -33,13 +33,17 @@ def set_aside(status: str) -> set[str]:
 
 
 class Sampler:
-    def __init__(self, sensors: Sequence[str], inputs: Sequence[str], period: float, sample_time: float) -> None:
+    def __init__(
+        self, sensors: Sequence[str], inputs: Sequence[str], period: float, sample_time: float
+    ) -> None:
         self._inputs, self._period, self._sample_time = inputs, period, sample_time
         self._newest = dict.fromkeys(sensors, Reading())
         self._arrivals: dict[str, deque[int]] = {tag: deque(maxlen=_RECENT) for tag in sensors}
         self._informed = dict.fromkeys(sensors, -inf)
 
-    def take(self, number: int, snapshot: Snapshot | None, clock_stepped: bool, reach: float) -> dict[str, Sample]:
+    def take(
+        self, number: int, snapshot: Snapshot | None, clock_stepped: bool, reach: float
+    ) -> dict[str, Sample]:
         """The samples of cycle `number`. One from over `reach` periods ago is of no use to the estimator."""
         if snapshot is None:
             lost = {tag: Sample(stamp=seen.stamp, state=NO_CONNECTION) for tag, seen in self._newest.items()}
@@ -91,4 +95,6 @@ class Sampler:
         arrivals = self._arrivals[tag]
         if len(arrivals) < _RECENT // 2 + 1:
             return False
-        return number - arrivals[-1] > _OVERDUE * max(later - earlier for earlier, later in pairwise(arrivals))
+        return number - arrivals[-1] > _OVERDUE * max(
+            later - earlier for earlier, later in pairwise(arrivals)
+        )

@@ -51,7 +51,9 @@ class VariableServer:
 
         async def add() -> None:
             variant = ua.Variant(value, ua.VariantType[kind] if kind else _TYPES[type(value)])
-            node = await self.server.nodes.objects.add_variable(ua.NodeId(name, 2), ua.QualifiedName(name, 2), variant)
+            node = await self.server.nodes.objects.add_variable(
+                ua.NodeId(name, 2), ua.QualifiedName(name, 2), variant
+            )
             await node.set_writable(writable)
             if unit:
                 await node.add_property(

@@ -11,7 +11,7 @@ from idaes_estim.errors import EstimationError, listing
 from idaes_estim.live.binding import Loop
 from idaes_estim.live.guard import UnsafeMove
 from idaes_estim.live.journal import SHOWN, Journal
-from idaes_estim.live.link import HEARTBEAT, Link, LinkError, Quality, LimitedMove, Snapshot
+from idaes_estim.live.link import HEARTBEAT, LimitedMove, Link, LinkError, Quality, Snapshot
 from idaes_estim.live.recorder import Cycle
 from idaes_estim.live.samples import NO_CONNECTION, NORMAL, Sampler, set_aside
 from idaes_estim.live.state import State
@@ -58,7 +58,9 @@ def describe(mode: str) -> str:
 class Service:
     """The caller holds the lock on the state folder. Nothing that the plant or the disk does makes `cycle` raise."""
 
-    def __init__(self, loop: Loop, link: Link, say: Callable[[str], None], clocks: Clocks | None = None) -> None:
+    def __init__(
+        self, loop: Loop, link: Link, say: Callable[[str], None], clocks: Clocks | None = None
+    ) -> None:
         self.loop, self._link, self.clocks = loop, link, clocks or Clocks()
         self.state = State(loop)
         self._tracker = tracker = self.state.tracker
@@ -109,7 +111,9 @@ class Service:
         self._has_stepped("This computer's", self.clocks.wall())
         if self._has_cycled:
             if periods > 1:
-                self.journal.tell(f"Overran: {periods - 1} of the periods of {self.loop.period:g} s passed unused.")
+                self.journal.tell(
+                    f"Overran: {periods - 1} of the periods of {self.loop.period:g} s passed unused."
+                )
         elif self._previous is not None:
             periods = max(round((self.clocks.wall() - self._previous.unix_time) / self.loop.period), 1)
             if self.latest is None:
@@ -147,7 +151,9 @@ class Service:
     def _estimate(self, cycle: Cycle, periods: int) -> tuple[Estimate | None, list[str]]:
         """The estimate, if there is one, and every doubt about it."""
         tracker, samples, estimate = self._tracker, cycle.samples, None
-        doubts = [f"{tag}: {s.state}" for tag, s in samples.items() if s.state not in NORMAL | {NO_CONNECTION}]
+        doubts = [
+            f"{tag}: {s.state}" for tag, s in samples.items() if s.state not in NORMAL | {NO_CONNECTION}
+        ]
         unknown = [tag for tag in tracker.inputs if isnan(samples[tag].value)]
         try:
             if tracker.time is not None:
@@ -181,7 +187,9 @@ class Service:
         limit = f"within `max_age`, {self.loop.max_age * self.loop.period:g} s"
         if min(ages.values(), default=0) > self.loop.max_age:
             self._troubles["no recent sample"] = f"No sensor has given a usable sample {limit}."
-        elif silent := [tag for tag in (control.required if control else ()) if ages[tag] > self.loop.max_age]:
+        elif silent := [
+            tag for tag in (control.required if control else ()) if ages[tag] > self.loop.max_age
+        ]:
             self._troubles["a required sensor is silent"] = f"No usable sample of {listing(silent)} {limit}."
 
     def _control(

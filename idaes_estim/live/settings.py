@@ -18,7 +18,13 @@ MOST_NODES = 20_000
 _MOST_BYTES = 10**7
 _CERTIFICATES = ("certificate", "private_key", "server_certificate")
 _NODE_ID = re.compile(r"(ns=\d{1,5};|nsu=[^;]+;)?(i=\d{1,10}|s=.+|g=[0-9a-fA-F-]{36}|b=.+)")
-_KINDS = {str: "text in quotes", bool: "true or false", dict: "a table", list: "a list", int: "a whole number"}
+_KINDS = {
+    str: "text in quotes",
+    bool: "true or false",
+    dict: "a table",
+    list: "a list",
+    int: "a whole number",
+}
 
 
 class SettingsError(EstimationError):

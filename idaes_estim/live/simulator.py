@@ -36,13 +36,16 @@ class SimulatedPlant:
         compilation, units = plant.compilation(up_to_date=True), plant.units()
         model = compilation.model
         process_noise, sensor_noise = (
-            (estimator.config[name] if estimator else None) or {} for name in ("process_noise", "measurement_noise")
+            (estimator.config[name] if estimator else None) or {}
+            for name in ("process_noise", "measurement_noise")
         )
         self._process = Process(
             model,
             model.start,
             float(plant.time_set().first()),
-            uncertain(compilation, "process_noise", *parse_distributions(plant, "process_noise", process_noise)),
+            uncertain(
+                compilation, "process_noise", *parse_distributions(plant, "process_noise", process_noise)
+            ),
             parse_sensor_noise(plant, sensor_noise, required=False),
             seed,
         )
@@ -62,7 +65,10 @@ class SimulatedPlant:
         """Move on under the set points as they are now."""
         wanted = [self.server.value(f"{tag}.SP") for tag in self._tags.inputs]
         self._u = np.array(
-            [new if new is not None and math.isfinite(new) else old for new, old in zip(wanted, self._u, strict=True)]
+            [
+                new if new is not None and math.isfinite(new) else old
+                for new, old in zip(wanted, self._u, strict=True)
+            ]
         )
         try:
             self._process.advance(self._u, samples * self._sample_time)
@@ -77,7 +83,9 @@ class SimulatedPlant:
         self._beat, self._silence = beat, self._silence + 1 if beat == self._beat else 0
         if beat and self._silence >= WATCHDOG and self.server.value(ENABLE):
             self.server.set({ENABLE: False})
-            self._say(f"The watchdog has turned the switch off, after {WATCHDOG} samples without a heartbeat.")
+            self._say(
+                f"The watchdog has turned the switch off, after {WATCHDOG} samples without a heartbeat."
+            )
 
     def switch(self, on: bool) -> None:
         """What the operator does."""
@@ -106,6 +114,11 @@ class SimulatedPlant:
         for tag in tags.outputs:
             lines += [entry(tag, node_id(f"{tag}.EST")), entry(f"{tag}_std", node_id(f"{tag}.STD"))]
         if moved:
-            lines += ["", "[control]", entry("enable", node_id(ENABLE)), entry("heartbeat", node_id(HEARTBEAT))]
+            lines += [
+                "",
+                "[control]",
+                entry("enable", node_id(ENABLE)),
+                entry("heartbeat", node_id(HEARTBEAT)),
+            ]
             lines += ["", "[control.moves]", *(entry(tag, node_id(f"{tag}.SP")) for tag in moved)]
         return "\n".join([*lines, "", "[page]", f"port = {port}", ""])

@@ -41,7 +41,10 @@ class State:
         plant = loop.estimator.config.plant
         roles = dict.fromkeys(plant.tags, history.ESTIMATED) | {"time": history.TIME}
         roles |= dict.fromkeys(self.tracker.sensors, history.SENSOR)
-        roles |= {tag: history.RAMPED if tag in plant.config.ramped else history.INPUT for tag in self.tracker.inputs}
+        roles |= {
+            tag: history.RAMPED if tag in plant.config.ramped else history.INPUT
+            for tag in self.tracker.inputs
+        }
         units = plant.units()
         keep = math.ceil(loop.settings.keep_days * 86_400 / loop.period)
         self.recorder = Recorder(

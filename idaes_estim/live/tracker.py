@@ -17,7 +17,11 @@ class Tracker:
     def __init__(self, estimator: EstimatorBlockData, checkpoint: Path | None) -> None:
         self.estimator, self.checkpoint = estimator, checkpoint
         plant = estimator.config.plant.config
-        self.inputs, self.sensors, self.sample_time = list(plant.inputs), list(plant.measured), plant.sample_time
+        self.inputs, self.sensors, self.sample_time = (
+            list(plant.inputs),
+            list(plant.measured),
+            plant.sample_time,
+        )
 
     @property
     def time(self) -> float | None:
@@ -28,7 +32,8 @@ class Tracker:
         """A time as the estimator's results show it: a number or a date."""
         return self.estimator.session().clock(time)
 
-    def time_of(self, stamp: Any) -> float:
+    def time_of(self, stamp: Any) -> Any:
+        """The reverse, for one time or an index of them."""
         return self.estimator.session().clock.time_of(stamp, "a row's time")
 
     def resume(self, say: Callable[[str], None]) -> bool:

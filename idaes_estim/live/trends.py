@@ -37,7 +37,9 @@ def plot_trends(loop: Loop, latest: Latest, history: Path, units: Mapping[str, s
     setpoints = by_tag(loop.controller, "setpoints") if loop.controller else {}
     by_interest = dict.fromkeys([*setpoints, *limits, *loop.settings.write, *plant.tags])
     tags = loop.settings.trends or [tag for tag in by_interest if tag in plant.tags][:_USUAL_PANELS]
-    past = read_history(history, tags=plotting.choose_tags(list(dict.fromkeys(tags)), plant.tags), last=_CYCLES)
+    past = read_history(
+        history, tags=plotting.choose_tags(list(dict.fromkeys(tags)), plant.tags), last=_CYCLES
+    )
     now = pd.Timestamp(datetime.fromtimestamp(latest.cycle.unix_time))
 
     def dates(periods: np.ndarray) -> pd.DatetimeIndex:

@@ -53,7 +53,9 @@ class History:
 
 
 def check_format(database: sqlite3.Connection, path: Path) -> None:
-    kind, version = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
+    kind, version = (
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+    )
     if kind != APPLICATION_ID:
         raise LogError(f"{path} is not the history of an idaes-estim service. Export its table as CSV.")
     if version > VERSION:

@@ -1,7 +1,7 @@
 """Following a log as it is written."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -28,10 +28,14 @@ from idaes_estim.logs.zones import instants
 
 # A feed that starts with quality 0 is held back for at least this many rows, unless other codes come.
 _HELD_ROWS = 5
+_MOST_BAD_ROWS = 4
 
 
 def follow_log(
-    stream: Iterable[str], units: dict[str, str] | None = None, **options: Any
+    stream: Iterable[str],
+    units: dict[str, str] | None = None,
+    on_bad_row: Callable[[LogError], None] | None = None,
+    **options: Any,
 ) -> Iterator[tuple[float | pd.Timestamp, dict[str, float]]]:
     """Yield ``(time, values by tag)`` for each row of delimited text, as soon as it arrives.
 
@@ -39,6 +43,8 @@ def follow_log(
     A missing sample is NaN. Only earlier rows can settle a doubtful date or number, so a stream needs
     `dayfirst` and `decimal` more often than a file does. The units that the text states, of the tags and of
     ``time``, are added to `units` before the row that needs them. Those that it holds at the start stand.
+    With `on_bad_row`, a row that cannot be read is passed over and its error given to that function, unless it
+    is the first row, or the fifth bad one running.
     """
     settings = Options(**options, units=units or {})
     name = getattr(stream, "name", None)
@@ -55,9 +61,10 @@ def follow_log(
     dialect, layout = found
     values = _Values(source, layout, settings)
     clock = _Clock(source, layout, settings)
-    rows = data_rows(source, layout, split_rows(source, chain(head, lines), dialect))
+    cut = split_rows(source, chain(head, lines), dialect)
     labels = LabelWatch(source, layout, settings.columns)
-    for count, (row, cells) in enumerate(chain(values.look_ahead(rows), rows)):
+
+    def read(count: int, row: int, cells: list[str]) -> tuple[float | pd.Timestamp, dict[str, float]]:
         cells = [cell.strip() for cell in cells]
         time, sample = values.read(row, cells)
         if (
@@ -78,7 +85,22 @@ def follow_log(
             time = count * float(settings.interval or 1)
         if sample:
             labels.check(row, cells, time, values.in_cells)
-        yield time, sample
+        return time, sample
+
+    count, bad = 0, _MOST_BAD_ROWS
+    for line_row in chain(values.look_ahead(data_rows(source, layout, cut)), cut):
+        try:
+            taken = [read(count, *row) for row in data_rows(source, layout, [line_row])]
+        except LogError as error:
+            if on_bad_row is None or bad >= _MOST_BAD_ROWS:
+                raise
+            on_bad_row(error)
+            values.forget_text(line_row[0])
+            count, bad = count + 1, bad + 1
+            continue
+        if taken:
+            count, bad = count + 1, 0
+            yield taken[0]
 
 
 class _Values:
@@ -110,6 +132,12 @@ class _Values:
                 "Give one another name with columns (--column)."
             )
         return found
+
+    def forget_text(self, row: int) -> None:
+        """The text in a row that is left out must not count against its column in later rows."""
+        for readings in self.seen.values():
+            if readings.first.get(Kind.TEXT, (None,))[0] == row:
+                del readings.first[Kind.TEXT], readings.counts[Kind.TEXT]
 
     def look_ahead(self, rows: Iterator[Row]) -> list[Row]:
         """Take the first rows, until they show what quality 0 means.

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 
 from idaes_estim.cli.main import main
+from idaes_estim.live.locks import sole_writer
+from idaes_estim.live.output import OutputError, RowWriter
 from tests.plants import Linear
 
 CASE = """
@@ -149,3 +151,105 @@ def test_each_row_is_answered_at_once_and_a_stop_saves_the_state(run):
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
     assert run("log.csv", "--checkpoint", "state.npz").splitlines(keepends=True)[1:] == expected[4:]
+
+
+KEPT = ("--checkpoint", "state.npz", "--out", "out.csv")
+
+
+def with_line(after, line):
+    lines = LOG.to_csv().splitlines(keepends=True)
+    return "".join([*lines[:after], line, *lines[after:]])
+
+
+@pytest.mark.parametrize("line", ["20000,1,1,1\n", "4.2,1,oops?,1\n", "4.2,1,1,1,1,1\n", "4.x,1,1,1\n"])
+@pytest.mark.parametrize("after", [10, 31])
+def test_one_bad_row_changes_nothing(run, line, after):
+    run("-", *KEPT, stdin=with_line(after, line))
+    assert Path("out.csv").read_text() == run("log.csv")
+
+
+def test_a_real_gap_is_followed(run):
+    LOG.set_axis(LOG.index + 100.0 * (LOG.index > 7)).to_csv("log.csv")
+    assert run("-", stdin=Path("log.csv").read_text()) == run("log.csv")
+
+
+def test_a_feed_of_bad_rows_ends(run):
+    assert "not a number" in run("-", *KEPT, stdin=with_line(10, "4.2,1,oops?,1\n" * 5), fails=True)
+    assert len(table(Path("out.csv").read_text())) == 9
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_clock_that_starts_again_is_refused(run, restart):
+    again = (LOG + 0.01).to_csv(header=restart)
+    if restart:
+        run("-", *KEPT, stdin=LOG.to_csv())
+    assert "clock" in run("-", *KEPT, stdin=again if restart else LOG.to_csv() + again, fails=True)
+    assert Path("out.csv").read_text().startswith(run("log.csv"))
+
+
+def test_the_estimates_before_a_bad_row_are_kept_beside_an_old_output(run):
+    Path("out.csv").write_text("old")
+    assert "out.unfinished.csv" in run(
+        "-", "--out", "out.csv", stdin=with_line(31, "15,1,?x,1\n"), fails=True
+    )
+    assert Path("out.unfinished.csv").read_text() == run("log.csv")
+    run("-", "--out", "out.csv", stdin=LOG.to_csv())
+    assert Path("out.csv").read_text() == run("log.csv")
+
+
+@pytest.mark.parametrize("source", ["-", "log.csv"])
+def test_a_torn_row_and_rows_past_the_checkpoint_are_not_doubled(run, source):
+    run("-", *KEPT, stdin=LOG.iloc[:10].to_csv())
+    whole = run("log.csv")
+    Path("out.csv").write_text(whole[: len(whole) * 2 // 3])
+    run(source, *KEPT, stdin=LOG.to_csv())
+    assert Path("out.csv").read_text() == whole
+
+
+def test_a_row_that_cannot_be_written_is_not_in_the_checkpoint(run, monkeypatch):
+    write = RowWriter.write
+
+    def until_full(self, cells):
+        if self.rows == 12:
+            raise OutputError("the disk is full.")
+        write(self, cells)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RowWriter, "write", until_full)
+        run("-", *KEPT, stdin=LOG.to_csv(), fails=True)
+    run("-", *KEPT, stdin=LOG.to_csv())
+    assert Path("out.csv").read_text() == run("log.csv")
+
+
+@pytest.mark.parametrize("source", ["-", "log.csv"])
+def test_a_half_written_row_waits_and_a_job_with_nothing_new_succeeds(run, source):
+    expected = run("log.csv")
+    for text in (LOG.iloc[:20].to_csv()[:-6], LOG.to_csv(), LOG.to_csv()):
+        Path("log.csv").write_text(text)
+        run(source, *KEPT, stdin=text)
+    assert Path("out.csv").read_text() == expected
+
+
+@pytest.mark.parametrize("name", ["state.npz", "out.csv"])
+def test_a_second_writer_is_refused(run, name):
+    with sole_writer(Path(name)):
+        assert f"{name} is in use" in run("log.csv", *KEPT, fails=True)
+    assert not Path("out.csv").exists()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("source", ["-", "log.csv"])
+def test_a_full_disk_behind_standard_output_gets_one_line(run, monkeypatch, source):
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        error = run(source, stdin=LOG.to_csv(), fails=True)
+    assert "cannot be written" in error and error.count("\n") == 1
+
+
+def test_standard_output_is_utf_8_on_any_console(run, monkeypatch):
+    renamed = "    m.plant.config.inferred['Δa'] = m.plant.config.inferred.pop('a')\n    return m"
+    Path("case.py").write_text(CASE.replace("    return m", renamed), "utf-8")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+        run("log.csv")
+        assert "Δa_std" in written.getvalue().decode()
