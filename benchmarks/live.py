@@ -1,6 +1,6 @@
 """The live service on loopback, against asyncua's server.
 
-    python -m benchmarks.live soak [CYCLES [MINUTES]]   # faults and kills; by default 50 000 cycles in an hour
+    python -m benchmarks.live soak [CYCLES [MINUTES]]   # faults and kills; 50 000 cycles by default
     python -m benchmarks.live tags                      # the cost of a cycle with 500 tags
 
 The soak runs the service in a process of its own, in step with the plant and on a simulated clock. It forks
@@ -184,7 +184,7 @@ def soak(folder, cycles=50_000, minutes=60):
 
 
 def tags(folder, sensors=480, cycles=300):
-    """A plant of 500 tags. All that are sensors or inputs are read, and half are written with their error bars."""
+    """A plant of 500 tags. Its sensors and inputs are read, and 250 tags written with their error bars."""
     inputs = {f"u{j}": 1.0 for j in range(10)}
     model = ode(
         {f"x{j}": 1.0 for j in range(10)},
@@ -224,8 +224,9 @@ def tags(folder, sensors=480, cycles=300):
     costs = 1000 * np.array(costs[1:])
     size = (settings.state / "history.sqlite").stat().st_size / cycles
     print(
-        f"processor time beyond the estimator and controller, without the server's: median {np.median(costs):.1f} "
-        f"ms, mean {costs.mean():.1f} ms, most {costs.max():.1f} ms; history {size / 1000:.1f} kB a cycle"
+        f"processor time beyond the estimator and controller, without the server's: "
+        f"median {np.median(costs):.1f} ms, "
+        f"mean {costs.mean():.1f} ms, most {costs.max():.1f} ms; history {size / 1000:.1f} kB a cycle"
     )
 
 

@@ -16,7 +16,7 @@ from idaes_estim.runtime.late_samples import Late
 from idaes_estim.runtime.state import Record
 
 LATE_INPUT = "late input, set aside"
-# This many past times in a row that contradict what came before are no corrections, but a clock that was reset.
+# So many past times running that contradict the earlier rows are no corrections, but a clock set back.
 _MOST_DISPUTED = 10
 
 

@@ -118,7 +118,7 @@ def _run(
         try:
             link.check()
         except LinkError:
-            # A service that has run before waits for its server, as after a power cut. Its first cycle says so.
+            # A service that has run before waits for its server, as it must after a power cut.
             if not (settings.state / ESTIMATOR).exists():
                 raise
         if loop.controller is not None:
@@ -257,6 +257,7 @@ def certificate(
         f'certificate = "{public.as_posix()}"\nprivate_key = "{private.as_posix()}"', file=console.results()
     )
     console.say(
-        f"Put these lines in [opcua], and have the server trust {public}. Its thumbprint is {thumbprint(made)}, "
+        f"Put these lines in [opcua], and have the server trust {public}. "
+        f"Its thumbprint is {thumbprint(made)}, "
         f"and it expires on {made.not_valid_after_utc:%Y-%m-%d}. Keep {private} secret."
     )

@@ -55,7 +55,8 @@ def bind(settings: Settings, estimator: EstimatorBlockData, controller: NMPCData
         if missing := [tag for tag in guard.manipulated if tag not in control.moves]:
             raise source.error(
                 ("control", "moves"),
-                f"`moves` has no node for {listing(missing)}. Add it, or leave it out of the NMPC's `manipulated`.",
+                f"`moves` has no node for {listing(missing)}. "
+                "Add it, or leave it out of the NMPC's `manipulated`.",
             )
         if free := [tag for tag in guard.manipulated if tag not in guard.rates]:
             remarks.append(f"There is no rate limit on {listing(free)}, so a move may be of any size.")
@@ -67,8 +68,8 @@ def bind(settings: Settings, estimator: EstimatorBlockData, controller: NMPCData
         raise source.error(("period",), "give `period` in seconds, since the flowsheet has no unit of time.")
     if own and not isclose(own, period, rel_tol=1e-3):
         remarks.append(
-            f"Each period of {period:g} s counts as a sample of {own:g} s. That is right only for a simulated "
-            "plant that runs at the same pace."
+            f"Each period of {period:g} s counts as a sample of {own:g} s. That is right only for a "
+            "simulated plant that runs at the same pace."
         )
     max_age = settings.max_age / period if settings.max_age else _USUAL_MAX_AGE
     if max_age < 1:

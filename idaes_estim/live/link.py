@@ -1,7 +1,7 @@
 """What the service needs of a connection to the plant. Values are in the tags' units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
 from math import nan
 from typing import NamedTuple, Protocol
@@ -31,12 +31,12 @@ class Quality(Enum):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One read of the plant. `now` is on the server's clock, and `setpoints` are what the moves' nodes hold."""
+    """One read of the plant. `now` is on the server's clock, and `setpoints` are the moves' nodes."""
 
     now: float
     readings: Mapping[str, Reading]
-    enable: Reading = Reading(0.0)
-    setpoints: Mapping[str, Reading] = field(default_factory=dict)
+    enable: Reading
+    setpoints: Mapping[str, Reading]
 
 
 class LimitedMove(NamedTuple):

@@ -23,7 +23,8 @@ def last_time_in(path: Path, header: list[str]) -> str | None:
         found = next(csv.reader([file.readline(_LONGEST_ROW).decode(errors="replace")]))
         if found != header:
             raise EstimationError(
-                f"{path} cannot be added to, since its columns are not {listing(header, 4)}. Choose another name."
+                f"{path} cannot be added to, since its columns are not {listing(header, 4)}. "
+                "Choose another name."
             )
         start = file.seek(max(file.tell() - 1, file.seek(0, os.SEEK_END) - _LONGEST_ROW))
         whole, newline, _ = file.read().rpartition(b"\n")

@@ -16,7 +16,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") 
 def ticks(
     period: float, now: Callable[[], float] = time.monotonic, sleep: Callable[[float], None] = time.sleep
 ) -> Iterator[int]:
-    """At the start of each period, yield the number that have passed. Those that were missed are not made up."""
+    """At the start of each period, yield the number that have passed. Missed ones are not made up."""
     start, last = now(), 0
     yield 1
     while True:

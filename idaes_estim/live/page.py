@@ -46,7 +46,8 @@ async function refresh() {
 setTimeout(refresh, 2000);
 """
 _POLICY = (
-    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'; frame-ancestors 'none'; "
+    "default-src 'none'; img-src data:; style-src 'unsafe-inline'; connect-src 'self'; "
+    "frame-ancestors 'none'; "
     f"script-src 'sha256-{base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()}'"
 )
 _DOWN = "The service is down, or does not answer. All that is shown below is old."

@@ -13,6 +13,7 @@ NO_CONNECTION, CLOCK_STEP = "no connection", "time unclear after a clock step"
 NORMAL = frozenset([GOOD, LATE, WAITING])
 # A sensor is stale once it has been silent for this many times its longest recent interval.
 _OVERDUE, _RECENT = 3, 6
+_ERROR_CODE = 1e30  # An input this large could fail the estimator's step.
 
 
 class Sample(NamedTuple):
@@ -68,6 +69,8 @@ class Sampler:
         # An input such as a set point keeps its time stamp for as long as it is not changed.
         for tag in self._inputs:
             value, stamp, fault = snapshot.readings[tag]
+            if abs(value) >= _ERROR_CODE:
+                value, fault = nan, "error code"
             samples[tag] = Sample(value, 0.0, stamp, fault or GOOD)
         return samples
 

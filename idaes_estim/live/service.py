@@ -27,7 +27,7 @@ _MODES = {
     CONTROLLING: "Controlling the plant.",
     HOLDING: "Holding: no move is written.",
 }
-# A longer stop counts as this many periods, so that a wrong clock costs neither hours of work nor the history.
+# A longer stop counts as this many periods, or a wrong clock could cost hours of work and the history.
 LONGEST_STOP = 1000
 _CLOCK_STEP = 2.0  # Seconds.
 _NO_DOUBT = "late sample applied"
@@ -56,7 +56,7 @@ def describe(mode: str) -> str:
 
 
 class Service:
-    """The caller holds the lock on the state folder. Nothing that the plant or the disk does makes `cycle` raise."""
+    """The caller holds the state folder's lock. No fault of the plant or the disk makes `cycle` raise."""
 
     def __init__(
         self, loop: Loop, link: Link, say: Callable[[str], None], clocks: Clocks | None = None
@@ -105,7 +105,7 @@ class Service:
         with suppress(LinkError):
             self._link.publish(self._published, Quality.OUTDATED, beat=False)
         self.journal.tell("Stopped.")
-        self.state.close(self._previous.number if self._previous else 0, self.journal)
+        self.state.close(self._previous, self.journal)
 
     def _periods_passed(self, periods: int) -> int:
         self._has_stepped("This computer's", self.clocks.wall())

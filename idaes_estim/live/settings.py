@@ -33,7 +33,7 @@ class SettingsError(EstimationError):
 
 @dataclass(frozen=True)
 class Node:
-    """`where` names its line and key for messages. `unit` takes the place of the one that the server states."""
+    """`where` names its line and key for messages. `unit` overrules the one that the server states."""
 
     id: str
     where: str

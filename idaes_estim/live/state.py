@@ -1,6 +1,7 @@
-"""The state folder. The history is written at every cycle, and a restart replays it from the checkpoint on."""
+"""The state folder. Every cycle goes into the history, which a restart replays from the checkpoint on."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -107,17 +108,23 @@ class State:
                 if self._loop.controller is not None and cycle.move_status:
                     self._loop.controller.save(self._folder / CONTROLLER)
                 if failures or self._unsaved >= _MOST_REPLAYED or self._replay_seconds >= _LONGEST_REPLAY:
-                    self.tracker.save()
+                    self._save(cycle)
                     self._unsaved, self._replay_seconds = 0, 0.0
             except EstimationError as error:
                 failures["the state is not saved"] = str(error)
         journal.track("disk", failures)
 
-    def close(self, number: int, journal: Journal) -> None:
+    def _save(self, last: Cycle) -> None:
+        """The file is dated with its cycle, for a restart that finds no record of that in the history."""
+        self.tracker.save()
+        with suppress(OSError):
+            os.utime(self._folder / ESTIMATOR, (last.unix_time, last.unix_time))
+
+    def close(self, last: Cycle | None, journal: Journal) -> None:
         try:
-            self.record(None, number, journal)
-            if self.tracker.time is not None:
-                self.tracker.save()
+            self.record(None, last.number if last else 0, journal)
+            if last is not None and self.tracker.time is not None:
+                self._save(last)
         finally:
             self.recorder.close()
 

@@ -25,7 +25,9 @@ CREATE TABLE samples (
     cycle INTEGER NOT NULL, tag INTEGER NOT NULL, reading REAL, age REAL, source_time REAL, state TEXT,
     estimate REAL, std REAL, move REAL, PRIMARY KEY (cycle, tag)
 ) WITHOUT ROWID;
-CREATE TABLE events (id INTEGER PRIMARY KEY, cycle INTEGER NOT NULL, unix_time REAL NOT NULL, text TEXT NOT NULL);
+CREATE TABLE events (
+    id INTEGER PRIMARY KEY, cycle INTEGER NOT NULL, unix_time REAL NOT NULL, text TEXT NOT NULL
+);
 CREATE INDEX events_by_cycle ON events (cycle);
 """
 _ROWS_AT_ONCE = 100_000

@@ -43,8 +43,8 @@ def follow_log(
     A missing sample is NaN. Only earlier rows can settle a doubtful date or number, so a stream needs
     `dayfirst` and `decimal` more often than a file does. The units that the text states, of the tags and of
     ``time``, are added to `units` before the row that needs them. Those that it holds at the start stand.
-    With `on_bad_row`, a row that cannot be read is passed over and its error given to that function, unless it
-    is the first row, or the fifth bad one running.
+    With `on_bad_row`, a row that cannot be read is passed over and its error given to that function, unless
+    it is the first row, or the fifth bad one running.
     """
     settings = Options(**options, units=units or {})
     name = getattr(stream, "name", None)
@@ -76,7 +76,7 @@ def follow_log(
         ):
             stated = values.units(row, cells)
             if units is not None:
-                units |= stated
+                units.update(stated)
         if layout.serial_dates:
             cells[layout.time[0]] = serial_dates(np.array([time]))[0]
         if layout.dated or layout.serial_dates:

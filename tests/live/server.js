@@ -53,7 +53,7 @@ async function main() {
         propertyOf: variable,
         browseName: { name: "EngineeringUnits", namespaceIndex: 0 },
         dataType: "EUInformation",
-        value: { dataType: "ExtensionObject", value: new opcua.EUInformation({ displayName: unit }) },
+        value: { dataType: "ExtensionObject", value: opcua.makeEUInformation("C62", unit, unit) },
       });
     }
   }

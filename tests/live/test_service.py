@@ -222,7 +222,7 @@ def test_a_history_that_cannot_be_written_is_told_and_the_loop_goes_on(rig):
     assert len(rig.moves) == 5 and told(rig, "cannot be written") == 1
     rig.close()
     rig.start()
-    assert rig.run().time > before.time and len(ie.read_log(path)) == 3
+    assert rig.run().time == before.time + 10 and len(ie.read_log(path)) == 3
 
 
 def test_a_second_service_is_refused(tmp_path):
