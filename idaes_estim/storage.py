@@ -3,6 +3,8 @@
 import json
 import os
 import secrets
+import sys
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -15,6 +17,9 @@ import numpy as np
 from idaes_estim.errors import EstimationError, StorageError
 
 PathLike = str | os.PathLike[str]
+
+# Windows replaces no file while another program, such as a virus scanner or a backup, has it open.
+_SECONDS_TO_WAIT = 5.0 if sys.platform == "win32" else 0.0
 
 
 @contextmanager
@@ -35,11 +40,24 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            partial.replace(target)
+            _replace(partial, target)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise EstimationError(f"{path} cannot be written: {error.strerror or error}.") from None
+
+
+def _replace(partial: Path, target: Path) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_WAIT
+    while True:
+        try:
+            partial.replace(target)
+            return
+        except PermissionError as error:
+            if time.monotonic() >= deadline:
+                cause = "it is protected, or another program has it open"
+                raise PermissionError(error.errno, cause) from None
+            time.sleep(0.02)
 
 
 MOST_BYTES = 4 * 2**30
@@ -52,8 +70,11 @@ def write_archive(
 ) -> None:
     """`facts` must be fit for JSON. An existing file is replaced only by a complete one."""
     header = json.dumps({"kind": f"idaes-estim {kind}", "version": version, "facts": facts})
-    with replacing(path) as stream:
-        np.savez(stream, allow_pickle=False, **{_HEADER: np.frombuffer(header.encode(), np.uint8)}, **arrays)
+    # As `np.savez`, which cannot refuse pickles before NumPy 2.2.
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in {_HEADER: np.frombuffer(header.encode(), np.uint8), **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asanyarray(array), allow_pickle=False)
 
 
 def read_archive(path: PathLike, kind: str, newest: int) -> tuple[int, dict[str, Any], dict[str, np.ndarray]]:

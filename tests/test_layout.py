@@ -45,7 +45,7 @@ def imports(folder):
 
 
 def test_every_folder_has_a_place():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} - {"flowsheets"} <= set(RANK)
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} <= set(RANK)
 
 
 @pytest.mark.parametrize("folder", RANK)
@@ -87,6 +87,12 @@ def test_no_file_only_passes_on_the_names_of_another():
 def test_flowsheets_use_only_the_public_interface():
     for path, name in imports(ROOT / "flowsheets"):
         assert name[0] != "idaes_estim" or len(name) == 1, f"{path} imports {'.'.join(name)}"
+
+
+def test_the_quick_tests_exist():
+    for line in (ROOT / "tests" / "quick.txt").read_text().split():
+        file, _, name = line.partition("[")[0].partition("::")
+        assert f"def {name}" + "(" * bool(name) in (ROOT / file).read_text(encoding="utf-8"), line
 
 
 def test_every_package_is_shipped():

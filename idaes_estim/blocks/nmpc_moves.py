@@ -111,4 +111,5 @@ class _Reasons:
 
     def _log(self, times: Vector | list[float], rows: Matrix | list[Vector]) -> pd.DataFrame:
         columns = self.tags.outputs + self.tags.inputs
-        return pd.DataFrame(np.reshape(rows, (len(times), len(columns))), self._index(times), columns)
+        values = np.reshape(rows, (len(times), len(columns)))
+        return pd.DataFrame(values, self._index(times), columns, copy=True)

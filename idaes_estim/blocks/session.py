@@ -173,7 +173,7 @@ class Session:
             std=pd.DataFrame(np.hstack([track.std, input_std]), index, tags, copy=False),
             status=pd.Series(track.status, index, name="status"),
             ok=pd.Series(track.ok, index, name="ok"),
-            samples=pd.DataFrame(samples, index, list(self.sensors)),
+            samples=pd.DataFrame(samples, index, list(self.sensors), copy=True),
             innovations=pd.DataFrame(track.innovation, index, list(self.sensors)),
             innovation_std=pd.DataFrame(track.innovation_std, index, list(self.sensors)),
             inputs=list(self.inputs),

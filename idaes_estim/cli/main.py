@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import sys
 
 import typer
@@ -46,6 +47,9 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected on Windows, it would take only the characters of the local code page.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app()
     except EstimationError as error:

@@ -92,7 +92,9 @@ class Log(pd.DataFrame):
     def __finalize__(self, other: Any, method: str | None = None, **options: Any) -> "Log":
         super().__finalize__(other, method, **options)
         if method in ("concat", "merge"):
-            self._take_units(getattr(other, "input_objs", None) or getattr(other, "objs", ()))
+            # pandas 3 has one name for the parts, and pandas 2 has one for each method.
+            parts = getattr(other, "input_objs", None) or getattr(other, "objs", None)
+            self._take_units(parts or (other.left, other.right))
         return self
 
     def _take_units(self, parts: Iterable[Any]) -> None:

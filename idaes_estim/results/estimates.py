@@ -68,7 +68,7 @@ class Estimates:
         columns: dict[str, pd.Series] = {}
         for tag in self.mean:
             columns |= {tag: self.mean[tag], f"{tag}_std": self.std[tag]}
-        return pd.DataFrame(columns | {"status": self.status}, copy=False)
+        return pd.concat(columns | {"status": self.status}, axis=1)
 
     def to_csv(self, path: PathLike | IO[Any] | None = None) -> str | None:
         """Write `to_frame()` to a path or an open file, or else return the text."""

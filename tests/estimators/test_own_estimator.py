@@ -1,5 +1,6 @@
 """An estimator written from public names alone, which holds a root and never a covariance."""
 
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import get_context
@@ -86,6 +87,7 @@ def test_it_is_saved_and_cloned(m, tmp_path):
     assert np.allclose(m.ekf.run(log, resume=True).mean, whole, atol=1e-3)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_it_is_compared_in_a_worker(m):
     inputs = pd.DataFrame({"u": [1.0]}, [0.0])
