@@ -178,7 +178,12 @@ def as_cells(values: pd.Series | pd.Index) -> pa.ChunkedArray:
     """A pandas column as numbers if it is typed so, and otherwise as text."""
     if values.dtype.kind in "iufb":
         return pa.chunked_array([pa.array(values, from_pandas=True)])
-    if values.dtype.kind == "M" or isinstance(values.dtype, pd.StringDtype):
+    if isinstance(values.dtype, pd.DatetimeTZDtype):
+        # Through UTC, since Arrow on Windows has no database of time zones.
+        instants = pa.array(values)
+        clock = pc.cast(instants.cast(pa.timestamp(instants.type.unit)), pa.string())
+        cells = pc.binary_join_element_wise(clock, "Z", "")
+    elif values.dtype.kind == "M" or isinstance(values.dtype, pd.StringDtype):
         cells = pc.cast(pa.array(values), pa.string())
         if values.dtype.kind == "M":
             cells = pc.replace_substring_regex(cells, r" 00:00:00(\.0+)?$", "")
@@ -225,6 +230,5 @@ def _typed(path: Path, frame: pd.DataFrame, options: Options) -> Table:
     recorded = frame.attrs.get("units", {})
     layout.units |= {k: recorded[name] for k, name in enumerate(layout.header) if name in recorded}
     zone = getattr(frame.dtypes.iloc[layout.time[0]], "tz", None) if layout.time else None
-    return Table(
-        str(path), layout, np.arange(1, len(frame) + 1), columns, timezone=getattr(zone, "key", None)
-    )
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # pandas 2 has pytz's zones.
+    return Table(str(path), layout, np.arange(1, len(frame) + 1), columns, timezone=name)

@@ -113,7 +113,7 @@ def test_what_pandas_writes_reads_back_exactly(tmp_path_factory, values, separat
 
 def test_historian_weeks_need_no_options(measured_data):
     weeks = sorted(measured_data("wastewater-historian").glob("2013*.txt"))
-    times = pd.date_range("2013-01-01 00:05", "2013-01-22", freq="5min")
+    times = pd.date_range("2013-01-01 00:05", "2013-01-22", freq="5min", unit="us")
     log = read_log(weeks[::-1])
     assert log.index.equals(times)
     assert read_log(weeks[0]).index.equals(times[:2016])

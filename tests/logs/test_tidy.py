@@ -17,6 +17,7 @@ def test_a_time_column_is_sorted_and_merged_in_a_copy(convert):
     assert_frame_equal(frame, before)
 
 
+@pytest.mark.skipif(pd.__version__ < "3", reason="without copy-on-write, only a copy is safe")
 def test_a_tidy_log_is_not_copied():
     frame = pd.DataFrame({"a": [1.0, 2.0]}, index=[0.0, 1.0])
     assert np.shares_memory(tidy_log(frame)["a"].to_numpy(), frame["a"].to_numpy())
