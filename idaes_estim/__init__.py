@@ -9,6 +9,7 @@ from idaes_estim.errors import (
     EvaluationError,
     FlowsheetError,
     LogError,
+    PropertyError,
     StorageError,
     TagError,
     TrainingError,
@@ -26,26 +27,44 @@ if TYPE_CHECKING:
     from idaes_estim.identification.identify import identify_switched
     from idaes_estim.identification.result import Identification
     from idaes_estim.logs import read_history, read_log, screen_log
+    from idaes_estim.logs.screening import Screening
     from idaes_estim.lox.block import NeuralLOX
     from idaes_estim.lox.network import LOXNetwork, load_lox
     from idaes_estim.lox.training.train import train_lox
     from idaes_estim.model.batch import Cloud
     from idaes_estim.model.chart import Point
     from idaes_estim.records import stored_as
-    from idaes_estim.results.estimates import plot_estimates
+    from idaes_estim.results.diagnosis import Diagnosis
+    from idaes_estim.results.estimate import Estimate
+    from idaes_estim.results.estimates import Estimates, plot_estimates
+    from idaes_estim.results.move import Move
+    from idaes_estim.results.simulation import Simulation
     from idaes_estim.solvers.pyomo_ipopt import builtin_ipopt
     from idaes_estim.studies.commissioning.commission import commission
+    from idaes_estim.studies.commissioning.result import Commissioning
     from idaes_estim.studies.commissioning.upsets import Upset
     from idaes_estim.studies.comparison.compare import compare
+    from idaes_estim.studies.comparison.result import Comparison
     from idaes_estim.studies.report.block import PlantModel
+    from idaes_estim.studies.report.result import Report
     from idaes_estim.studies.sensors import Sensor
     from idaes_estim.studies.simulation import simulate
-    from idaes_estim.studies.tuning.result import read_options
+    from idaes_estim.studies.tuning.result import Tuning, read_options
     from idaes_estim.studies.tuning.tune import tune
     from idaes_estim.uncertainty.sampling import RandomKey
 
 # Imported on first use, because IDAES alone takes seconds to load.
 _HOMES = {
+    "Estimate": "results.estimate",
+    "Estimates": "results.estimates",
+    "Move": "results.move",
+    "Simulation": "results.simulation",
+    "Tuning": "studies.tuning.result",
+    "Commissioning": "studies.commissioning.result",
+    "Comparison": "studies.comparison.result",
+    "Report": "studies.report.result",
+    "Diagnosis": "results.diagnosis",
+    "Screening": "logs.screening",
     "Cloud": "model.batch",
     "EnKF": "blocks.filters",
     "Estimator": "estimators.base",
@@ -93,8 +112,13 @@ __all__ = [
     "NMPC",
     "UKF",
     "Cloud",
+    "Commissioning",
+    "Comparison",
+    "Diagnosis",
     "DistributionError",
     "EnKF",
+    "Estimate",
+    "Estimates",
     "EstimationError",
     "Estimator",
     "EstimatorBlock",
@@ -106,15 +130,21 @@ __all__ = [
     "IdentifiedModel",
     "LOXNetwork",
     "LogError",
+    "Move",
     "NeuralLOX",
     "ParticleFilter",
     "PlantModel",
     "Point",
+    "PropertyError",
     "RandomKey",
+    "Report",
+    "Screening",
     "Sensor",
+    "Simulation",
     "StorageError",
     "TagError",
     "TrainingError",
+    "Tuning",
     "Upset",
     "builtin_ipopt",
     "commission",

@@ -22,7 +22,14 @@ def stored_as(name: str, renamed: Mapping[str, str] | None = None) -> Callable[[
     """Let a dataclass or named tuple be part of a saved belief, under a `name` that must never change.
 
     Fields are stored by name. One that is added later needs a default, and `renamed` maps the earlier name
-    of a field to its present one.
+    of a field to its present one. By default none is renamed.
+
+    Example::
+
+        @ie.stored_as("my belief")
+        class Belief(NamedTuple):
+            point: ie.Point
+            cov: np.ndarray
     """
 
     def register(kind: Kind) -> Kind:

@@ -1,13 +1,16 @@
 """What all blocks share: options that are checked before anything is attached, and a cache."""
 
+import inspect
 import operator
+import sys
+import textwrap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf, isfinite, ulp
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
-from idaes.core import ProcessBlockData
+from idaes.core import ProcessBlockData, declare_process_block_class
 from idaes.core.base.process_block import ProcessBlock
 from idaes.core.util.exceptions import ConfigurationError
 from pyomo.common.config import ConfigDict
@@ -67,6 +70,9 @@ class Cache:
 
 class CheckedBlockData(ProcessBlockData):
     CONFIG = ConfigDict()
+    # For `help`: the methods that are meant for users, and inherited options that the block refuses.
+    USER_METHODS: ClassVar[tuple[str, ...]] = ()
+    REFUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:
@@ -107,6 +113,39 @@ class CheckedBlockData(ProcessBlockData):
                 else [value]
             )
         return parts
+
+
+Data = TypeVar("Data", bound=type[CheckedBlockData])
+
+
+def declare_block(name: str) -> Callable[[Data], Data]:
+    """IDAES's `declare_process_block_class`, with a docstring about this block in the place of Pyomo's."""
+
+    def declare(data: Data) -> Data:
+        declare_process_block_class(name, block_class=CheckedBlock)(data)
+        getattr(sys.modules[data.__module__], name).__doc__ = _block_docstring(data)
+        return data
+
+    return declare
+
+
+def _block_docstring(data: type[CheckedBlockData]) -> str:
+    """The data class's docstring, with its options and methods put in before the example."""
+    about, heading, example = inspect.cleandoc(data.__doc__ or "").partition("Example::")
+    options = []
+    for name, default in data.CONFIG.items():
+        text = data.CONFIG.get(name)._description
+        if "default" not in text and "Required" not in text:
+            text += f" By default {'none' if default in (None, {}, []) else repr(default)}."
+        if name not in data.REFUSED_OPTIONS:
+            options.append(
+                textwrap.fill(f"{name}: {text}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
+            )
+    methods = ", ".join(f"`{name}`" for name in data.USER_METHODS)
+    usage = f"Once it is on a flowsheet, the block has {methods}. Each has a `help` of its own."
+    return "\n\n".join(
+        [about.strip(), textwrap.fill(usage, 100), "\n".join(["Args:", *options]), heading + example]
+    )
 
 
 def _copied(value: Any) -> Any:

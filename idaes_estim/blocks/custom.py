@@ -6,10 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock, OptionError, mapping
+from idaes_estim.blocks.base import OptionError, declare_block, mapping
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.options import EstimatorOptions
 from idaes_estim.blocks.session import Session
@@ -69,16 +68,17 @@ def check_contract(estimator: Estimator) -> None:
             belief = after
 
 
-@declare_process_block_class("EstimatorBlock", block_class=CheckedBlock, doc="An estimator of your own.")
+@declare_block("EstimatorBlock")
 class CustomEstimatorData(EstimatorBlockData):
-    """Runs `method`, a subclass of `ie.Estimator`, with every estimator's options and methods.
+    """An estimator of your own, as a block with every estimator's options and methods.
 
-    `options` (none by default) are keyword arguments for the class. For example:
-    `m.fs.mine = ie.EstimatorBlock(plant=m.fs.plant, method=MyFilter, measurement_noise={"T": 0.5})`.
+    Example::
+
+        m.fs.mine = ie.EstimatorBlock(plant=m.fs.plant, method=MyFilter, measurement_noise={"T": 0.5})
     """
 
     CONFIG = EstimatorBlockData.CONFIG()
-    CONFIG.declare("method", ConfigValue(domain=_method, description="A subclass of ie.Estimator."))
+    CONFIG.declare("method", ConfigValue(domain=_method, description="A subclass of ie.Estimator. Required."))
     CONFIG.declare("options", ConfigValue({}, mapping, "Keyword arguments for that class."))
 
     @classmethod

@@ -56,23 +56,38 @@ class _Running(Cache):
 
 
 class EstimatorBlockData(CheckedBlockData):
+    USER_METHODS: ClassVar[tuple[str, ...]] = ("step", "run", "smooth", "follow", "save", "load", "reset")
     METHOD: ClassVar[str]
     KNOWS_NOISE: ClassVar[bool] = True  # Whether its noise is among its options, and not settled in training.
 
     CONFIG = CheckedBlockData.CONFIG()
-    CONFIG.declare("plant", ConfigValue(domain=plant_option, description="The PlantModel to estimate."))
+    CONFIG.declare(
+        "plant", ConfigValue(domain=plant_option, description="The PlantModel to estimate. Required.")
+    )
     CONFIG.declare(
         "prior",
         ConfigValue(
-            {}, mapping, "Distributions at the start. The rest starts at the flowsheet's initial condition."
+            {},
+            mapping,
+            "A distribution by tag, at the start. By default, around the flowsheet's initial condition.",
         ),
     )
     CONFIG.declare(
         "process_noise",
-        ConfigValue(None, mapping, "Added in each sample time, to the variables named and to no others."),
+        ConfigValue(
+            None,
+            mapping,
+            "How far the plant may stray from the model in one sample, as a standard deviation or a "
+            "distribution by tag. Only the variables named get any. By default, every state gets a little.",
+        ),
     )
-    CONFIG.declare("measurement_noise", ConfigValue({}, mapping, "For each measured tag."))
-    CONFIG.declare("bounds", ConfigValue({}, mapping, "(lower, upper), in addition to the flowsheet's own."))
+    CONFIG.declare(
+        "measurement_noise",
+        ConfigValue({}, mapping, "A standard deviation or a distribution for each measured tag. Required."),
+    )
+    CONFIG.declare(
+        "bounds", ConfigValue({}, mapping, "(lower, upper) by tag, in addition to the flowsheet's own.")
+    )
     CONFIG.declare(
         "screening", ConfigValue(True, flag, "Whether to set aside wild, frozen and dead readings.")
     )
@@ -131,7 +146,7 @@ class EstimatorBlockData(CheckedBlockData):
         dt: float | None = None,
         late: Mapping[str, Any] | None = None,
     ) -> Estimate:
-        """Advance one sample, and return x(k|k).
+        """Advance one sample, and return the `Estimate` for now, x(k|k).
 
         Args:
             u_prev: The inputs held since the last sample. One that is absent or NaN keeps its last value.
@@ -139,6 +154,10 @@ class EstimatorBlockData(CheckedBlockData):
             dt: The time since the last sample, by default the plant's `sample_time`.
             late: Results that arrive now, by tag, each as (time sampled, value) or a list of such pairs.
                 They are applied at that time, on the clock of `estimate.time`.
+
+        Example::
+
+            estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
         """
         session = self._cache.items.get("stepping")
         if session is None or not session.compilation.in_use or self.options_changed():
@@ -167,6 +186,10 @@ class EstimatorBlockData(CheckedBlockData):
         With `resume` it goes on from the running state, and leaves out the rows already dealt with.
         A sample is applied `<tag>_age` before its row, if the log has that column, or else `ages[tag]`.
         `progress` is called after each row.
+
+        Example::
+
+            estimates = m.fs.estimator.run(ie.read_log("plant.csv"))
         """
         session = self.session(up_to_date=True)
         return (self.session() if resume else session).run(log, progress, resume, ages)

@@ -3,10 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlock, OptionError, number, one_of, whole
+from idaes_estim.blocks.base import OptionError, declare_block, number, one_of, whole
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.ags_ekf_published import SampledAbridgedFilter
@@ -18,7 +17,7 @@ from idaes_estim.estimators.ukf import UnscentedKalmanFilter
 
 
 def _seed() -> ConfigValue:
-    return ConfigValue(0, whole(0, 2**53), "Runs with one seed are identical. None picks a new one.")
+    return ConfigValue(0, whole(0, 2**53), "Runs with the same seed are identical, and None picks a new one.")
 
 
 def _require(config: ConfigDict, *names: str) -> None:
@@ -28,18 +27,38 @@ def _require(config: ConfigDict, *names: str) -> None:
             raise OptionError(f"{name} cannot be None. Leave it out to get the default.")
 
 
-@declare_process_block_class(
-    "EKF", block_class=CheckedBlock, doc="Extended Kalman filter. It ignores bounds."
-)
+@declare_block("EKF")
 class EKFData(EstimatorBlockData):
+    """The extended Kalman filter, which predicts with the flowsheet and corrects with the sensors.
+
+    It linearises the model at each sample, and is the fastest estimator. It ignores bounds, and uses only
+    the mean and variance of the noise. Where either matters, use `AGSEKF`.
+
+    Example::
+
+        m.fs.estimator = ie.EKF(plant=m.fs.plant, measurement_noise={"T": 0.1})
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+    """
+
     METHOD = "EKF"
 
     def recipe(self) -> Recipe:
         return ExtendedKalmanFilter
 
 
-@declare_process_block_class("AGSEKF", block_class=CheckedBlock, doc="An EKF with bounds and mixture noise.")
+@declare_block("AGSEKF")
 class AGSEKFData(EstimatorBlockData):
+    """The abridged Gaussian sum filter: an extended Kalman filter with bounds and mixture noise.
+
+    Start with this estimator. It costs little more than the EKF, recovers better from a poor first guess,
+    and copes with outliers and skewed noise that you describe with a `GaussianMixture`.
+
+    Example::
+
+        m.fs.estimator = ie.AGSEKF(plant=m.fs.plant, measurement_noise={"T": 0.1})
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+    """
+
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
         "variant",
@@ -49,7 +68,9 @@ class AGSEKFData(EstimatorBlockData):
             "'published' samples the prediction, fits a mixture, and uses only the noise's overall moments.",
         ),
     )
-    CONFIG.declare("n_samples", ConfigValue(500, whole(10, 100_000), "For the published variant."))
+    CONFIG.declare(
+        "n_samples", ConfigValue(500, whole(10, 100_000), "The samples that the published variant draws.")
+    )
     CONFIG.declare("seed", _seed())
 
     @classmethod
@@ -67,8 +88,18 @@ class AGSEKFData(EstimatorBlockData):
         return AbridgedGaussianSumFilter
 
 
-@declare_process_block_class("GSF", block_class=CheckedBlock, doc="Gaussian sum filter, with bounds.")
+@declare_block("GSF")
 class GSFData(EstimatorBlockData):
+    """The Gaussian sum filter, which runs a weighted set of extended Kalman filters within the bounds.
+
+    Use it where several explanations must stay alive for many samples, as with a prior of two modes.
+
+    Example::
+
+        m.fs.estimator = ie.GSF(plant=m.fs.plant, measurement_noise={"T": 0.1}, max_components=4)
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+    """
+
     METHOD = "GSF"
 
     CONFIG = EstimatorBlockData.CONFIG()
@@ -95,10 +126,19 @@ class GSFData(EstimatorBlockData):
         return partial(GaussianSumFilter, max_components=config.max_components, min_weight=config.min_weight)
 
 
-@declare_process_block_class(
-    "UKF", block_class=CheckedBlock, doc="Unscented Kalman filter. It ignores bounds."
-)
+@declare_block("UKF")
 class UKFData(EstimatorBlockData):
+    """The unscented Kalman filter, which passes a few chosen points through the model.
+
+    It needs no linearisation, so it suits a plant that is strongly nonlinear within the error bars.
+    It ignores bounds.
+
+    Example::
+
+        m.fs.estimator = ie.UKF(plant=m.fs.plant, measurement_noise={"T": 0.1})
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+    """
+
     METHOD = "UKF"
 
     CONFIG = EstimatorBlockData.CONFIG()
@@ -112,9 +152,11 @@ class UKFData(EstimatorBlockData):
     )
     CONFIG.declare(
         "beta",
-        ConfigValue(2.0, number("a number from 0 up", 0), "2 suits a Gaussian belief."),
+        ConfigValue(2.0, number("a number from 0 up", 0), "The centre point's weight in the covariance."),
     )
-    CONFIG.declare("kappa", ConfigValue(0.0, number("a number"), "A second scale."))
+    CONFIG.declare(
+        "kappa", ConfigValue(0.0, number("a number"), "Added to the number of states in the scaling.")
+    )
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:
@@ -126,10 +168,19 @@ class UKFData(EstimatorBlockData):
         return partial(UnscentedKalmanFilter, alpha=config.alpha, beta=config.beta, kappa=config.kappa)
 
 
-@declare_process_block_class(
-    "ParticleFilter", block_class=CheckedBlock, doc="Bootstrap particle filter, with bounds."
-)
+@declare_block("ParticleFilter")
 class ParticleFilterData(EstimatorBlockData):
+    """The bootstrap particle filter, which follows many weighted simulations within the bounds.
+
+    It assumes no shape of distribution, and serves as a reference on a plant with few states.
+    Raise `n_particles` until the result stops changing.
+
+    Example::
+
+        m.fs.estimator = ie.ParticleFilter(plant=m.fs.plant, measurement_noise={"T": 0.1}, n_particles=5000)
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+    """
+
     METHOD = "Particle filter"
 
     CONFIG = EstimatorBlockData.CONFIG()
@@ -151,15 +202,18 @@ def _localisation(value: object) -> bool | int:
     return value if isinstance(value, bool) else whole(1)(value)
 
 
-@declare_process_block_class("EnKF", block_class=CheckedBlock, doc="Ensemble Kalman filter, with bounds.")
+@declare_block("EnKF")
 class EnKFData(EstimatorBlockData):
-    """For plants too large for a dense covariance. It has every estimator's options, and these.
+    """The ensemble Kalman filter, for plants with too many states for a dense covariance.
 
-    `n_members` (100) is the size of the ensemble, and `seed` (0) fixes its draws. With `localisation` (True),
-    a reading corrects only the states near its sensor, as far as the ensemble shows a correlation beyond
-    chance. A number fixes that distance, in links of the equations' graph, and False turns it off.
+    It follows `n_members` simulations within the bounds. With `localisation`, a reading corrects only the
+    states near its sensor, as far as the ensemble shows a correlation beyond chance. A number fixes that
+    distance, in links between variables that share an equation, and False turns it off.
 
-    Example: `m.fs.enkf = ie.EnKF(plant=m.fs.plant, measurement_noise={"T": 0.5}, n_members=50)`.
+    Example::
+
+        m.fs.estimator = ie.EnKF(plant=m.fs.plant, measurement_noise={"T": 0.1}, n_members=50)
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
     METHOD = "EnKF"

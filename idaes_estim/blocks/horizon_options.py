@@ -16,8 +16,13 @@ MOST_SIZE = 30_000
 def declare_horizon_options(config: ConfigDict, horizon: int) -> None:
     for name, default, domain, description in (
         ("horizon", horizon, whole(1, MOST_SAMPLES), "The number of sample intervals."),
-        ("discretisation", "collocation", one_of("collocation", "finite-difference"), "Radau or backward."),
-        ("collocation_points", 3, whole(1, 5), "In each element."),
+        (
+            "discretisation",
+            "collocation",
+            one_of("collocation", "finite-difference"),
+            "Radau 'collocation', or a backward 'finite-difference'.",
+        ),
+        ("collocation_points", 3, whole(1, 5), "The Radau points in each element."),
         ("elements", None, whole(1, 100), "In each sample interval. By default as many as the plant needs."),
         ("solver", None, None, "A Pyomo solver or its name, such as 'ipopt'. By default Ipopt in-process."),
         ("solver_options", {}, mapping, "Passed to the solver."),

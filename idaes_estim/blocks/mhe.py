@@ -4,11 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
-from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.core import ConcreteModel
 
-from idaes_estim.blocks.base import CheckedBlock, one_of
+from idaes_estim.blocks.base import declare_block, one_of
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.horizon_options import (
     check_solver,
@@ -21,21 +20,36 @@ from idaes_estim.horizon.noise_cost import LOSSES
 from idaes_estim.results.estimates import SmoothedWindow
 
 
-@declare_process_block_class("MHE", block_class=CheckedBlock, doc="Moving horizon estimator.")
+@declare_block("MHE")
 class MHEData(EstimatorBlockData):
-    """The most probable path over the last `horizon` intervals, within the bounds.
+    """Moving horizon estimation, which fits the most probable path to the last `horizon` samples.
 
-    If a solve fails, the estimate is that of the filter which carries the arrival cost, and `ok` is false.
+    The path stays within the bounds, and a filter sums up the older data as the arrival cost.
+    If a solve fails, the estimate is that filter's, and `ok` is false.
+
+    Example::
+
+        m.fs.estimator = ie.MHE(plant=m.fs.plant, measurement_noise={"T": 0.1}, horizon=15)
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
+    USER_METHODS = (*EstimatorBlockData.USER_METHODS, "window", "problem")
     METHOD = "MHE"
 
     CONFIG = EstimatorBlockData.CONFIG()
     declare_horizon_options(CONFIG, horizon=10)
     CONFIG.declare(
-        "arrival", ConfigValue("ags-ekf", one_of("ags-ekf", "ekf"), "The filter for the arrival cost.")
+        "arrival",
+        ConfigValue("ags-ekf", one_of("ags-ekf", "ekf"), "The filter for the arrival cost, or 'ekf'."),
     )
-    CONFIG.declare("loss", ConfigValue("squared", one_of(*LOSSES), "On sensors whose noise is Gaussian."))
+    CONFIG.declare(
+        "loss",
+        ConfigValue(
+            "squared",
+            one_of(*LOSSES),
+            "'huber' and 'cauchy' resist outliers on sensors whose noise is Gaussian.",
+        ),
+    )
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:

@@ -6,15 +6,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks import nmpc_saving
 from idaes_estim.blocks.base import (
     Cache,
-    CheckedBlock,
     CheckedBlockData,
     OptionError,
+    declare_block,
     flag,
     mapping,
     number,
@@ -60,32 +59,37 @@ class _Running(Cache):
         return clone
 
 
-@declare_process_block_class("NMPC", block_class=CheckedBlock, doc="Nonlinear model predictive controller.")
+@declare_block("NMPC")
 class NMPCData(CheckedBlockData):
-    """Minimises, over the horizon's samples, the sum of
+    """Nonlinear model predictive control, which plans the inputs with the flowsheet at each sample.
+
+    It minimises, over the horizon's samples, the sum of
 
     ``weight * (tag - set point)**2 + move_weight * (change of input)**2 + minimize - maximize``.
 
     Bounds on manipulated inputs are hard. All others are soft, as are the flowsheet's inequalities: they
     are kept whenever that is possible.
 
-    >>> m.fs.nmpc = ie.NMPC(plant=m.fs.plant, setpoints={"level": (1.8, 2.2)}, fallback={"inflow": 0})
-    >>> move = m.fs.nmpc.step(estimate)
-    >>> m.fs.batch = ie.NMPC(plant=m.fs.plant, end_time=1.0, maximize_final="B", uncertain={"k": [4, 3, 5]})
+    Example::
+
+        m.fs.nmpc = ie.NMPC(plant=m.fs.plant, setpoints={"level": 2}, bounds={"inflow": (0, 3)})
+        move = m.fs.nmpc.step(estimate)
     """
+
+    USER_METHODS = ("step", "report", "problem", "save", "load", "reset")
 
     CONFIG = CheckedBlockData.CONFIG()
     declare_horizon_options(CONFIG, horizon=20)
     for _name, _default, _domain, _description in (
-        ("plant", None, plant_option, "The PlantModel to control."),
+        ("plant", None, plant_option, "The PlantModel to control. Required."),
         ("manipulated", None, name_list, "The inputs to move. By default all."),
         ("setpoints", {}, mapping, "Each a number, a pair for a zone, or a Series by time, previewed."),
         ("weights", {}, mapping, "On the squared distance from each set point. By default one."),
         ("minimize", None, None, "A tag or time-indexed Expression, for an economic objective."),
-        ("maximize", None, None, "Likewise."),
+        ("maximize", None, None, "As `minimize`, for a profit."),
         ("end_time", None, None, "When a batch ends. The horizon shrinks to it."),
         ("minimize_final", None, None, "As `minimize`, at the end of the batch or else of the horizon."),
-        ("maximize_final", None, None, "Likewise."),
+        ("maximize_final", None, None, "As `minimize_final`, for a yield."),
         ("terminal_bounds", {}, mapping, "(lower, upper) at that end. They are soft."),
         ("uncertain", None, None, "Parameters' values by tag, or tags whose values come from the estimate."),
         ("robust_horizon", 1, whole(1), "The number of samples at which the scenarios branch."),
@@ -110,7 +114,7 @@ class NMPCData(CheckedBlockData):
             not_negative,
             "Standard deviations of the estimate to keep from the soft `bounds`.",
         ),
-        ("control_horizon", None, whole(1), "The number of moves, after which the inputs are held."),
+        ("control_horizon", None, whole(1), "The moves before the inputs are held. By default `horizon`."),
         ("disturbances", {}, mapping, "The known course of inputs that are not manipulated."),
         ("fallback", {}, mapping, "Where inputs go when no plan can be had. By default they are held."),
         (
@@ -119,7 +123,7 @@ class NMPCData(CheckedBlockData):
             flag,
             "Whether to remove steady offset. By default, unless scenarios are listed.",
         ),
-        ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average its error over."),
+        ("offset_memory", 8.0, number("a number from 1 up", 1), "Samples to average the offset over."),
         ("settle", None, flag, "Whether to aim at the best steady state. By default, unless it is a batch."),
     ):
         CONFIG.declare(_name, ConfigValue(_default, _domain, _description))

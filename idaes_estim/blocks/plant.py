@@ -55,7 +55,10 @@ def _delays(config: ConfigDict) -> dict[str, float]:
 
 
 class PlantModelData(CheckedBlockData):
-    """Attach it to the flowsheet, before or after discretisation. It changes nothing there.
+    """A flowsheet's inputs and sensors, named once for all its estimators and controllers.
+
+    Each name is a tag: a column in logs and results, and a key in other blocks' options. Attach the block
+    before or after discretisation. It changes nothing in the flowsheet.
 
     The flowsheet is compiled on first use. A changed fixed value, mutable Param, bound or equation takes
     effect at the next `step`, `run` or `simulate`, which compiles it again.
@@ -65,6 +68,15 @@ class PlantModelData(CheckedBlockData):
 
     An input in `ramped` (none by default) moves in a straight line between samples. With
     `integration="flowsheet"` in the place of "adaptive", steps are the flowsheet's own finite elements.
+
+    Example::
+
+        m.fs.plant = ie.PlantModel(
+            inputs={"duty": m.fs.tank.heat_duty},
+            measured={"T": m.fs.tank.outlet.temperature},
+            units={"T": "degC"},
+            sample_time=5,
+        )
     """
 
     CONFIG = CheckedBlockData.CONFIG()
@@ -78,14 +90,23 @@ class PlantModelData(CheckedBlockData):
     CONFIG.declare(
         "integration",
         ConfigValue(
-            "adaptive", one_of("adaptive", "flowsheet"), "With error control, or on its own elements."
+            "adaptive",
+            one_of("adaptive", "flowsheet"),
+            "'adaptive' controls the error, and 'flowsheet' takes its own elements.",
         ),
     )
     CONFIG.declare("units", _by_tag("A tag's unit, where the data's is not the flowsheet's."))
     CONFIG.declare("aliases", _by_tag("Other names that a tag's column may have in a log."))
-    CONFIG.declare("sample_time", ConfigValue(domain=positive, description="In the flowsheet's time unit."))
+    CONFIG.declare(
+        "sample_time",
+        ConfigValue(
+            domain=positive, description="The time between samples, in the flowsheet's unit. Required."
+        ),
+    )
     CONFIG.declare("time", ConfigValue(description="The ContinuousSet that is time, if that is not clear."))
-    CONFIG.declare("time_unit", ConfigValue(description="Of a plain pyomo.dae model, for logs with dates."))
+    CONFIG.declare(
+        "time_unit", ConfigValue(description="That of a plain pyomo.dae model, for logs with dates.")
+    )
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:

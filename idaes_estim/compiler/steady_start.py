@@ -24,8 +24,12 @@ def start_at_steady_state(fs: pyo.Block) -> None:
     """Let the discretised flowsheet settle from its stored values, and fix the result as its start.
 
     It takes backward Euler steps of growing length, since Newton's method alone may find a steady state
-    that the plant would leave, such as one with no nitrifiers. Fix every input and constant first, and
-    then call `ie.start_at_steady_state(m.fs)`. It raises `FlowsheetError` if the plant does not settle.
+    that the plant would leave, such as one with no nitrifiers. Fix every input and constant of the
+    flowsheet `fs` first. It raises `FlowsheetError` if the plant does not settle.
+
+    Example::
+
+        ie.start_at_steady_state(m.fs)
     """
     start = fs.time.first()
     equations = _Equations(fs)

@@ -55,6 +55,14 @@ class Estimator(ABC, Generic[Belief]):
 
     Raise `EvaluationError` where a step cannot be made. The runner then keeps the last good belief.
     The manual's page "Your own estimator" has a whole example.
+
+    Example::
+
+        class MyFilter(ie.Estimator):
+            def from_gaussian(self, point, cov): ...
+            def to_gaussian(self, belief): ...
+            def predict(self, belief, u, dt): ...
+            def correct(self, belief, y): ...
     """
 
     keeps_bounds: ClassVar[bool] = False  # Whether its estimates stay within `self.bounds`.

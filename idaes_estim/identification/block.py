@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyomo.environ as pyo
-from idaes.core import FlowsheetBlockData, declare_process_block_class
+from idaes.core import FlowsheetBlockData
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import (
-    CheckedBlock,
     CheckedBlockData,
     OptionError,
+    declare_block,
     mapping,
     number,
     positive,
@@ -71,19 +71,28 @@ def _plan(
     return realisation, alone[identified.labels.dropna().iloc[-1] if mode is None else mode], error
 
 
-@declare_process_block_class(
-    "IdentifiedModel", block_class=CheckedBlock, doc="An identified model as differential equations."
-)
+@declare_block("IdentifiedModel")
 class IdentifiedModelData(CheckedBlockData):
-    """Has `output[t]` and `input[t, tag]`, in the log's units. Add it before discretising.
+    """A model from `ie.identify_switched`, as differential equations for a flowsheet.
+
+    It has `output[t]` and `input[t, tag]`, in the log's units. Add it before discretising.
 
     With `mode`, it is that mode's linear model. Otherwise `weight[t, mode]` blends all modes: it is the
     gate of a "regions" or "gmm" model, and else a mutable Param that starts in the log's last mode.
-    `mismatch` is its RMS distance from the identified model at the samples, in spreads of the output.
+    `mismatch` is its RMS distance from the identified model at the samples, as a share of the output's
+    standard deviation.
+
+    Example::
+
+        m.fs.tanks = ie.IdentifiedModel(model=ie.identify_switched(log, output="level"))
     """
 
+    USER_METHODS = ("plant_options",)
+
     CONFIG = CheckedBlockData.CONFIG()
-    CONFIG.declare("model", ConfigValue(domain=_identification, description="From identify_switched."))
+    CONFIG.declare(
+        "model", ConfigValue(domain=_identification, description="From identify_switched. Required.")
+    )
     CONFIG.declare("mode", ConfigValue(domain=whole(0), description="By default, all modes are blended."))
     CONFIG.declare("time", ConfigValue(domain=_continuous_set, description="By default, the flowsheet's."))
     CONFIG.declare("sample_time", ConfigValue(domain=positive, description="By default, the log's."))
@@ -94,7 +103,9 @@ class IdentifiedModelData(CheckedBlockData):
     CONFIG.declare(
         "smoothing", ConfigValue(default=1.0, domain=positive, description="Widens the gate's boundaries.")
     )
-    CONFIG.declare("tolerance", ConfigValue(default=0.2, domain=positive, description="The most mismatch."))
+    CONFIG.declare(
+        "tolerance", ConfigValue(default=0.2, domain=positive, description="The largest `mismatch` accepted.")
+    )
 
     @classmethod
     def check_options(cls, config: ConfigDict) -> None:

@@ -54,25 +54,30 @@ def identify_switched(
         log: A DataFrame indexed by time. Values and rows may be missing.
         output: The column to forecast.
         inputs: The columns that drive it. By default, all others.
-        na: The number of past outputs in each model.
-        nb: The number of values of each input: one number, or one for each input.
-        delay: The age of the newest of them, in samples, likewise. Zero is the output's own row.
+        na: The number of past outputs in each model. By default 2.
+        nb: The number of values of each input: one number, or one for each input. By default 2.
+        delay: The age of the newest of them, in samples, likewise. By default 1; 0 is the output's own row.
         modes: The number of modes, or the numbers to choose from. By default, 1 to 6.
-        fit: "one-step" fits forecasts from measured outputs. "simulation" fits the free run, as a controller
-            needs: by default 1 to 3 modes, blended by a soft gate, and a disturbance with `nc=2`.
-        method: "mixture", "markov", "regions" or "gmm". "auto" chooses.
-        criterion: What chooses: "held-out" forecasts, "aic" or "bic".
-        hard: Round the posteriors to 0 or 1 in every iteration.
-        naive_bayes: Relabel the clusters of "gmm" with a naive Bayes classifier.
+        fit: "one-step", the default, fits forecasts from measured outputs. "simulation" fits the free run, as
+            a controller needs: by default 1 to 3 modes, blended by a soft gate, and a disturbance with `nc=2`.
+        method: "mixture", "markov", "regions" or "gmm". The default, "auto", chooses.
+        criterion: What chooses: "held-out" forecasts (the default), "aic" or "bic".
+        hard: Round the posteriors to 0 or 1 in every iteration. By default False.
+        naive_bayes: Relabel the clusters of "gmm" with a naive Bayes classifier. By default False.
         nc: The noise's autoregressive order. With `nc` or `nd`, models are Box-Jenkins instead of ARX.
         nd: The noise's moving-average order.
-        innovations: The number of samples in each update of a Box-Jenkins fit.
-        offset: Whether each model has a constant.
+        innovations: The number of samples in each update of a Box-Jenkins fit. By default 3.
+        offset: Whether each model has a constant. By default True.
         labels: Each row's mode from 0, or the column that holds it, if the modes are known.
         max_gap: A longer time between rows is a gap. In seconds, for dates.
-        starts: The number of random starts of each fit.
-        seed: Of the random starts.
+        starts: The number of random starts of each fit. By default 6.
+        seed: Of the random starts. By default 0.
         progress: Called after each candidate.
+
+    Example::
+
+        found = ie.identify_switched(log, output="y", inputs=["u"], na=2, nb=2)
+        print(found.parameters)
     """
     log = tidy_log(log)
     label_column = bind(log, [labels]).columns[labels] if isinstance(labels, str) else None

@@ -32,6 +32,11 @@ class Identification:
 
     `labels` and `probabilities` are smoothed, and use each row's own output. They describe the
     log, and say nothing of how well the model forecasts: `predict` does.
+
+    Example::
+
+        found = ie.identify_switched(log, output="y")
+        print(found.n_modes, found.parameters, found.predict(log).rmse)
     """
 
     model: SwitchedModel

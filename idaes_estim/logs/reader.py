@@ -46,6 +46,8 @@ def read_log(
     where they disagree the later one counts. ``attrs`` holds ``units``, ``status_words``,
     ``overruled`` and ``text_columns``. What a file leaves ambiguous raises `LogError`.
 
+    By default, every option after `source` is worked out from the file.
+
     Args:
         source: A path, or several.
         columns: Maps a name in the file to a tag, or to None to leave it out. Other columns keep their names.
@@ -63,6 +65,10 @@ def read_log(
         good_quality: The quality flags of samples to keep.
         repeated: "last" or "mean", to accept any differing values at one time.
         row_column: Adds a column of this name with each time's last row in its file, for checks of your own.
+
+    Example::
+
+        log = ie.read_log("export.csv", columns={"TI-101": "T"}, units={"T": "degF"})
     """
     options = Options(
         columns=columns or {},

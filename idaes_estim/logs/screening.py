@@ -34,7 +34,14 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Screening:
-    """`findings` has a row for each tag and fault. `cleaned` is the log with NaN for each faulty sample."""
+    """The faults that `screen_log` found.
+
+    `findings` has a row for each tag and fault. `cleaned` is the log with NaN for each faulty sample.
+
+    Example::
+
+        print(ie.screen_log(log).tags("frozen"))
+    """
 
     findings: pd.DataFrame
     cleaned: pd.DataFrame
@@ -64,6 +71,12 @@ def screen_log(log: pd.DataFrame) -> Screening:
     """Look for dead, frozen, clipped, spiky and mislabelled signals, in hindsight and without a model.
 
     Estimators screen their data themselves, so this is for a first look at an export.
+
+    It takes a `log`, as from `read_log`, and returns a `Screening`.
+
+    Example::
+
+        print(ie.screen_log(ie.read_log("export.csv")))
     """
     frame = tidy_log(log)
     cleaned, findings = frame.copy(), list(_gaps(frame.index))

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from idaes.core import declare_process_block_class
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.arrays import Vector
-from idaes_estim.blocks.base import CheckedBlock, OptionError
+from idaes_estim.blocks.base import OptionError, declare_block
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.methods import METHODS
 from idaes_estim.blocks.options import EstimatorOptions
@@ -72,16 +71,28 @@ def check_units(network: LOXNetwork, plant: PlantModelData) -> None:
             )
 
 
-@declare_process_block_class("NeuralLOX", block_class=CheckedBlock, doc="A learned KKL observer.")
+@declare_block("NeuralLOX")
 class NeuralLOXData(EstimatorBlockData):
-    """Runs a trained network. The flowsheet's equations serve only to place its tags, on request."""
+    """A learned observer, which estimates with a network from `ie.train_lox` and integrates nothing.
+
+    It is a Kazantzis-Kravaris/Luenberger (KKL) observer. Its start, noise and bounds were settled in
+    training. The flowsheet serves only to find the whole state from the tags, when that is asked for.
+
+    Example::
+
+        m.fs.lox = ie.NeuralLOX(plant=m.fs.plant, network="network.npz")
+        estimates = m.fs.lox.run(log)
+    """
 
     METHOD = METHOD
     KNOWS_NOISE = False
 
+    USER_METHODS = ("step", "run", "follow", "save", "load", "reset")
+    REFUSED_OPTIONS = _TRAINED_IN
+
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
-        "network", ConfigValue(domain=network_option, description="From ie.train_lox, or its file.")
+        "network", ConfigValue(domain=network_option, description="From ie.train_lox, or its file. Required.")
     )
 
     @classmethod

@@ -44,7 +44,14 @@ class _Running:
 
 @dataclass(eq=False, repr=False)
 class LOXNetwork:
-    """Made by `ie.train_lox`, or read by `ie.load_lox`. Give it to `ie.NeuralLOX`, or run it as it is."""
+    """A trained Neural LOX observer, from `ie.train_lox` or `ie.load_lox`.
+
+    Give it to `ie.NeuralLOX`, or run it as it is, with no flowsheet.
+
+    Example::
+
+        estimates = ie.load_lox("network.npz").run(log)
+    """
 
     observer: Observer
     terms: Schema
@@ -223,7 +230,12 @@ class LOXNetwork:
 
 
 def load_lox(path: PathLike) -> LOXNetwork:
-    """Read a network that `LOXNetwork.save` or `idaes-estim train-lox` wrote."""
+    """Read a network that `LOXNetwork.save` or `idaes-estim train-lox` wrote to `path`.
+
+    Example::
+
+        network = ie.load_lox("network.npz")
+    """
     return LOXNetwork.load(path)
 
 

@@ -23,9 +23,15 @@ _MOST_CHART_CHANGES, _MOST_REFUSALS = 200, 5
 @stored_as("cloud")
 @dataclass(frozen=True, slots=True, eq=False)
 class Cloud:
-    """Points in the chart of `base` that came there with its input, one in each row of the arrays.
+    """Many states of the plant, to step or read in one call, for an estimator of your own.
+
+    Each row of the arrays is a point, with the same choice of states and the same input as `base`.
 
     Where `ok` is false the point has failed, and the rest of its row means nothing.
+
+    Example::
+
+        cloud = ie.Cloud.around(point, rows).stepped(self.model, u, dt)
     """
 
     base: Point

@@ -176,6 +176,10 @@ class Point:
 
     z and the integrator's `step` size are only first guesses. They travel with the point so that a step
     depends on its arguments alone, and can be repeated exactly.
+
+    Example::
+
+        ahead = self.model.step(point.moved_to(point.x + correction), u, dt)
     """
 
     chart: Chart

@@ -110,7 +110,20 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Diagnosis:
-    """Print it for the verdict. In `table`, `size` should be near 1, and `bias` and `correlation` near 0."""
+    """Whether a filter's error bars fit a log, sensor by sensor. Print it for the verdicts and advice.
+
+    It judges the innovations, which are the readings less what the filter expected.
+
+    Attributes:
+        table: A row for each sensor. `size` should be near 1, and `bias` and `correlation` near 0.
+        advice: What to change, by sensor.
+        normalised: Each innovation over its expected standard deviation.
+
+    Example::
+
+        diagnosis = m.fs.estimator.run(log).diagnose()
+        print(diagnosis.ok, diagnosis.verdicts)
+    """
 
     table: pd.DataFrame
     advice: dict[str, list[str]]  # By sensor.

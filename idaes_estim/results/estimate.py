@@ -21,9 +21,16 @@ class Source(Protocol):
 
 
 class Estimate(Mapping[str, float]):
-    """x(k|k): a mean and an error bar for each tag, and for any other component of the flowsheet by name.
+    """The plant's state at one time, from all readings up to then, with error bars.
 
-    If `ok` is false the step failed, `status` says why, and the values are the last good ones.
+    Index it by a tag, or by any other component of the flowsheet. `time` is when it holds, and `status`
+    names any reading that was set aside. If `ok` is false the step failed, `status` says why, and the
+    values are the last good ones.
+
+    Example::
+
+        estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
+        print(estimate["ester"], estimate.std("ester"), estimate.status)
     """
 
     __slots__ = ("ok", "record", "source", "status", "time", "u")

@@ -18,7 +18,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Estimates:
-    """Row k is x(k|k), or x(k|N) from `smooth`. Every tag is a column; inputs are exact where known."""
+    """Estimates along a log, with a row for each time and a column for each tag.
+
+    From `run`, a row uses the readings up to its time, and from `smooth` it uses all of them.
+
+    Attributes:
+        mean: The estimates. An input is exact where it is known.
+        std: Their standard deviations.
+        status: By row, "ok" and any notes, or why the step failed.
+        ok: By row, whether the step succeeded.
+        samples: The sensors' readings.
+        innovations: Each reading less what the estimator expected.
+        innovation_std: The standard deviation that it expected of each innovation.
+
+    Example::
+
+        estimates = m.fs.estimator.run(log)
+        print(estimates.mean["ester"], estimates.std["ester"])
+    """
 
     mean: pd.DataFrame
     std: pd.DataFrame
@@ -92,7 +109,18 @@ def plot_estimates(
     tags: Sequence[str] | None = None,
     truth: pd.DataFrame | None = None,
 ) -> "Figure":
-    """Several estimators' results on the same log, by name, in one figure."""
+    """Draw several estimators' results on the same log in one figure, and return it.
+
+    Args:
+        runs: Each estimator's results, by the name to show.
+        path: Where to save the figure. By default it is not saved.
+        tags: The tags to draw. By default the first 16.
+        truth: True values to draw as well, as from `simulate`. By default none.
+
+    Example::
+
+        ie.plot_estimates({"EKF": m.fs.ekf.run(log), "MHE": m.fs.mhe.run(log)}, "both.png")
+    """
     return plotting.finish(draw_estimates(runs, path, tags, truth)[0], path)
 
 

@@ -36,7 +36,9 @@ class Reasons(Protocol):
 
 @dataclass(frozen=True)
 class Move:
-    """`u` has every input, to hold from `time` until the next sample.
+    """The controller's decision at one sample, with its plan and its reasons.
+
+    `u` has every input, to hold from `time` until the next sample.
 
     If `ok` is false the solve failed, `status` says why, and `u` comes from the safest plan that
     could be had, or else from `fallback`. The notes that start with "estimate:" are the estimator's doubts.

@@ -19,7 +19,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Simulation:
-    """`log` is what a historian would hold, and `truth` is every tag without noise."""
+    """The result of `simulate`.
+
+    Attributes:
+        log: What a historian would hold: the inputs and the noisy readings.
+        truth: Every tag, without noise.
+        estimates: The estimator's results, if one ran along.
+        control: The controller's `ok` and `status` at each sample, if the loop was closed.
+
+    Example::
+
+        run = ie.simulate(m.fs.plant, steps=100)
+        run.plot("run.png")
+    """
 
     log: pd.DataFrame
     truth: pd.DataFrame

@@ -53,17 +53,19 @@ def simulate(
     """Simulate the plant from the flowsheet's initial condition, and return `steps + 1` rows.
 
     Args:
+        plant: The `PlantModel` to simulate.
         inputs: Constants by tag, or a log whose rows give the times and the inputs applied from each on.
             An input left out keeps the value that it has in the flowsheet at the first time point.
         steps: The number of samples. With a log, by default all of its rows.
         initial: Values to start from instead, on any variables, placed as the mean of a prior is.
         process_noise: As for an estimator. By default there is none.
         measurement_noise: As for an estimator. A sensor left out is exact.
-        seed: Makes the noise repeatable.
+        seed: Makes the noise repeatable. By default it differs from run to run.
         estimator: A block to run along, from its prior. Its results are in `.estimates`.
         controller: Closes the loop, through the estimator or else on the true state. It overrides `inputs`
             where it manipulates them. Both blocks may be on another plant with the same tags.
-        preview: Whether the controller is told the future of the other `inputs`, or only their present.
+        preview: Whether the controller is told the future of the other `inputs`, or by default only
+            their present.
         sensors: An `ie.Sensor` for each tag that is sampled seldom or comes late. The log holds a result at
             the row where it arrives, and a late one's age in the column `<tag>_age`, which `run` reads.
 

@@ -27,7 +27,14 @@ _MOVES, _STRIDE = 3, 0.8
 
 @stored_as("random key")
 class RandomKey(NamedTuple):
-    """The random state that a belief carries, so that a step can be repeated: `random, key = key.split()`."""
+    """The random state that a belief carries, so that a step can be repeated exactly.
+
+    Example::
+
+        key = ie.RandomKey.of(0)
+        random, key = key.split()
+        noise = random.normal(size=3)
+    """
 
     seed: int
     used: int = 0

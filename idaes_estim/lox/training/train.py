@@ -59,17 +59,22 @@ def train_lox(
             records, it is added to the sensors' columns, which by default are taken as they are.
         process_noise: For a plant, disturbances to train with, by default those of an estimator on it.
         prior: For a plant, the spread of the runs' starts and of its parameters.
-        samples: For a plant, how many to simulate.
+        samples: For a plant, how many to simulate. By default 40,000 to 250,000, by its response time.
         inputs, measured, inferred: For records, their columns. By default all others are inferred.
         eigenvalues: Of the filter, for each sensor, per unit of time. By default they are chosen.
         degree: Of the polynomial inverse map. By default it is chosen.
-        inverse: "network" suits plants with too many states for a polynomial.
-        width: The units in each hidden layer.
-        effort: Multiplies the number of steps of descent.
-        input_term: False leaves it out, for comparison.
-        allow_unobservable: Accept tags that the sensors cannot determine.
-        seed: The same seed gives the same network on the same machine.
-        progress: Whether to report each stage on standard error.
+        inverse: "network" suits plants with too many states for the default, "polynomial".
+        width: The units in each hidden layer. By default 32.
+        effort: Multiplies the number of steps of descent. By default 1.
+        input_term: False leaves it out, for comparison. By default True.
+        allow_unobservable: Accept tags that the sensors cannot determine. By default False.
+        seed: The same seed gives the same network on the same machine. By default 0.
+        progress: Whether to report each stage on standard error. By default True.
+
+    Example::
+
+        network = ie.train_lox(m.fs.plant, input_ranges={"u": (0.05, 0.6)})
+        network.save("network.npz")
     """
     _require_extra()
     from threadpoolctl import threadpool_limits

@@ -68,6 +68,7 @@ def commission(
     Every run starts from the flowsheet's initial condition, with copies of the blocks and the same noise.
 
     Args:
+        plant: The `PlantModel` to simulate, which need not be the blocks' own.
         estimator: Without one, the controller gets the true state.
         controller: Without one, the estimator is tried alone.
         scenarios: A list, or a dict by name. Each entry is "all" (the default), a kind such as "spike",

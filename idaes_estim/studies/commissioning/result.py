@@ -36,10 +36,15 @@ _PANELS = 4
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Commissioning:
-    """Print it, show it in a notebook, or save it with `to_html`.
+    """How a loop held in `commission`. Print it, show it in a notebook, or save it with `to_html`.
 
     `table` has a row for each scenario, `by_tag` for each scenario and tag, and `runs` holds each
     scenario's simulation. Times are in the flowsheet's unit.
+
+    Example::
+
+        report = ie.commission(m.fs.plant, estimator=m.fs.estimator, controller=m.fs.nmpc)
+        print(report.passed, report.table["findings"])
     """
 
     table: pd.DataFrame

@@ -56,9 +56,14 @@ def compare(
             those of the sensors in `hide`, and of any inferred tag that has a column.
         hide: Measured tags to withhold.
         tags: Those to score, by default all that the estimators share.
-        skip: Rows at the start of each run to leave out of the errors and the control cost.
-        executor: A `concurrent.futures` executor or a dask.distributed Client.
+        skip: Rows at the start of each run to leave out of the errors and the control cost. By default 0.
+        executor: A `concurrent.futures` executor or a dask.distributed Client. By default none.
         progress: Whether to show a bar on standard error; by default in terminals and notebooks.
+
+    Example::
+
+        result = ie.compare([m.fs.ekf, "ags-ekf", "mhe"], initial="prior", runs=10)
+        result.to_html("comparison.html")
     """
     check_executor(executor)
     skip = checked("skip", whole(0), skip)

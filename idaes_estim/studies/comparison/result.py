@@ -31,10 +31,14 @@ _CAPTIONS = {
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison:
-    """Print it, show it in a notebook, or save it with `to_html`.
+    """The estimators' scores from `compare`. Print it, show it in a notebook, or save it with `to_html`.
 
     `summary` has a row for each estimator, `errors` for each estimator and tag, and `runs` for each
     estimator and run. Columns that end in `_low` and `_high` are the ends of a 95% interval.
+
+    Example::
+
+        print(ie.compare([m.fs.ekf, "ukf"]).summary)
     """
 
     summary: pd.DataFrame

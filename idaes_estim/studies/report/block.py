@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
-from idaes.core import declare_process_block_class
-
-from idaes_estim.blocks.base import CheckedBlock, OptionError
+from idaes_estim.blocks.base import OptionError, declare_block
 from idaes_estim.blocks.plant import PlantModelData
-from idaes_estim.studies.report.result import PlantReport
+from idaes_estim.studies.report.result import Report
 
 
-@declare_process_block_class(
-    "PlantModel", block_class=CheckedBlock, doc="Names a flowsheet's inputs and sensors."
-)
+@declare_block("PlantModel")
 class ReportingPlantData(PlantModelData):
     __doc__ = PlantModelData.__doc__
+    USER_METHODS = ("report", "refresh")
 
     def report(
         self,
@@ -27,7 +24,7 @@ class ReportingPlantData(PlantModelData):
         candidates: Any = None,
         measurement_noise: Mapping[Any, Any] | None = None,
         input_ranges: Mapping[str, tuple[float, float]] | None = None,
-    ) -> PlantReport:
+    ) -> Report:
         """The states, degrees of freedom and time scales, and what the sensors can determine.
 
         Print the result, or give an `ostream`. The first four arguments are those of any IDAES `report`.
@@ -37,6 +34,10 @@ class ReportingPlantData(PlantModelData):
             candidates: The tags or components to rank, by default the inferred tags.
             measurement_noise: Of sensors and candidates, by default that of the plant's first estimator.
             input_ranges: (low, high) by input, for the trial run. By default 5% either side.
+
+        Example::
+
+            print(m.fs.plant.report(narrow="ester"))
         """
         from idaes_estim.studies.report.build import make_report
 

@@ -19,7 +19,7 @@ from idaes_estim.estimators.base import stds_of
 from idaes_estim.model.eigenvalues import eigenvalues
 from idaes_estim.studies.report import precision
 from idaes_estim.studies.report.observability import Observability, observe
-from idaes_estim.studies.report.result import FORGETS, GIVEN, MEASURED, NEVER, OBSERVABLE, PlantReport
+from idaes_estim.studies.report.result import FORGETS, GIVEN, MEASURED, NEVER, OBSERVABLE, Report
 from idaes_estim.studies.report.trial_run import input_ranges, probe
 from idaes_estim.uncertainty.priors_and_noise import Prior, ProcessNoise, complete, place_prior
 
@@ -37,7 +37,7 @@ def make_report(
     candidates: Iterable[Any] | None,
     measurement_noise: Mapping[Any, Any] | None,
     ranges: Mapping[str, tuple[float, float]] | None,
-) -> PlantReport:
+) -> Report:
     if narrow is None and candidates is not None:
         raise OptionError("candidates: also give `narrow`, the tag that a new sensor should narrow.")
     target = None if narrow is None else identify(plant, "narrow", narrow)
@@ -49,7 +49,7 @@ def make_report(
         note = f"The sensors are not judged, because the limit for that is {MOST_STATES} states."
         sensors = {"tags": pd.DataFrame(columns=_COLUMNS), "hidden_states": {}, "rank": 0}
         sensors |= {"ranking": None, "notes": [note]}
-    return PlantReport(
+    return Report(
         name=plant.name,
         states=model.state_names(chart)[: model.n_states],
         not_states=counting.not_states(compilation),

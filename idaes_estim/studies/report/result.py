@@ -23,8 +23,23 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class PlantReport:
-    """Print it, or read its fields. Times are in the flowsheet's unit."""
+class Report:
+    """A flowsheet's states and time scales, and what its sensors can determine.
+
+    Print it, or read its fields. Times are in the flowsheet's unit.
+
+    Attributes:
+        states: The independent states that were chosen.
+        not_states: Each other differentiated variable, with the reason.
+        assumed: Variables with no initial condition, which start at their stored values.
+        tags: A row for each tag, with its verdict and its error bar with and without the sensors.
+        ranking: With `narrow`, the candidate sensors, the best first.
+
+    Example::
+
+        report = m.fs.plant.report()
+        print(report.n_states, report.verdicts)
+    """
 
     name: str
     states: list[str]

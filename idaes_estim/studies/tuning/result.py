@@ -24,9 +24,16 @@ _KIND, _VERSION = "idaes-estim options", 1
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tuning:
-    """Use it as `ie.AGSEKF(plant=m.fs.plant, **tuning.options)`.
+    """The noise levels and parameters that `tune` fitted. Its `options` go into any estimator block.
 
     `table` has a row for each (kind, name) that was fitted, with `low` and `high` as its 95% interval.
+
+    `converged` says whether a maximum was reached, and `notes` what to look into.
+
+    Example::
+
+        tuning = ie.tune(m.fs.guess, log)
+        m.fs.tuned = ie.AGSEKF(plant=m.fs.plant, **tuning.options)
     """
 
     options: dict[str, Any]
@@ -113,7 +120,12 @@ def _from_entry(entry: Mapping[str, Any]) -> tuple[Any, Any]:
 
 
 def read_options(path: PathLike) -> dict[str, Any]:
-    """The options that `Tuning.save` wrote, for use as `ie.AGSEKF(plant=m.fs.plant, **options)`."""
+    """Read the prior and noise that `Tuning.save` wrote to `path`, as options for an estimator block.
+
+    Example::
+
+        m.fs.tuned = ie.AGSEKF(plant=m.fs.plant, **ie.read_options("tuned.json"))
+    """
     try:
         with Path(path).expanduser().open("rb") as stream:
             stored = json.loads(stream.read(MOST_BYTES))

@@ -56,6 +56,11 @@ def tune(
         measurement_noise: The sensors whose noise to fit, by default all; or a dict of first guesses.
         process_noise: Likewise. In either list, a tuple of names is scaled by one factor.
         progress: Called after each iteration.
+
+    Example::
+
+        tuning = ie.tune(m.fs.guess, ie.read_log("plant.csv"))
+        tuning.save("tuned.json")
     """
     logs = list(log) if isinstance(log, list | tuple) and log else [log]
     estimator = _estimator_for(estimator, logs)
