@@ -79,7 +79,7 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
         )
     elif coloured:
         faults["lags"] = (
-            "Its misses follow a pattern, so the filter trusts the model too much. Raise the process_noise "
+            "Its innovations follow a pattern, so the filter trusts the model too much. Raise the process_noise "
             f"of what drives it, lower measurement_noise[{tag!r}], or correct the model's parameters."
         )
     least, most = np.sqrt(stats.chi2.ppf([_CHANCE / 2, 1 - _CHANCE / 2], count - 1) / count)
@@ -88,7 +88,7 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
             "" if coloured else f" Raise measurement_noise[{tag!r}] and process_noise by about that factor."
         )
         faults["overconfident"] = (
-            f"Apart from any bias, its misses are {scatter:.2g} times what the filter expects, "
+            f"Apart from any bias, its innovations are {scatter:.2g} times what the filter expects, "
             f"so error bars are too narrow.{cure}"
         )
     elif size < min(1 / _SIZE, least):
@@ -98,11 +98,11 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
             else f" Multiply measurement_noise[{tag!r}] and process_noise by about that factor."
         )
         faults["too cautious"] = (
-            f"Its misses are {size:.2g} times what the filter expects, so error bars are too wide.{cure}"
+            f"Its innovations are {size:.2g} times the expected size, so error bars are too wide.{cure}"
         )
     if found["outliers"] > max(2, _OUTLIER_SHARE * count):
         faults["outliers"] = (
-            f"{found['outliers']} misses lie far outside the rest. If the plot shows them scattered, give "
+            f"{found['outliers']} innovations lie far outside the rest. If they are scattered in time, give "
             "AGSEKF a GaussianMixture as its noise; if together, look at the prior or the model there."
         )
     return faults

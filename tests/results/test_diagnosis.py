@@ -93,5 +93,5 @@ def test_a_tag_with_dollars_stays_text_in_the_plot(tmp_path):
 def test_advice_on_scatter_says_that_it_leaves_out_the_bias():
     diagnosis = of(3 + 2 * np.random.default_rng(0).standard_normal(20_000))
     assert any(
-        line.startswith("Apart from any bias, its misses are 2 times") for line in diagnosis.advice["y"]
+        line.startswith("Apart from any bias, its innovations are 2 times") for line in diagnosis.advice["y"]
     )
