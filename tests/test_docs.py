@@ -73,7 +73,7 @@ def test_links_lead_to_files():
 
 
 def test_a_stock_reactor_needs_few_added_lines():
-    code = blocks(ROOT / "docs" / "reference" / "plant.md")
+    code = blocks(ROOT / "docs" / "guides" / "own-flowsheet.md")
     estimator, controller = (
         len(next(c for c in code if name in c).splitlines()) for name in ("AGSEKF", "NMPC")
     )
