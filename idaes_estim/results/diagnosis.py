@@ -79,8 +79,9 @@ def _faults(tag: str, found: Mapping[str, Any], unit: str) -> dict[str, str]:
         )
     elif coloured:
         faults["lags"] = (
-            "Its innovations follow a pattern, so the filter trusts the model too much. Raise the process_noise "
-            f"of what drives it, lower measurement_noise[{tag!r}], or correct the model's parameters."
+            "Its innovations follow a pattern, so the filter trusts the model too much. Raise the "
+            f"process_noise of what drives it, lower measurement_noise[{tag!r}], "
+            "or correct the model's parameters."
         )
     least, most = np.sqrt(stats.chi2.ppf([_CHANCE / 2, 1 - _CHANCE / 2], count - 1) / count)
     if scatter > max(_SIZE, most):
