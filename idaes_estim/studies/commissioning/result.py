@@ -61,7 +61,9 @@ class Commissioning:
 
     def __repr__(self) -> str:
         parts = [text.paragraph(self.setup), text.table(*self._overview()[1:3]), text.paragraph(_KEY)]
-        findings = [text.paragraph(f"{name}: {self._account(name)}") for name in self._troubled]
+        findings = [
+            text.paragraph(f"{name}: {self._account(name)} {self._events(name)}") for name in self._troubled
+        ]
         if findings:
             parts.append("\n".join(["Findings", *findings, text.paragraph(_FINDINGS_KEY)]))
         return "\n\n".join([*parts, self._verdict])
