@@ -34,7 +34,9 @@ def test_a_service_goes_on_from_it(tmp_path):
         assert rig.run().time == 120
 
 
-@pytest.mark.parametrize(("pragma", "message"), [("user_version = 2", "newer"), ("application_id = 0", "not the")])
+@pytest.mark.parametrize(
+    ("pragma", "message"), [("user_version = 2", "newer"), ("application_id = 0", "not the")]
+)
 def test_another_format_is_refused(tmp_path, pragma, message):
     path = shutil.copy(FOLDER / "history.sqlite", tmp_path)
     with closing(sqlite3.connect(path)) as database:
