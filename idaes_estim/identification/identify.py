@@ -59,7 +59,7 @@ def identify_switched(
         delay: The age of the newest of them, in samples, likewise. By default 1; 0 is the output's own row.
         modes: The number of modes, or the numbers to choose from. By default, 1 to 6.
         fit: "one-step", the default, fits forecasts from measured outputs. "simulation" fits the free run, as
-            a controller needs: by default 1 to 3 modes, blended by a soft gate, and a disturbance with `nc=2`.
+            a controller needs. By default it has 1 to 3 softly gated modes and a disturbance with `nc=2`.
         method: "mixture", "markov", "regions" or "gmm". The default, "auto", chooses.
         criterion: What chooses: "held-out" forecasts (the default), "aic" or "bic".
         hard: Round the posteriors to 0 or 1 in every iteration. By default False.
