@@ -30,7 +30,7 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.checkpoint import Checkpoint
-from idaes_estim.runtime.runner import RunnerOptions
+from idaes_estim.runtime.stepper import RunnerOptions
 from idaes_estim.storage import PathLike
 from idaes_estim.uncertainty.setting import Setting
 

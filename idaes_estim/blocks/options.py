@@ -15,7 +15,7 @@ from idaes_estim.compiler.declaration import BIAS
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.distributions import Distribution, Gaussian
 from idaes_estim.errors import DistributionError, TagError, listing, suggestion
-from idaes_estim.runtime.runner import RunnerOptions
+from idaes_estim.runtime.stepper import RunnerOptions
 from idaes_estim.uncertainty.setting import JointDistribution, Limits, Setting, Uncertain
 
 Name = str | Address

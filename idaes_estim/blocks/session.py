@@ -21,8 +21,8 @@ from idaes_estim.results.estimates import Estimates
 from idaes_estim.runtime.dead_time import runner_for
 from idaes_estim.runtime.inflation import BIASED, NOISY
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import RunnerOptions
 from idaes_estim.runtime.state import Cover, Record, State, Track
+from idaes_estim.runtime.stepper import RunnerOptions
 
 
 class Session:

@@ -19,9 +19,10 @@ from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.dae import HUGE
 from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.runtime.late_samples import Late, Stretch
-from idaes_estim.runtime.runner import Runner, RunnerOptions
+from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.screening import ERROR_CODE, GATE, SURPRISE
 from idaes_estim.runtime.state import OK, Cover, InTransit, Record, State
+from idaes_estim.runtime.stepper import RunnerOptions
 
 # The inputs from before the first row are looked into for this many rows at most. A difference of so much in
 # the sum of squared standardised innovations decides between the flowsheet's and the first row's.

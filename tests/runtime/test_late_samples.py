@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import idaes_estim as ie
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Runner, RunnerOptions
+from idaes_estim.runtime.runner import Runner
+from idaes_estim.runtime.stepper import RunnerOptions
 from tests.plants import Linear, random_walk
 
 METHODS = [name for name in ("EKF", "AGSEKF", "UKF", "GSF", "ParticleFilter", "MHE") if hasattr(ie, name)]

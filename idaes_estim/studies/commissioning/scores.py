@@ -14,7 +14,8 @@ from idaes_estim.compiler.inequalities import read_limits
 from idaes_estim.errors import EvaluationError, FlowsheetError
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.simulation import Simulation
-from idaes_estim.runtime.runner import LATE, OK
+from idaes_estim.runtime.runner import LATE
+from idaes_estim.runtime.state import OK
 from idaes_estim.studies.commissioning.trial import Trial
 from idaes_estim.studies.commissioning.true_plant import TruePlant
 from idaes_estim.uncertainty.flowsheet_bounds import gather_limits

@@ -18,8 +18,9 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.runtime.dead_time import runner_for
 from idaes_estim.runtime.late_samples import Late
-from idaes_estim.runtime.runner import Runner, RunnerOptions
+from idaes_estim.runtime.runner import Runner
 from idaes_estim.runtime.state import Track
+from idaes_estim.runtime.stepper import RunnerOptions
 from idaes_estim.studies.comparison.scores import Outcome, Scorer
 from idaes_estim.studies.simulated_plant import Process
 from idaes_estim.uncertainty.setting import JointDistribution, Setting, Uncertain
