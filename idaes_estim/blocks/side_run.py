@@ -72,7 +72,9 @@ def side_run(
         estimates = session.run(log, progress, observer=note)
         return SideRun(runner, estimates, index, np.array(times), kept, covers)
 
-    settled, logged_times, records, samples = runner.settled, [], [], []
+    settled, logged_times = runner.settled, []
+    records: list[tuple[Record, Vector]] = []
+    samples: list[list[float]] = []
 
     def note_settled(record: Record, readings: list[float]) -> None:
         again = bisect_left(times, settled.time)

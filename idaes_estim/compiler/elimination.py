@@ -242,8 +242,10 @@ def _ramps(system: System, carried: list[int]) -> tuple[Ramp, ...]:
     return tuple(
         Ramp(
             system.inputs.index(slope),
-            *map(carried.index, (value, slope)),
-            *system.scale[[value, slope]].tolist(),
+            carried.index(value),
+            carried.index(slope),
+            float(system.scale[value]),
+            float(system.scale[slope]),
             rough=system.inputs.index(slope) in system.corner_jumps,
         )
         for slope, value in system.ramps.items()

@@ -96,7 +96,7 @@ class Reading:
         address, t = self.identify(element)
         if t != self.first or address in self._parameters:
             return address, None if address in self._parameters else t
-        constant = at_time(address, t)
+        constant = at_time(address, self.first)
         self.initial_values[constant] = address
         self.elements[constant][None] = element
         return constant, None

@@ -215,9 +215,9 @@ class OffsetFree:
                 expected, jacobian = model.linearize_step(expected, u, dt, tolerance)
                 F = jacobian[:n, :n] @ F
             usual = abs(samples - 1) < _JITTER
-            push = (
-                samples * identity if usual else np.linalg.pinv(self._per_sample(start, now.point.u, samples))
-            )
+            push = samples * identity
+            if not usual:
+                push = np.linalg.pinv(self._per_sample(start, now.point.u, samples)).astype(float)
         if expected.chart is not now.point.chart:
             return self._forget_drift()
         H = model.tags.readout.linearize(now.point)[2][:m]

@@ -36,7 +36,7 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
     by_state, reach = np.abs(slopes).sum(axis=1), np.zeros(len(values))
     try:
         still = response(start.u)
-        for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)):
+        for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)).tolist():
             nudge = _NUDGE * inputs[j] * (1 if start.u[j] < goals.input_range[1, j] else -1)
             reach += np.abs(response(start.u + nudge * np.eye(len(inputs))[j]) - still).max(axis=0) / _NUDGE
         if start.chart.can_change_phase and (flat := reach <= 1e-9 * np.abs(values))[goals.tracked].any():

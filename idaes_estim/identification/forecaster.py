@@ -151,7 +151,9 @@ class Forecaster:
         na = self._structure.na
         self._outputs = self._model.typical[:na].copy()
         self._state = np.append(self._outputs, np.zeros(len(self._places) - na))
-        self._cov: Matrix | None = np.diag(np.arange(len(self._places)) < na) * self._uncertain_start
+        self._cov: Matrix | None = np.diag(
+            np.where(np.arange(len(self._places)) < na, self._uncertain_start, 0.0)
+        )
         self._cold, self._measured, self._age = na, 0, 0
 
     def _remember(self, y: float) -> None:

@@ -32,7 +32,7 @@ class FreeRun:
     def of(cls, structure: Structure, signals: Matrix, typical: Vector) -> "FreeRun":
         y = np.ascontiguousarray(signals[:, 0])
         regressors = np.ascontiguousarray(structure.regressors(y, signals[:, 1:]))
-        simulated, known = np.isfinite(regressors[:, structure.na :]).all(axis=1), 0
+        simulated, known = np.asarray(np.isfinite(regressors[:, structure.na :]).all(axis=1)), 0
         for t, is_measured in enumerate(np.isfinite(y).tolist()):
             simulated[t] &= known >= structure.na
             known = known + 1 if simulated[t] or is_measured else 0

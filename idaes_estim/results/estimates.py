@@ -45,7 +45,7 @@ class Estimates:
     innovations: pd.DataFrame  # Each sample used, less what the estimator expected.
     innovation_std: pd.DataFrame
     inputs: list[str]
-    units: Mapping[str, str]
+    units: dict[str, str]
     method: str
     screened: bool = True  # Whether faulty readings were looked for.
     # Where noise was inflated: what gives the same run with the noise as stated.

@@ -65,10 +65,11 @@ class DelayedRunner(Runner):
             rest = InputHistory.at_rest(
                 state.time, np.where(np.isnan(state.applied), self.model.start.u, state.applied)
             )
-            settled, self._given, self._otherwise, pending, earlier = state, rest, rest, (), []
+            in_transit, earlier = InTransit(state, rest, rest, ()), []
         else:
-            settled, self._given, self._otherwise, pending = state.in_transit
-            earlier = self.settled.history.until(settled.time) if stretches else []
+            in_transit = state.in_transit
+            earlier = self.settled.history.until(in_transit.settled.time) if stretches else []
+        settled, self._given, self._otherwise, pending = in_transit
         self.settled.restore(settled, earlier)
         self._pending: list[Pending] = list(pending)
         self._front: Runner | None = None  # The copy of `settled` that has been run up to the present.
@@ -97,7 +98,7 @@ class DelayedRunner(Runner):
 
     def _step(self, time: float, dt: float, u: Vector, y: Vector) -> Record:
         given, readings, before = self._with_waiting(u.tolist()), y.tolist(), self.time
-        applied, verdicts, absences, unknown = self._applied, {}, self._doubts.absences, {}
+        applied, verdicts, absences, unknown = self._applied, dict[int, str](), self._doubts.absences, {}
         if dt:
             applied, verdicts, absences = self._inputs.judge(given, applied, absences, self._count)
             for i in (i for i, value in enumerate(applied) if not abs(value) < HUGE):

@@ -138,5 +138,5 @@ def _robust_moments(readings: Matrix) -> tuple[Vector, Vector]:
         else [np.nan] * 3
         for column in readings.T
     ]
-    low, median, high = np.reshape(quantiles, (-1, 3)).T
+    low, median, high = np.array(quantiles).reshape(-1, 3).T
     return median, (high - low) / 3

@@ -51,7 +51,7 @@ class Inflation(NamedTuple):
     recent_drift: float = 0.0
     drift_square: float = 0.0
     drift: float = 0.0
-    count: int = 0
+    count: int = 0  # type: ignore[assignment]  # It hides the method of tuples.
     quiet_readings: int = 0  # In a row, with no evidence against the model.
     # Successive changes of a reading share its noise with opposite signs, whatever the filter's gain.
     residual: float = 0.0

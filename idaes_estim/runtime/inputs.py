@@ -55,7 +55,7 @@ class InputScreen:
 
     def unusual_rows(self, rows: Matrix) -> Mask:
         low, high = ([limits[side] for limits in self._usual] for side in (0, 1))
-        return (are_codes(rows) | ~((rows >= low) & (rows <= high))).any(axis=1)
+        return np.asarray((are_codes(rows) | ~((rows >= low) & (rows <= high))).any(axis=1))
 
     def judge(
         self, given: list[float], held: list[float], absences: Mapping[int, Absence], rows: int

@@ -123,7 +123,8 @@ class Row(Evidence):
         for i in followed:
             size = abs(innovations[i])
             # One step needs no inflation. A change that goes on, even from the first reading of it, does.
-            goes_on = i in adopted or i in self.inflations or self.sensors[i][5].wild > 2
+            doubt = self.sensors[i][5]
+            goes_on = i in adopted or i in self.inflations or (doubt is not None and doubt.wild > 2)
             if goes_on and size > SURPRISE * stds[i]:
                 evidence[i] = 2 * size, size
         for i, (bias, scatter) in evidence.items():
@@ -133,10 +134,10 @@ class Row(Evidence):
             self.inflations[i] = inflation.raised(self.inflations.get(i), bias, scatter, stated, noise[i])
         for i, item in list(self.inflations.items()):
             if not math.isnan(innovations[i]):
-                if (item := inflation.after_reading(item, innovations[i], stds[i], noise[i])) is None:
+                if (after := inflation.after_reading(item, innovations[i], stds[i], noise[i])) is None:
                     del self.inflations[i]
                 else:
-                    self.inflations[i] = item
+                    self.inflations[i] = after
 
     def _note_bounds(self, belief: Any, used: Vector, mean: Vector, is_contested: bool) -> None:
         estimator, bounds = self.estimator, self.services.bounds

@@ -1,6 +1,6 @@
 """Ctrl-C during a call into CasADi, which would otherwise turn it into a failed solve."""
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` adds 20 microseconds to every step.
+import _signal as signal  # `signal` adds 20 microseconds to every step.
 from collections.abc import Callable
 from threading import current_thread, main_thread
 from types import FrameType

@@ -45,7 +45,9 @@ def starting_point(block: Any, program: Program) -> Iterate:
     """The stored values, with the multipliers that the model exports for a warm start."""
     guess = program.stored()
     duals = _exported(block, "dual", program.rows) * -program.sense * np.array(program.sides)
-    on_bounds = sum(_exported(block, name, program.variables) for name in ("ipopt_zL_in", "ipopt_zU_in"))
+    on_bounds = np.add(
+        *(_exported(block, name, program.variables) for name in ("ipopt_zL_in", "ipopt_zU_in"))
+    )
     return Iterate(
         guess.x, np.where(program.equalities, duals, np.fmax(duals, 0)), -program.sense * on_bounds
     )

@@ -42,9 +42,9 @@ def watched_limits(plant: TruePlant, given: Mapping[Name, tuple[float, float]], 
     tagged = {tag: name_of(address) for tag, address in plant.original.slice.declared.outputs.items()}
     moving = original.responds(original.tags.readout)[0]
     for tag, moves in zip(original.tags.outputs, moving, strict=True):
-        (lower, upper), (low, high) = original.tags.bounds[tag], bounds.get(tag, (-inf, inf))
-        if moves and np.isfinite([lower, upper]).any() and tagged.get(tag) not in superseded:
-            bounds[tag] = max(lower, low), min(upper, high)
+        (least, most), (low, high) = original.tags.bounds[tag], bounds.get(tag, (-inf, inf))
+        if moves and np.isfinite([least, most]).any() and tagged.get(tag) not in superseded:
+            bounds[tag] = max(least, low), min(most, high)
     own, untagged = gather_limits(original), set(names) - superseded - set(tagged.values())
     rest = [i for i, name in enumerate(own.quantities.names) if name in untagged]
     places = np.array([names.index(own.quantities.names[i]) for i in rest], dtype=int)
@@ -53,8 +53,8 @@ def watched_limits(plant: TruePlant, given: Mapping[Name, tuple[float, float]], 
     lower, upper = (np.tile(side, (len(times), 1)) for side in pairs.T)
     if timed is None or not len(timed.quantities):
         return Limits(quantities, lower, upper)
-    low, high = (np.vstack([side[:1], side]) for side in timed.bounds.at_ends(times))
-    return Limits(quantities + timed.quantities, np.hstack([lower, low]), np.hstack([upper, high]))
+    floor, ceiling = (np.vstack([side[:1], side]) for side in timed.bounds.at_ends(times))
+    return Limits(quantities + timed.quantities, np.hstack([lower, floor]), np.hstack([upper, ceiling]))
 
 
 class Judge:
