@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from math import inf, isinf, isnan
 from typing import NamedTuple
 
+import numpy as np
+
 from idaes_estim.arrays import Mask, Matrix
 from idaes_estim.logs.codes import ERROR_CODES, OVERFLOW, are_codes, is_code
 from idaes_estim.model.compiled import CompiledModel
