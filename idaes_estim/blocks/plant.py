@@ -248,7 +248,8 @@ class PlantModelData(CheckedBlockData):
             tag: [names] if isinstance(names, str) else list(names) for tag, names in config.aliases.items()
         }
         seconds = self.seconds_per_time_unit()
-        sizes = {tag: self._size(tag) for tag in (*config.inputs, *config.measured) if not units.get(tag)}
+        sizes = {tag: self._size(tag) for tag in (*config.inputs, *config.measured)}
+        sizes |= {tag: found.to_tag(sizes[tag]) for tag, found in conversions.items() if sizes.get(tag)}
         if seconds is None:
             sizes["time"] = config.sample_time
         return Schema(

@@ -80,7 +80,7 @@ def identify_switched(
         print(found.parameters)
     """
     log = tidy_log(log)
-    label_column = bind(log, [labels]).columns[labels] if isinstance(labels, str) else None
+    label_column = _column(log, labels) if isinstance(labels, str) else None
     output, names = _signal_names(log, output, inputs, label_column)
     if fit not in FITS:
         raise EstimationError(f"There is no fit {fit!r}. {suggestion(fit, FITS)}")
@@ -150,12 +150,21 @@ def identify_switched(
     )
 
 
+def _column(log: pd.DataFrame, name: str) -> str:
+    """The user has just typed the name, so it is the name that is wrong, and not the log."""
+    bound = bind(log, [name], optional=1)
+    if name not in bound.columns:
+        bound.refuse_text([name])
+        raise LogError(f"the log has no column {name!r}. {suggestion(name, log.columns)}")
+    return bound.columns[name]
+
+
 def _signal_names(
     log: pd.DataFrame, output: Any, inputs: Any, label_column: str | None
 ) -> tuple[str, tuple[str, ...]]:
     """As the user spells them."""
     output = str(output)
-    taken = (bind(log, [output]).columns[output], label_column)
+    taken = (_column(log, output), label_column)
     if inputs is None:
         return output, tuple(name for name in log.columns if name not in taken)
     names = [str(name) for name in (inputs if pd.api.types.is_list_like(inputs) else [inputs])]
@@ -164,7 +173,7 @@ def _signal_names(
             raise TagError(f"{name!r} is the output, so it cannot be an input. `na` sets its own lags.")
         if name in names[:i]:
             raise TagError(f"{name!r} is listed twice among the inputs. Keep one.")
-    bind(log, [output, *names])
+        _column(log, name)
     return output, tuple(names)
 
 

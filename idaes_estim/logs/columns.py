@@ -8,6 +8,8 @@ from idaes_estim.errors import LogError, listing
 from idaes_estim.logs.cells import NARROW
 from idaes_estim.logs.spellings import AFTER_QUANTITY, ANY_CASE, BARE, SECONDS
 
+# Ends a unit that is only a guess from a name, and must not convert anything.
+MAYBE = "?"
 _BRACKETS = re.compile(r"(.*?\S)[\s_]*(?:\(((?:[^()]|\([^()]*\))+)\)|\[([^\[\]]+)\]|\{([^{}]+)\})")
 _BEFORE_UNIT = re.compile(r"(?: in | / |[,:] |[ _./-]|(?<=\w)(?=°)|(?<=[a-z])(?=[A-Z]))")
 _INNER_BRACKETS = re.compile(r"(.*?\S) [(\[]([^()\[\]]+)[)\]]( .+)")
@@ -40,6 +42,12 @@ def is_plain_unit(text: str) -> bool:
 def has_short_ending(name: str) -> bool:
     """Whether a name is like temp_F, which may also be a feed's temperature."""
     return _AFTER_QUANTITY.fullmatch(name) is not None
+
+
+def possible_unit(name: str) -> str | None:
+    """The ending of a name like T_F, which may be in Fahrenheit or be the feed's, marked with `MAYBE`."""
+    found = re.fullmatch(r".+[ _.-]([^\W\d_]{1,3})", name)
+    return found[1] + MAYBE if found and found[1].lower() in ANY_CASE else None
 
 
 @lru_cache(maxsize=4096)

@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from idaes_estim.errors import LogError
 from idaes_estim.logs.cells import Kind
-from idaes_estim.logs.columns import match_columns
+from idaes_estim.logs.columns import match_columns, possible_unit
 from idaes_estim.logs.dates import Stamps, read_stamps, serial_dates
 from idaes_estim.logs.options import Options
-from idaes_estim.logs.quality import Flags
+from idaes_estim.logs.quality import Flags, unclear_zero
 from idaes_estim.logs.readings import Readings, distinct
 from idaes_estim.logs.sensors import Sensor, find_sensors
 from idaes_estim.logs.table import Table
@@ -65,6 +65,8 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
             refuse_no_time(table.source, layout.time_name, table.rows, np.array(pc.equal(cells, "")))
         cells = pc.binary_join_element_wise(*parts, " ")
         contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
+        if layout.milliseconds is not None:
+            contents.times.add_milliseconds(table.columns.pop(layout.milliseconds))
     else:
         readings = Readings(table.source, layout.time_name)
         cells = table.columns.pop(layout.time[0])
@@ -77,12 +79,13 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
             cells = pa.chunked_array([serial_dates(clock.values, table.epoch)])
             contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
 
-    flags = _bad_flags(table, options)
+    flags, zeros = _bad_flags(table, options)
     sensors = _sensors(table, contents, options, set(flags))
     renamed, stated = (
         {column: given[name] for name, column in match_columns(contents.names, list(given)).items()}
         for given in (options.columns, options.units)
     )
+    ranges = []  # Of the sensors whose quality is always 0.
     for name, column, at, unit in sensors:
         if (tag := renamed.get(name, name)) is None:
             continue
@@ -108,8 +111,12 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
         readings.refuse_text()
         if _in_percent(cells, values, readings) and "%" not in (unit or ""):
             unit = "%"
+        if zeros.intersection(layout.quality.get(column, ())) and np.isfinite(values).sum() > 1:
+            ranges.append(np.ptp(values[np.isfinite(values)]))
         unit = stated.get(name, options.units.get(tag, unit))
         contents.signals.append(Signal(tag, readings, values, kinds, unit, at))
+    if ranges and not any(ranges):
+        raise unclear_zero(table.source, layout.header[min(zeros)])
     contents.time_unit = options.units.get("time", options.units.get(layout.time_name, contents.time_unit))
     table.columns.clear()
     settle_marks(contents.signals + ([clock] if clock else []), options.decimal, table.semicolons)
@@ -169,8 +176,13 @@ def _sensors(table: Table, contents: Contents, options: Options, flags: set[int]
     return sensors
 
 
-def _bad_flags(table: Table, options: Options) -> dict[int, tuple[list[str], np.ndarray, np.ndarray]]:
-    """For each quality column: its different flags, each row's among them, and which are bad."""
+def _bad_flags(
+    table: Table, options: Options
+) -> tuple[dict[int, tuple[list[str], np.ndarray, np.ndarray]], set[int]]:
+    """For each quality column: its different flags, each row's among them, and which are bad.
+
+    Also the columns whose flags are all a zero that no other code explains.
+    """
     cells = {k: distinct(table.columns[k]) for k in table.layout.flags}
     flags = Flags(table.source, table.layout.flags, options.good_quality)
     flags.show({k: words for k, (words, _) in cells.items()})
@@ -180,13 +192,14 @@ def _bad_flags(table: Table, options: Options) -> dict[int, tuple[list[str], np.
         rows = table.rows[np.unique(which, return_index=True)[1]]
         good = [flags.is_good(k, word, row) for word, row in zip(words, rows, strict=True)]
         found[k] = words, which, ~np.array(good)
-    return found
+    return found, {k for k, (words, _) in cells.items() if len(words) == 1 and flags.awaits_code(k, words[0])}
 
 
 def describe(files: list[Contents]) -> dict[str, Any]:
     """The ``attrs`` of the log that these files make up."""
     units: dict[str, tuple[str, str]] = {}
     status: dict[str, Counter[str]] = {}
+    possible = {}
     for file in files:
         for tag, unit in [("time", file.time_unit), *((signal.tag, signal.unit) for signal in file.signals)]:
             if unit is not None and differ(units.setdefault(tag, (unit, file.source))[0], unit):
@@ -195,10 +208,14 @@ def describe(files: list[Contents]) -> dict[str, Any]:
                     "Export them in one unit."
                 )
         for signal in file.signals:
+            is_renamed = signal.unit is None and signal.tag != signal.readings.name
+            if is_renamed and (ending := possible_unit(signal.readings.name)):
+                possible[signal.tag] = ending
             if signal.readings.status:
                 status.setdefault(signal.tag, Counter()).update(signal.readings.status)
     return {
         "units": {tag: unit for tag, (unit, _) in units.items()},
+        **({"possible_units": possible} if possible else {}),
         "status_words": {tag: dict(counts) for tag, counts in status.items()},
         "text_columns": {name: place for file in files for name, place in file.text_columns.items()},
     }

@@ -1,18 +1,12 @@
 """The units that a log states, and keeping them with it through pandas."""
 
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from idaes_estim.logs.columns import split_unit, time_unit_in
 from idaes_estim.logs.units import RATIO, differ, is_unit
-
-# The first rows of the logs that were read last, newest first, with their units.
-_RECENT: deque[tuple[pd.DataFrame, dict[str, str]]] = deque(maxlen=16)
-_CELLS_KEPT = 100_000
 
 
 def stated_units(log: pd.DataFrame) -> dict[str, str]:
@@ -29,45 +23,6 @@ def orphaned_units(log: pd.DataFrame) -> dict[str, str]:
     return {name: unit for name, unit in recorded.items() if name != "time" and name not in log.columns}
 
 
-def remember(log: pd.DataFrame) -> None:
-    """Keep the start of a log, so that `lost_units` can know its columns again."""
-    start = pd.DataFrame(log.iloc[: _CELLS_KEPT // log.shape[1] + 1], copy=True)
-    _RECENT.appendleft((start, dict(log.attrs["units"])))
-
-
-def lost_units(log: pd.DataFrame, given: pd.DataFrame) -> dict[str, str]:
-    """The units that columns and times were read with, and that `log`, the tidy `given`, no longer states.
-
-    A plain DataFrame drops the units of whatever is joined onto it, and pandas offers no hook there.
-    A column is known again by its name, and by having the same varied values at the same times.
-    A `Log` with no notes at all, as `rolling` returns, is known by its names alone.
-    """
-    stated = {*stated_units(log), *log.attrs.get("units", {})}
-    lost: dict[str, str] = {}
-    recent = list(_RECENT)
-    while recent and recent[-1][1].keys() <= stated:
-        recent.pop()
-    unknown, is_stripped = set(log.columns), isinstance(given, Log) and "unitless" not in given.attrs
-    for start, units in recent:
-        if is_stripped and units and set(log.columns) <= set(start.columns):
-            return {name: unit for name, unit in units.items() if name not in stated}
-        if (
-            not (shared := unknown.intersection(start.columns))
-            or start.index.dtype.kind != log.index.dtype.kind
-        ):
-            continue
-        rows = log.index.get_indexer(start.index)
-        same = set()
-        for name in shared:
-            old, new = start[name].to_numpy()[rows >= 0], log[name].to_numpy()[rows[rows >= 0]]
-            if np.array_equal(new[~np.isnan(old)], old[~np.isnan(old)]):
-                same.add(name)
-        if any(start.loc[rows >= 0, name].nunique() >= 3 for name in same):
-            lost |= {name: units[name] for name in (*same, "time") if name in units and name not in stated}
-            unknown -= same
-    return lost
-
-
 def with_attrs(log: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:
     """A log that states units becomes a `Log`, and notes which of its columns came with none."""
     if units := attrs.get("units"):
@@ -78,7 +33,7 @@ def with_attrs(log: pd.DataFrame, attrs: dict[str, Any]) -> pd.DataFrame:
 
 
 class Log(pd.DataFrame):
-    """A DataFrame whose ``attrs["units"]`` follow `rename`, `join`, `merge` and `concat`.
+    """A DataFrame whose ``attrs["units"]`` follow `rename`, `join`, `merge`, `concat` and `rolling`.
 
     pandas itself drops ``attrs`` when it combines tables, and a log in minutes would then pass for seconds.
     """
@@ -86,8 +41,15 @@ class Log(pd.DataFrame):
     attrs: dict[str, Any]
 
     @property
-    def _constructor(self) -> type["Log"]:
-        return Log
+    def _constructor(self) -> Callable[..., "Log"]:
+        """Some methods of pandas build their result here, and never call `__finalize__`."""
+        return lambda *arguments, **options: _with_units_of(self, Log(*arguments, **options))
+
+    def rolling(self, *arguments: Any, **options: Any) -> "_Window":
+        return _Window(self, super().rolling(*arguments, **options))
+
+    def ewm(self, *arguments: Any, **options: Any) -> "_Window":
+        return _Window(self, super().ewm(*arguments, **options))
 
     def __finalize__(self, other: Any, method: str | None = None, **options: Any) -> "Log":
         super().__finalize__(other, method, **options)
@@ -145,6 +107,30 @@ class Log(pd.DataFrame):
         unitless = set(log.attrs.get("unitless", ()))
         log.attrs["unitless"] = [new for old, new in zip(before, log.columns, strict=True) if old in unitless]
         return renamed
+
+
+class _Window:
+    """One of pandas' windows on a log. Their results pass through no hook of the log's."""
+
+    def __init__(self, log: Log, window: Any) -> None:
+        self._log, self._window = log, window
+
+    def __getattr__(self, name: str) -> Any:
+        if not callable(found := getattr(self._window, name)):
+            return found
+        return lambda *arguments, **options: _with_units_of(self._log, found(*arguments, **options))
+
+    def __getitem__(self, columns: Any) -> "_Window":
+        return _Window(self._log, self._window[columns])
+
+    def __iter__(self) -> Iterator[Log]:
+        return iter(self._window)
+
+
+def _with_units_of(log: Log, result: Any) -> Any:
+    if isinstance(result, Log):
+        result.attrs = {key: log.attrs[key].copy() for key in ("units", "unitless") if key in log.attrs}
+    return result
 
 
 def _with_unit(name: Any, unit: str | None) -> Any:

@@ -117,11 +117,20 @@ def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> N
     named_date = re.search(r"\b(date|datum)", names.plain(layout.time_name)) is not None
     compact = named_date and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first)
     layout.dated = bool(options.time_format or compact or _is_stamp(first) or not first)
+    if layout.dated and (after := max(layout.time) + 1) < len(layout.header):
+        name = layout.header[after]
+        if name not in options.columns and are_milliseconds(name, cell_at(body[0], after)):
+            layout.milliseconds = after
     if not layout.dated and 20_000 < read_cell(first)[0] < 80_000:
         counts = [read_cell(cell_at(cells, layout.time[0]))[0] for cells in body]
         layout.serial_dates = named_date or (layout.time[0] not in layout.units and _are_clock_times(counts))
     if not layout.dated and (unit := unit_of_times(layout.time_name, read_cell(first)[0])):
         layout.units.setdefault(layout.time[0], unit)
+
+
+def are_milliseconds(name: str, first: str) -> bool:
+    """Whether the column that follows the dates, and starts with this cell, is a part of them."""
+    return bool(names.MILLISECONDS.fullmatch(names.words(name)) and re.fullmatch(r"\d{1,3}", first))
 
 
 def _are_clock_times(counts: list[float]) -> bool:

@@ -25,6 +25,8 @@ TIME = _patterns(
     rf"|(t\b|time|timestamp|elapsed|(elapsed|run) time|zeit) (in )?({_UNITS_OF_TIME}|utc|local)",
     r"seconds?|secs|minutes?|mins|hours?|hrs|days?|milliseconds|millis",
 )
+# Beside a time in whole seconds, as in FactoryTalk's Date, Time, Millitm.
+MILLISECONDS = re.compile(r"ms|msecs?|milli(s|tm|secs?|seconds?|sekunden?)?")
 TAG = _patterns(
     r"tag (name|path|id|index)?",
     r"field",

@@ -68,6 +68,14 @@ def _is_ua(code: int) -> bool:
     return code >= _UA_NOT_GOOD or (code > 0 and (low == 0 or low & 0x0C60 == _UA_DATA_VALUE))
 
 
+def unclear_zero(source: str, column: str) -> LogError:
+    """Readings that move show that quality 0 is good, since OPC DA holds a bad one still."""
+    return LogError(
+        f"{source}, column {column!r}: no reading moves, and quality 0 is good in OPC UA but bad in OPC DA. "
+        f"Name the good flags, as in {option('good_quality', 0)} or {option('good_quality', 192)}."
+    )
+
+
 @dataclass(frozen=True)
 class FlagColumn:
     """A column that is named like a quality column. `kind` is one of `names.FLAGS`.
@@ -130,7 +138,7 @@ class Flags:
         if not all(code <= 1 or code & 0xFF in _DA_NOT_GOOD or _is_ua(code) for code in codes):
             return False
         if column.alone and column.kind != STATUS:
-            return any(codes) and all(code in _DA_BAD_REASONS for code in codes)
+            return bool(any(codes) or self._good) and all(code in _DA_BAD_REASONS for code in codes)
         return is_named or (1 not in codes and self._has_fellow(column))
 
     def _has_fellow(self, column: FlagColumn) -> bool:

@@ -14,7 +14,8 @@ from idaes_estim.logs.contents import Contents, describe, read_contents
 from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import Stamps
 from idaes_estim.logs.formats import open_table
-from idaes_estim.logs.frame import remember, with_attrs
+from idaes_estim.logs.frame import with_attrs
+from idaes_estim.logs.lost_units import remember
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.zones import count_midnights, to_utc

@@ -28,6 +28,8 @@ class Layout:
     serial_dates: bool = False
     # The unit that follows each time, as in "5 min".
     time_ending: str = ""
+    # A column that holds the milliseconds of each date.
+    milliseconds: int | None = None
     # In a long log, the first of these that a row fills. In a wide one, they include the `flags`.
     values: list[int] = field(default_factory=list)
     # The columns that may hold quality flags, and which of them belong to each column of values.
@@ -67,7 +69,7 @@ def cell_at(cells: Sequence[str], column: int) -> str:
 def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collection[str] = ()) -> None:
     """Fill in `layout` from its names and first rows. Columns that the user has `mapped` hold no flags."""
     header = layout.header
-    others = [k for k in range(len(header)) if k not in layout.time and header[k]]
+    others = [k for k in range(len(header)) if k not in (*layout.time, layout.milliseconds) and header[k]]
     free = [k for k in others if header[k] not in mapped]
     if _assign_long(layout, body, others):
         kinds: dict[int, str] = {}

@@ -13,13 +13,17 @@ import pandas as pd
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import LogError, TagError, listing, suggestion
 from idaes_estim.logs.codes import are_codes
-from idaes_estim.logs.columns import has_short_ending, match_columns, split_unit
-from idaes_estim.logs.frame import lost_units, orphaned_units, stated_units
+from idaes_estim.logs.columns import MAYBE, has_short_ending, match_columns, possible_unit, split_unit
+from idaes_estim.logs.frame import Log, orphaned_units, stated_units
+from idaes_estim.logs.lost_units import lost_units
+from idaes_estim.logs.spellings import USUAL_IN_MODELS
 from idaes_estim.logs.tidy import tidy_log
 from idaes_estim.logs.units import RATIO, Conversion, UnitError, between, convert, differ, is_unit, seconds_in
 
 # The column `<tag>_age` says how long before its row the tag's sample was taken.
 AGE = "_age"
+# A first reading within this share of the flowsheet's starting value is taken to be that value.
+_SAME_VALUE = 0.05
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class Schema:
 
     `seconds` are those in one unit of its time, if that is known. `units` has one for "time" too.
     `sensors` are the `tags` that may have an age, and `name` is the model's in messages.
-    `sizes` are the flowsheet's own values of the tags that have no unit, and its step if time has none.
+    `sizes` are the flowsheet's own values of the tags, and its step if time has none.
     """
 
     sample_time: float
@@ -90,7 +94,9 @@ class Schema:
     def conversion(self, tag: str, column: str, stated: str | None) -> Conversion:
         """From a column's unit to its tag's. For a tag that has no unit, see `check_size`."""
         own, in_name = self.units.get(tag), split_unit(column)[1]
-        if not stated or not own or (column == tag and stated == in_name and has_short_ending(tag)):
+        if not stated or not own or stated.endswith(MAYBE):
+            return Conversion()
+        if column == tag and stated == in_name and has_short_ending(tag):
             return Conversion()
         try:
             return convert(stated, own)
@@ -107,20 +113,42 @@ class Schema:
             ) from None
 
     def check_size(self, tag: str, column: str, stated: str | None, values: Vector) -> bool:
-        """Refuse a stated unit that a tag with none may not be in. Returns False if `values` cannot tell.
+        """Where only the column or the tag has a sure unit, refuse readings that seem to need converting.
 
-        Nothing can be converted, so the flowsheet's own value must be about as large as the readings.
+        The flowsheet's own value is the only evidence. Returns False if `values` cannot tell.
         """
-        if not stated or tag not in self.sizes:
+        if stated is None and column.casefold() != tag.casefold():
+            stated = possible_unit(column)
+        if not stated or tag not in self.sizes or bool(self.units.get(tag)) != stated.endswith(MAYBE):
             return True
-        sizes, own = np.abs(values[(np.abs(values) > 0) & ~are_codes(values)]), self.sizes[tag]
-        if not len(sizes):
+        readings = values[(np.abs(values) > 0) & ~are_codes(values)]
+        if not len(readings):
             return False
-        is_name = column == tag and stated == split_unit(tag)[1]
+        if self.units.get(tag):
+            self._check_ending(tag, stated.removesuffix(MAYBE), readings[0])
+        elif stated.strip("-–") and not (column == tag and stated == split_unit(tag)[1]):
+            self._check_unconverted(tag, column, stated, readings)
+        return True
+
+    def _check_ending(self, tag: str, ending: str, first: float) -> None:
+        own, unit = self.sizes[tag], self.units[tag]
+        found = between(ending, unit)
+        if own and found and abs(found.to_tag(first) - own) < abs(first - own):
+            raise LogError(
+                f"the name of the column for {tag} ends in {ending}, and its first value, {first:.4g}, is "
+                f"nearer to the flowsheet's {own:.4g} {unit} if that is its unit. {_state_unit(tag, ending)} "
+                f"If it is in {unit}, state that."
+            )
+
+    def _check_unconverted(self, tag: str, column: str, stated: str, readings: Vector) -> None:
+        own, sizes = self.sizes[tag], np.abs(readings)
         fits = sizes.min() / 2 <= abs(own) <= 2 * sizes.max()
-        if fits or is_name or not stated.strip("-–") or not is_unit(stated):
-            return True
-        what, setting = ("steps", "time_unit=...") if tag == "time" else ("values", f"units={{{tag!r}: ...}}")
+        better = None if tag == "time" else _better_unit(stated, readings[0], own)
+        if (fits and not better) or not is_unit(stated):
+            return
+        what, setting = "values", f"units={{{tag!r}: {repr(better) if better else '...'}}}"
+        if tag == "time":
+            what, setting = "steps", "time_unit=..."
         raise LogError(
             f"column {column!r} is in {stated}, with {what} near {np.median(sizes):.3g}, but {self.name} has "
             f"no unit for {tag}, and {what} near {own:.3g}. Name the flowsheet's unit, with "
@@ -153,6 +181,16 @@ class Schema:
         return seconds / (self.seconds or seconds)
 
 
+def _better_unit(stated: str, first: float, own: float) -> str | None:
+    """A unit in which the first reading is the flowsheet's starting value, where as written it is not."""
+    if (gap := abs(first - own)) <= _SAME_VALUE * abs(own):
+        return None
+    conversions = {unit: found for unit in USUAL_IN_MODELS.split() if (found := between(stated, unit))}
+    gaps = {unit: abs(found.to_tag(first) - own) for unit, found in conversions.items()}
+    best = min(gaps, key=gaps.__getitem__, default=None)
+    return best if best and gaps[best] <= min(_SAME_VALUE * abs(own), gap / 4) else None
+
+
 def _seconds(column: str, stated: str) -> float:
     if (seconds := seconds_in(stated)) is None:
         raise LogError(
@@ -168,13 +206,16 @@ def _state_unit(column: str, example: str) -> str:
     )
 
 
-def no_column(missing: Sequence[str], columns: Sequence[str], what: str = "the log") -> LogError:
+def no_column(
+    missing: Sequence[str], columns: Sequence[str], what: str = "the log", sensors: Sequence[str] = ()
+) -> LogError:
     hint = suggestion(missing[0], columns)
+    unsampled = " A sensor that was never sampled needs an empty column." * bool({*missing} & {*sensors})
     return LogError(
         f"{what} has no column for {listing(missing)}; its columns are {listing(columns, 20)}. "
         f"{hint + ' ' if hint.endswith('?') else ''}"
         f"Name the right one, as in read_log(..., columns={{'column': {missing[0]!r}}}) or "
-        f"--column 'column={missing[0]}'. A sensor that was never sampled needs an empty column."
+        f"--column 'column={missing[0]}'.{unsampled}"
     )
 
 
@@ -217,7 +258,12 @@ class BoundLog:
         self.units = stated_units(self.frame)
         self.clock = schema.clock(self.frame.index[0], self.units.get("time"))
         self.times: Vector = self.clock.time_of(self.frame.index, "the log's first time")
-        self._lost = lost_units(self.frame, log)
+        if isinstance(log, Log) and "units" not in log.attrs:
+            raise LogError(
+                f"{what} was read with units, but pandas has dropped them since. Put them back, with "
+                "log.attrs = original.attrs, or take its numbers as they are, with pd.DataFrame(log)."
+            )
+        self._lost = lost_units(self.frame)
         if len(self.times) > 1 and self.frame.index.dtype.kind in "fiu":
             schema.check_size("time", "time", self.units.get("time"), np.diff(self.times))
             if "time" not in self.units:
@@ -246,11 +292,13 @@ class BoundLog:
 
     def require(self, tags: Sequence[str]) -> None:
         missing = [tag for tag in tags if tag not in self.columns]
-        self._refuse_text(missing, "Give numbers, and leave a cell empty where there is none.")
+        self.refuse_text(missing)
         if missing:
-            raise no_column(missing, list(self.frame.columns), self._what)
+            raise no_column(missing, list(self.frame.columns), self._what, self.schema.sensors)
 
-    def _refuse_text(self, names: Sequence[str], advice: str) -> None:
+    def refuse_text(
+        self, names: Sequence[str], advice: str = "Give numbers, and leave a cell empty where there is none."
+    ) -> None:
         """Reading leaves out a column that has no numbers, and notes its first cell."""
         cells = self.frame.attrs.get("text_columns", {})
         for name, column in self.schema.columns(list(cells)).items():
@@ -265,8 +313,13 @@ class BoundLog:
                 self._refuse_lost_unit(tag, column)
                 conversion = self.schema.conversion(tag, column, self.units.get(column))
                 values[:, i] = conversion.to_tag(self.frame[column].to_numpy())
-                self.schema.check_size(tag, column, self.units.get(column), values[:, i])
+                self.schema.check_size(tag, column, self._unit_of(column), values[:, i])
         return values
+
+    def _unit_of(self, column: str) -> str | None:
+        """Empty if the user has said that it has none."""
+        notes = self.frame.attrs
+        return (notes.get("possible_units", {}) | notes.get("units", {}) | self.units).get(column)
 
     def _refuse_lost_unit(self, tag: str, column: str) -> None:
         """A column with no unit may have had one, or be made from one that is gone."""
@@ -276,7 +329,7 @@ class BoundLog:
         if differ(unit := self._lost.get(column, ""), own):
             raise LogError(
                 f"column {column!r} was read in {unit}, but pandas has dropped that unit since, as it does "
-                f"in `rolling`, or a join onto a plain DataFrame. {_state_unit(column, unit)}"
+                f"in a join onto a plain DataFrame. {_state_unit(column, unit)}"
             )
         if column == "time" or column in attrs.get("unitless", ()):
             return
@@ -307,7 +360,7 @@ class BoundLog:
     ) -> dict[int, list[Late]]:
         """Move the samples that have an age out of `samples`, and list them by their row of arrival."""
         late: dict[int, list[Late]] = {}
-        self._refuse_text([tag + AGE for tag in tags], "Give each sample's age as a number.")
+        self.refuse_text([tag + AGE for tag in tags], "Give each sample's age as a number.")
         for i, tag in enumerate(tags):
             ages = np.full(len(times), usual_ages[i])
             if tag + AGE not in self.schema.tags and (column := self.columns.get(tag + AGE)) is not None:

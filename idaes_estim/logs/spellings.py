@@ -249,6 +249,10 @@ PHRASES = (
 # Spellings that have a further meaning when they stand alone.
 ALONE = {"m": ["meter", "minute"]}
 
+# What a flowsheet that states no units is usually written in.
+USUAL_IN_MODELS = """K degC degF degR Pa kPa MPa bar psi m3/s m3/min m3/h m3/d L/s L/min L/h gpm
+g/s kg/s kg/min kg/h t/h lb/h mol/s mol/min mol/h kmol/s kmol/h W kW MW kJ/min kJ/h m cm mm ft m3 L kg g lb"""
+
 # Endings that are taken for a unit even with no brackets round them, as in flow_m3h or "T degC".
 # Short words such as K, m or min are not among them: T_min and k_m are names.
 BARE = {word for word in ANY_CASE if len(word) > 2 and word not in SECONDS} | {"%", "kw", "°c", "°f"}

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from idaes_estim.errors import LogError, suggestion
 from idaes_estim.logs.cells import Kind, read_cell
-from idaes_estim.logs.columns import match_columns, split_unit
+from idaes_estim.logs.columns import match_columns, possible_unit, split_unit
 from idaes_estim.logs.contents import refuse_no_time
 from idaes_estim.logs.date_order import ambiguous_date, sole_reading
 from idaes_estim.logs.dates import DAY, Stamps, read_stamps, serial_dates
 from idaes_estim.logs.delimited import find_table, no_delimited_table, split_rows, text_lines
 from idaes_estim.logs.layout import HEAD_ROWS, Row
 from idaes_estim.logs.options import Options, option
-from idaes_estim.logs.quality import Flags
+from idaes_estim.logs.quality import Flags, unclear_zero
 from idaes_estim.logs.readings import Readings
 from idaes_estim.logs.roles import Layout
 from idaes_estim.logs.sensors import LabelWatch
@@ -157,11 +157,7 @@ class _Values:
             if not zeros or (moves and len(held) >= _HELD_ROWS):
                 break
             if len(held) >= HEAD_ROWS + len(first):
-                raise LogError(
-                    f"{self.source}, column {layout.header[zeros[0]]!r}: no reading moves, and quality 0 is "
-                    f"good in OPC UA but bad in OPC DA. Name the good flags, as in "
-                    f"{option('good_quality', 0)} or {option('good_quality', 192)}."
-                )
+                raise unclear_zero(self.source, layout.header[zeros[0]])
         return held
 
     def read(self, row: int, cells: list[str]) -> tuple[float, dict[str, float]]:
@@ -221,6 +217,7 @@ class _Values:
                         f"{self.source}, row {row}: {name!r} is logged in {self.stated[name]!r} and in "
                         f"{unit!r}. Use one unit."
                     )
+                unit = unit or (possible_unit(name) if tag != name else None)
                 found[tag] = next((given[key] for key in (name, split_unit(name)[0]) if key in given), unit)
         return {tag: given.get(tag, unit) for tag, unit in found.items() if unit is not None}
 
@@ -263,6 +260,8 @@ class _Clock:
         stamps = read_stamps(
             self.source, layout.time_name, pa.chunked_array([[" ".join(parts)]]), rows, self.options
         )
+        if layout.milliseconds is not None:
+            stamps.add_milliseconds(pa.chunked_array([[cells[layout.milliseconds]]]))
         clock = self._in_known_order(stamps)
         if not stamps.dated and self.latest is not None and clock[0] < DAY:
             clock = clock + max(0, round((self.latest - clock[0]) / DAY)) * DAY

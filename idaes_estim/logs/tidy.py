@@ -16,7 +16,7 @@ from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import read_stamps
 from idaes_estim.logs.formats import as_cells, frame_cells
 from idaes_estim.logs.frame import stated_units, with_attrs
-from idaes_estim.logs.layout import time_columns, unit_of_times
+from idaes_estim.logs.layout import are_milliseconds, time_columns, unit_of_times
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.readings import Readings
@@ -49,6 +49,8 @@ def tidy_log(frame: pd.DataFrame, *, good_quality: Sequence[str | int] = ()) -> 
     if log.index.name in (None, "index") and log.index.dtype.kind in "iu" and (name := _time_column(log)):
         log = log.set_index(name)
     name, log.index = str(log.index.name), _time_index(log.index).rename("time")
+    if log.index.dtype.kind == "M" and (ms := _milliseconds(log)):
+        log.index += pd.to_timedelta(log.pop(ms).to_numpy(), unit="ms")
     if log.index.dtype.kind == "f" and (unit := unit_of_times(name, log.index[0])):
         # The bare name says nothing, so a unit that is on record stands.
         recorded = log.attrs.get("units", {})
@@ -69,6 +71,14 @@ def _time_column(log: pd.DataFrame) -> str | None:
     named = [log.columns[k] for k in time_columns(list(log.columns))]
     typed = [name for name, dtype in log.dtypes.items() if dtype.kind in "Mm"]
     return next(iter(named + typed), None)
+
+
+def _milliseconds(log: pd.DataFrame) -> str | None:
+    """The first column, if it holds the fractions of the dates' seconds."""
+    if not len(log.columns) or not are_milliseconds(name := log.columns[0], str(log.iloc[0, 0])):
+        return None
+    is_count = log[name].dtype.kind in "iu" and log[name].between(0, 999).all()
+    return name if is_count and not log.index.microsecond.any() else None
 
 
 def _time_index(index: pd.Index) -> pd.Index:

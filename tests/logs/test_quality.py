@@ -117,3 +117,19 @@ def test_a_feed_waits_to_learn_what_zero_means():
             readings(header, [f"{k},0" for k in range(9)] + ["20,192"])
     with pytest.raises(LogError, match="earlier rows of quality 24"):
         readings("time,T,T status", ["5,24", "20,192"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,T,T quality\n0,55,0\n1,{},0\n",
+        "time,T,Quality\n0,55,0\n1,{},0\n",
+        "time,tag,value,quality\n0,T,55,0\n0,P,1,0\n1,T,{},0\n1,P,1,0\n",
+    ],
+)
+def test_zeros_alone_are_good_only_where_a_reading_moves(read, text):
+    assert read(text.format(56))["T"].tolist() == [55, 56]
+    with pytest.raises(LogError, match=r"no reading moves.*good_quality"):
+        read(text.format(55))
+    assert read(text.format(55), good_quality=[0])["T"].tolist() == [55, 55]
+    assert read(text.format(55), good_quality=[192])["T"].isna().all()

@@ -244,13 +244,35 @@ def test_an_identified_model_converts_a_later_log():
 def test_units_that_pandas_drops_are_missed(estimator, read):
     varied = CLEAN.assign(temp=[80.6, 82.4, 85.1])
     log = read(varied.to_csv(), units={"temp": "degF"})
-    for changed in (CLEAN[["flow"]].join(log.drop(columns="flow")), log.rolling(1).mean()):
+    for changed in (
+        log.rolling(1).mean(),
+        log.ewm(alpha=1).mean().where(log.notna()),
+        log.apply(lambda column: column),
+    ):
+        assert_clean(estimator, changed)
+    with pytest.raises(ie.LogError, match="pandas has dropped them"):
+        estimator.run(log.expanding().max())
+    for changed in (CLEAN[["flow"]].join(log.drop(columns="flow")), CLEAN.assign(temp=log["temp"])):
         with pytest.raises(ie.LogError, match="'temp' was read in degF"):
             estimator.run(changed)
         changed.attrs.setdefault("units", {})["temp"] = "degF"
         assert_clean(estimator, changed)
     assert_clean(estimator, CLEAN)
     assert estimator.run(read(varied.to_csv())).ok.all()
+
+
+def test_an_ending_that_may_be_a_unit_is_judged_by_the_flowsheet(estimator, read):
+    options = {"columns": {"T_F": "temp"}}
+    of_feed = CLEAN.rename(columns={"temp": "T_F"})
+    assert_clean(estimator, read(of_feed.to_csv(), **options))
+    text = of_feed.assign(T_F=[80.6, 82.4, 85.1]).to_csv()
+    with pytest.raises(ie.LogError, match=r"temp.*ends in F.*units="):
+        estimator.run(read(text, **options))
+    estimator.reset()
+    with pytest.raises(ie.LogError, match="ends in F"):
+        list(estimator.follow(follow_log(io.StringIO(text), stated := {}, **options), units=stated))
+    assert_clean(estimator, read(text, units={"temp": "F"}, **options))
+    assert estimator.run(read(text, units={"temp": "degC"}, **options)).mean["temp"].iloc[-1] == 85.1
 
 
 def test_estimates_name_the_unit_of_their_own_index(estimator, read):
@@ -270,6 +292,8 @@ def test_a_flowsheet_without_units_must_bear_out_a_stated_one(read):
     assert m.ekf.run(read("time (s),Q (%),T (K)\n0,50,300\n60,0,301\n")).ok.all()
     for text, remedy in (
         ("time,Q,T (degC)\n0,50,27\n60,0,28\n", "units="),
+        ("time,Q,T (degF)\n0,50,80\n60,0,200\n", "units=.'T': 'K'"),
+        ("time,Q,T (degR)\n0,50,540\n60,0,541\n", "units=.'T': 'K'"),
         ("time (min),Q,T\n0,50,300\n1,0,301\n", "time_unit="),
     ):
         with pytest.raises(ie.LogError, match=f"no unit for.*PlantModel.{remedy}"):

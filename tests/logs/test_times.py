@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from idaes_estim import LogError
-from idaes_estim.logs import follow_log
+from idaes_estim.logs import follow_log, tidy_log
 
 
 def table(times, form):
@@ -56,3 +56,20 @@ def test_each_tag_of_a_long_log_may_pass_the_hour_by_itself(read):
     rows = [f"{time:%Y-%m-%d %H:%M},{tag},{k}\n" for tag in "ab" for k, time in enumerate(times)]
     log = read("time,tag,value\n" + "".join(rows), timezone="Europe/Berlin")
     assert log["a"].tolist() == log["b"].tolist() == list(range(len(times)))
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Date,Time,Millitm,T", "2024-03-25,08:00:0{second},{ms},{value}"),
+        ("Timestamp,msec,Tag,Value", "25 Mar 2024 8:00:0{second} AM,{ms:03},T,{value}"),
+    ],
+)
+def test_milliseconds_in_a_column_of_their_own(read, header, row):
+    rows = [row.format(second=k // 2, ms=20 + 500 * (k % 2), value=k) for k in range(6)]
+    text = "\n".join([header, *rows]) + "\n"
+    right = list(pd.date_range("2024-03-25 08:00:00.020", periods=6, freq="500ms"))
+    logs = [read(text), *([tidy_log(pd.read_csv(io.StringIO(text)))] if "Tag" in header else [])]
+    for log in logs:
+        assert (list(log.index), log.to_dict("list")) == (right, {"T": list(range(6))})
+    assert list(follow_log(io.StringIO(text))) == [(time, {"T": k}) for k, time in enumerate(right)]
