@@ -14,7 +14,6 @@ from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, loa
 from idaes_estim.cli.log_options import pairs, with_log_options
 from idaes_estim.cli.outputs import OutOption, PlotOption, TagOption, check_files, summary
 from idaes_estim.errors import EstimationError, suggestion
-from idaes_estim.storage import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -135,6 +134,8 @@ def _estimate_log(
     tags: list[str] | None,
 ) -> None:
     """Estimates up to the time `written` are in `out` already."""
+    from idaes_estim.storage import replacing
+
     resumed = tracker.time is not None
     if (
         tracker.time is not None

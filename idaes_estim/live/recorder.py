@@ -153,5 +153,6 @@ class Recorder:
     def close(self) -> None:
         # This leaves one file, which can be copied or read from a read-only folder.
         with suppress(sqlite3.Error):
-            self._database.execute("PRAGMA journal_mode = DELETE")
+            # Without a read first, SQLite writes back its cached first page over another writer's changes.
+            self._database.executescript("SELECT count(*) FROM sqlite_master; PRAGMA journal_mode = DELETE;")
         self._database.close()
