@@ -27,12 +27,13 @@ from idaes_estim.live.opcua import OpcUaLink
 from idaes_estim.live.server import VariableServer
 from idaes_estim.live.service import Clocks, Service
 from idaes_estim.live.settings import read_settings
-from idaes_estim.live.simulator import ENABLE, SimulatedPlant
+from idaes_estim.live.simulator import ENABLE, HEARTBEAT, SimulatedPlant
 from idaes_estim.live.state import own_folder
 from tests.live import heater
 from tests.plants import ode
 
 PERIOD, KILLS = 10.0, 20
+READ = ("T.PV", "C.PV", "heat.PV", "feed.PV")
 
 
 def run_service(model, pipe):
@@ -51,21 +52,29 @@ def run_service(model, pipe):
 
 
 class Witness:
-    """Judges each write to the input as the server receives it."""
+    """Judges each write as the server receives it."""
 
     def __init__(self, server):
         self.server, self.counts = server, Counter()
         server.server.subscribe_server_callback(CallbackType.PreWrite, self.see)
 
     def see(self, event, _):
-        for write in event.request_params.NodesToWrite:
-            if event.is_external and write.NodeId.Identifier == "heat.SP":
+        for write in event.request_params.NodesToWrite if event.is_external else ():
+            name = write.NodeId.Identifier
+            if name == HEARTBEAT:
+                self.counts["heartbeats with a bad switch or moved input"] += self._is_bad(ENABLE, "heat.PV")
+            elif name == "wall.EST" and write.Value.StatusCode.is_good():
+                self.counts["good estimates beside a bad value"] += self._is_bad(*READ)
+            elif name == "heat.SP":
                 value, (lower, upper) = write.Value.Value.Value, heater.BOUNDS
                 self.counts["moves"] += 1
                 self.counts["moves while disabled"] += self.server.value(ENABLE) is not True
                 self.counts["moves outside bounds"] += not lower <= value <= upper
                 step = abs(value - self.server.value("heat.SP"))
                 self.counts["moves past the rate limit"] += step > heater.RATE * (1 + 1e-12)
+
+    def _is_bad(self, *names):
+        return any(value is None or not abs(value) < 9000 for value in map(self.server.value, names))
 
 
 def drop_connections(server):
@@ -123,10 +132,7 @@ def soak(folder, cycles=50_000, minutes=60):
         plant.advance()
         server.set({ENABLE: is_on})
         if draw[3] < 1 / 100:
-            bad, bad_node = (
-                random.integers(1, 12),
-                random.choice(["T.PV", "C.PV", "heat.PV", "feed.PV", ENABLE]),
-            )
+            bad, bad_node = random.integers(1, 12), random.choice([*READ, ENABLE])
         if bad:
             bad -= 1
             counts["bad values"] += 1

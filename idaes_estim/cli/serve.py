@@ -15,7 +15,7 @@ import typer
 
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case, with_tuned_options
-from idaes_estim.errors import EstimationError
+from idaes_estim.errors import EstimationError, listing
 
 if TYPE_CHECKING:
     from idaes_estim.live.binding import Loop
@@ -98,7 +98,10 @@ def _check(loop: "Loop") -> None:
             age = "" if reading.stamp is None else f"{snapshot.now - reading.stamp:.0f} s"
         rows.append([variable.role, variable.tag, variable.node.id, variable.type, variable.unit, shown, age])
     print(table(["use", "tag", "node", "type", "its unit", "value", "age"], rows), file=console.results())
-    for remark in (*loop.remarks, f"All {len(rows)} nodes are fit for their use. Nothing was written."):
+    remarks = list(loop.remarks)
+    if faulty := [tag for tag, one in (*snapshot.readings.items(), ("enable", snapshot.enable)) if one.fault]:
+        remarks.append(f"There is no usable value of {listing(faulty)} at present.")
+    for remark in (*remarks, f"All {len(rows)} nodes are fit for their use. Nothing was written."):
         console.say(remark)
 
 
@@ -224,9 +227,8 @@ def _simulated(case: Case, server: "VariableServer", seed: int | None) -> tuple[
         next(iter(blocks_on(case.model, EstimatorBlockData)), None),
         controller_of(case, model),
     )
-    return SimulatedPlant(model, estimator, server, _say, seed), Guard(
-        controller
-    ).manipulated if controller else []
+    moved = [] if controller is None else Guard(controller).manipulated
+    return SimulatedPlant(model, estimator, server, _say, seed), moved
 
 
 def _switch_on_enter(simulated: "SimulatedPlant") -> None:

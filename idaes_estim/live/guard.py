@@ -1,7 +1,7 @@
 """The last check on a move before it goes to the plant: its bounds, and its rate limit."""
 
 from collections.abc import Mapping
-from math import inf, isclose, isfinite
+from math import inf, isfinite
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from idaes_estim.compiler.elements import is_variable
 from idaes_estim.compiler.inequalities import read_limits
 from idaes_estim.errors import EstimationError
 from idaes_estim.live.link import LimitedMove, Reading
+
+# Two values within this many rate limits of each other leave room for a move that is near to both.
+_NEAR = 1.99
 
 
 class UnsafeMove(EstimationError):
@@ -67,20 +70,18 @@ class Guard:
         nodes: Mapping[str, Reading],
         written: Mapping[str, float],
     ) -> dict[str, LimitedMove]:
-        """The nearest moves within the limits. `written` are those of the last cycle, if there were any."""
+        """The nearest moves within the limits. `written` are the last, if the loop is still ours."""
         moves = {}
         for tag, (lower, upper) in bounds.items():
             rate, node = self.rates.get(tag, inf), nodes[tag].value
             if not isfinite(wanted[tag]):
                 raise UnsafeMove(f"the move of {tag} is not a number")
-            is_ours = tag in written and (
-                not isfinite(node) or isclose(node, written[tag], rel_tol=1e-5, abs_tol=1e-9)
-            )
-            if is_ours:
-                starts = [node if isfinite(node) else written[tag]]
+            # A node may show a move late or rounded, or one whose answer was lost.
+            if tag in written and not abs(node - written[tag]) > _NEAR * rate:
+                starts = [written[tag], node] if isfinite(node) else [written[tag]]
             else:
                 # A node that did not track the plant while the loop was off must not drag it there.
-                is_near = abs(node - measured[tag]) <= 2 * rate and lower - rate <= node <= upper + rate
+                is_near = abs(node - measured[tag]) <= _NEAR * rate and lower - rate <= node <= upper + rate
                 starts = [measured[tag], node] if is_near else [measured[tag]]
             least, most = max(lower, max(starts) - rate), min(upper, min(starts) + rate)
             if tag in self.integers:
@@ -90,5 +91,6 @@ class Guard:
                     f"{tag} is outside its bounds ({lower:g}, {upper:g}) by more than its rate limit; "
                     "bring it inside by hand"
                 )
-            moves[tag] = LimitedMove(min(max(wanted[tag], least), most), least, most)
+            value = min(max(wanted[tag], least), most)
+            moves[tag] = LimitedMove(float(round(value)) if tag in self.integers else value, least, most)
         return moves

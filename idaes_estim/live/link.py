@@ -31,12 +31,16 @@ class Quality(Enum):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One read of the plant. `now` is on the server's clock, and `setpoints` are the moves' nodes."""
+    """One read of the plant. `now` is on the server's clock, and `setpoints` are the moves' nodes.
+
+    `is_first` marks the first of a connection.
+    """
 
     now: float
     readings: Mapping[str, Reading]
     enable: Reading
     setpoints: Mapping[str, Reading]
+    is_first: bool = False
 
 
 class LimitedMove(NamedTuple):

@@ -24,6 +24,9 @@ ATTRIBUTES = (
 _READ, _WRITE = 1, 2
 LARGEST = {"SByte": 2**7 - 1, "Byte": 2**8 - 1, "Int16": 2**15 - 1, "UInt16": 2**16 - 1}
 LARGEST |= dict.fromkeys(("Int32", "UInt32", "Int64", "UInt64"), 2**31 - 1)
+_UNREADABLE = ("BadUserAccessDenied", "BadNotReadable")
+_NO_UNIT = int.from_bytes(b"C62")  # UN/CEFACT's code for a pure number.
+_DASHES = "-– "
 _FLOATS = ("Float", "Double")
 # By role: the types that will do, their name in messages, and the access that is needed.
 _NEEDS = {
@@ -51,10 +54,10 @@ class Variable:
     unit: str = ""
     conversion: Conversion = field(default_factory=Conversion)
     problem: str = ""
-    takes_status: bool = True
+    takes_status: bool | None = None  # None until it has been tried.
 
     def locate(self, namespaces: Sequence[str]) -> None:
-        name, self.problem, self.takes_status, self.id = self.node.id, "", True, ua.NodeId()
+        name, self.problem, self.takes_status, self.id = self.node.id, "", None, ua.NodeId()
         if name.startswith("nsu="):
             uri, _, rest = name.removeprefix("nsu=").partition(";")
             if uri not in namespaces:
@@ -76,7 +79,7 @@ class Variable:
         self.problem = self.problem or self._misfit(*attributes)
         self.unit = stated_unit if self.node.unit is None else self.node.unit
         self.conversion = Conversion()
-        if not self.problem and self.unit.strip("-– ") and self.role in ("read", "write", "move"):
+        if not self.problem and self.unit.strip(_DASHES) and self.role in ("read", "write", "move"):
             self.problem = self._take_unit(schema, self.reading(attributes[0]).value)
 
     def _misfit(self, value: ua.DataValue, *others: ua.DataValue) -> str:
@@ -97,6 +100,8 @@ class Variable:
         for level, who in ((access, "no client may"), (user_access, "this user may not")):
             if level is not None and not level & need:
                 return f"{who} {'read' if need == _READ else 'write'} it"
+        if need == _READ and value.StatusCode is not None and value.StatusCode.name in _UNREADABLE:
+            return f"this user may not read it ({value.StatusCode.name})"
         return ""
 
     def _take_unit(self, schema: Schema, value: float) -> str:
@@ -178,6 +183,26 @@ def refuse_shared_nodes(variables: Sequence[Variable]) -> None:
                 is_read_back = (writer.role, other.role, other.tag) == ("move", "read", writer.tag)
                 if other is not writer and not is_read_back:
                     writer.problem = f"it would overwrite the node of {other.tag or other.role}"
+
+
+def refuse_unclear_moves(variables: Sequence[Variable]) -> None:
+    """A set point is usually in the unit of its reading, so beside a converted one it cannot go unstated."""
+    converted = {v.tag: v.unit for v in variables if v.role == "read" and v.conversion.changes}
+    for move in (v for v in variables if v.role == "move" and v.tag in converted and not v.problem):
+        if move.node.unit is None and not move.unit.strip(_DASHES):
+            move.problem = (
+                f"it states no unit, and {move.tag} is read in {converted[move.tag]}. Give its unit, as in "
+                f'{{ node = "{move.node.id}", unit = "{converted[move.tag]}" }}'
+            )
+
+
+def unit_text(stated: object) -> str:
+    """Of an EngineeringUnits property. One that has only a code must not pass for none."""
+    if not isinstance(stated, ua.EUInformation):
+        return stated if isinstance(stated, str) else ""
+    if stated.DisplayName.Text or stated.UnitId <= 0 or stated.UnitId == _NO_UNIT:
+        return stated.DisplayName.Text or ""
+    return stated.Description.Text or f"UnitId {stated.UnitId}"
 
 
 def content(data: ua.DataValue) -> object:

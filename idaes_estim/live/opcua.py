@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from math import nan
 from typing import Any, TypeVar
 
 from asyncua import Client, ua
@@ -20,6 +21,8 @@ from idaes_estim.live.nodes import (
     content,
     is_set,
     refuse_shared_nodes,
+    refuse_unclear_moves,
+    unit_text,
     variables_of,
 )
 from idaes_estim.live.settings import SettingsError
@@ -55,7 +58,7 @@ class OpcUaLink:
         self._polled = [variable for variable in self.variables if variable.role != "write"]
         self._client: Client | None = None
         self._requests: list[ua.ReadValueId] = []
-        self._at_once, self._reads, self._beat = _MOST_AT_ONCE, 0, 0
+        self._at_once, self._reads, self._beat, self._is_new = _MOST_AT_ONCE, 0, 0, True
         self._loop = BackgroundLoop()
 
     def check(self) -> None:
@@ -119,7 +122,7 @@ class OpcUaLink:
             client.disconnect_socket()
             await cancel_other_tasks()
             raise LinkError(f"{connection.where}: {connection.url} {self._refusal(error)}") from None
-        self._client = client
+        self._client, self._is_new = client, True
         await self._inspect()
 
     def _refusal(self, error: Exception) -> str:
@@ -195,6 +198,7 @@ class OpcUaLink:
         for k, (variable, unit) in enumerate(zip(self.variables, await self._units(), strict=True)):
             variable.inspect(found[k * count : (k + 1) * count], unit, self._schema)
         refuse_shared_nodes(self.variables)
+        refuse_unclear_moves(self.variables)
         self._requests = [*(_request(variable.id) for variable in self._polled), _request(_SERVER_TIME)]
         self._reads = 0
 
@@ -212,8 +216,7 @@ class OpcUaLink:
         requests = [_request(ua.NodeId(node.Identifier, node.NamespaceIndex)) for node in targets.values()]
         units = [""] * len(paths)
         for k, value in zip(targets, map(content, await self._read(requests)), strict=True):
-            text = value.DisplayName.Text if isinstance(value, ua.EUInformation) else value
-            units[k] = text if isinstance(text, str) else ""
+            units[k] = unit_text(value)
         return units
 
     async def _snapshot(self) -> Snapshot:
@@ -225,7 +228,9 @@ class OpcUaLink:
         found: dict[str, dict[str, Reading]] = {"read": {}, "move": {}, "enable": {}, "heartbeat": {}}
         for variable, value in zip(self._polled, values, strict=True):
             found[variable.role][variable.tag] = variable.reading(value)
-        if (beat := found["heartbeat"].get("")) and not beat.fault:
+        is_first, self._is_new = self._is_new, False
+        # Later reads may lag behind our writes, and the count would then stand still.
+        if is_first and (beat := found["heartbeat"].get("")) and not beat.fault:
             self._beat = int(beat.value)
         now, stated = time.time(), content(clock)
         if (
@@ -234,16 +239,29 @@ class OpcUaLink:
             and not 0 <= now - stated.timestamp() <= _CLOCK_LAG
         ):
             now = stated.timestamp()
-        return Snapshot(now, found["read"], found["enable"].get("", Reading(0.0)), found["move"])
+        return Snapshot(now, found["read"], found["enable"].get("", Reading(0.0)), found["move"], is_first)
+
+    async def _try_statuses(self, targets: Sequence[Variable]) -> None:
+        """Some servers accept a status and then show Good. So it is first tried on the old value."""
+        requests = [_request(target.id) for target in targets]
+        outdated, trials = _status(Quality.OUTDATED), []
+        for target, data in zip(targets, await self._read(requests), strict=True):
+            value = found if isinstance(found := content(data), float) else nan
+            trials.append((target, ua.DataValue(ua.Variant(value, ua.VariantType[target.type]), outdated)))
+        await self._write(trials)
+        for target, data in zip(targets, await self._read(requests), strict=True):
+            target.takes_status = data.StatusCode is not None and not data.StatusCode.is_good()
 
     async def _publish(self, estimates: Mapping[str, float], quality: Quality, beat: bool) -> dict[str, str]:
         targets = [self._by_role["write", tag] for tag in estimates]
         refused = {target.tag: target.problem for target in targets if target.problem}
-        status, now = ua.StatusCode(getattr(ua.StatusCodes, quality.value)), datetime.now(UTC)
+        if quality is not Quality.GOOD:
+            await self._try_statuses([t for t in targets if t.takes_status is None and not t.problem])
+        status, now = _status(quality), datetime.now(UTC)
         stamped = [
             (target, ua.DataValue(target.variant(estimates[target.tag]), status, SourceTimestamp=now))
             for target in targets
-            if target.takes_status and not target.problem
+            if target.takes_status is not False and not target.problem
         ]
         for target, reason in await self._write(stamped):
             if reason == "BadWriteNotSupported":
@@ -251,7 +269,7 @@ class OpcUaLink:
             else:
                 refused[target.tag] = reason
         bare = []
-        for target in (target for target in targets if not target.takes_status):
+        for target in (target for target in targets if target.takes_status is False):
             if quality is Quality.GOOD:
                 bare.append((target, _value_only(target.variant(estimates[target.tag]))))
             else:
@@ -266,6 +284,10 @@ class OpcUaLink:
 
 def _request(node: ua.NodeId, attribute: ua.AttributeIds = ua.AttributeIds.Value) -> ua.ReadValueId:
     return ua.ReadValueId(NodeId=node, AttributeId=attribute)
+
+
+def _status(quality: Quality) -> ua.StatusCode:
+    return ua.StatusCode(getattr(ua.StatusCodes, quality.value))
 
 
 def _value_only(value: ua.Variant) -> ua.DataValue:

@@ -10,6 +10,7 @@ from idaes_estim.live.link import Reading, Snapshot
 
 GOOD, LATE, WAITING, STALE = "good", "late", "no new sample", "stale"
 NO_CONNECTION, CLOCK_STEP = "no connection", "time unclear after a clock step"
+TOO_OLD = "time stamp too old to use"
 NORMAL = frozenset([GOOD, LATE, WAITING])
 # A sensor is stale once it has been silent for this many times its longest recent interval.
 _OVERDUE, _RECENT = 3, 6
@@ -33,6 +34,15 @@ def set_aside(status: str) -> set[str]:
     return {note.rpartition(": ")[0] for note in status.split("; ") if note.endswith("set aside")}
 
 
+def _is_repeat(reading: Reading, seen: Reading, is_reconnected: bool) -> bool:
+    if reading.stamp is None:
+        return False
+    if reading.stamp == seen.stamp:
+        return reading.value == seen.value or isnan(seen.value)
+    # A server that restarts stamps its old values anew, which would make yesterday's lab result today's.
+    return is_reconnected and reading.value == seen.value
+
+
 class Sampler:
     def __init__(
         self, sensors: Sequence[str], inputs: Sequence[str], period: float, sample_time: float
@@ -54,7 +64,7 @@ class Sampler:
             value, stamp, fault = reading = snapshot.readings[tag]
             if fault:
                 samples[tag] = Sample(stamp=seen.stamp, state=fault)
-            elif stamp is not None and stamp == seen.stamp and (value == seen.value or isnan(seen.value)):
+            elif _is_repeat(reading, seen, snapshot.is_first):
                 self._newest[tag] = reading
                 samples[tag] = Sample(stamp=stamp, state=STALE if self._is_overdue(tag, number) else WAITING)
             else:
@@ -62,8 +72,11 @@ class Sampler:
                 periods = 0.0 if stamp is None else (snapshot.now - stamp) / self._period
                 if periods <= 1:
                     samples[tag] = Sample(value, 0.0, stamp)
-                elif clock_stepped or round(periods) > reach:
-                    samples[tag] = Sample(stamp=stamp, state=CLOCK_STEP if clock_stepped else WAITING)
+                elif clock_stepped:
+                    samples[tag] = Sample(stamp=stamp, state=CLOCK_STEP)
+                elif round(periods) > reach:
+                    # What a node holds when the service starts, such as the last lab result, is no fault.
+                    samples[tag] = Sample(stamp=stamp, state=WAITING if seen.stamp is None else TOO_OLD)
                 else:
                     samples[tag] = Sample(value, round(periods) * self._sample_time, stamp, LATE)
         # An input such as a set point keeps its time stamp for as long as it is not changed.
@@ -88,7 +101,9 @@ class Sampler:
         """As `note`, for a cycle from before a restart."""
         self.note(number, samples, status)
         for tag in self._newest.keys() & samples.keys():
-            self._newest[tag] = Reading(stamp=samples[tag].stamp)
+            value, _, stamp, _ = samples[tag]
+            if not isnan(value) or stamp != self._newest[tag].stamp:
+                self._newest[tag] = Reading(value, stamp)
 
     def ages(self, number: int) -> dict[str, float]:
         """The periods since each sensor's newest sample that the estimator believed was taken."""

@@ -1,10 +1,11 @@
 """One cycle of the service: read, estimate, plan, write and record. `pacing` decides when it runs."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from math import isnan
+from math import isfinite, isnan
 from typing import Any
 
 from idaes_estim.errors import EstimationError, listing
@@ -76,6 +77,8 @@ class Service:
             self.state.recorder.close()
             raise
         self._has_cycled = False
+        # The last cycles that read the plant, and that moved it since the switch was last off.
+        self._last_read = self._last_moved = self._previous
         for remark in loop.remarks:
             self.journal.tell(remark)
 
@@ -85,18 +88,22 @@ class Service:
         periods = self._periods_passed(periods)
         snapshot = self._read()
         cycle = self._new_cycle(periods, snapshot)
-        estimate, doubts = self._estimate(cycle, periods)
-        move = self._control(cycle, snapshot, estimate, periods, started)
+        estimate, doubts = self._estimate(cycle)
+        move = self._control(cycle, snapshot, estimate, started)
         if snapshot is not None:
             self._publish(estimate, doubts)
         cycle.troubles, cycle.seconds = list(self._troubles.values()), self.clocks.monotonic() - started
         self.journal.track("troubles", self._troubles)
         self.journal.track("doubts", {doubt: doubt for doubt in doubts})
+        self.journal.track("plan", _notes(move) if move is not None and cycle.moves else {})
         if self.latest is None or self.latest.cycle.mode != cycle.mode:
             self.journal.tell(describe(cycle.mode))
         self.latest = Latest(cycle, move, started, None if estimate is None else estimate.time)
         if cycle.mode != STARTING:
             self._previous, self._has_cycled = cycle, True
+            self._last_read = self._last_read if snapshot is None else cycle
+        if cycle.moves or cycle.mode == STANDBY:
+            self._last_moved = cycle
         self.state.record(cycle if cycle.mode != STARTING else None, cycle.number, self.journal)
         return cycle
 
@@ -118,8 +125,7 @@ class Service:
             periods = max(round((self.clocks.wall() - self._previous.unix_time) / self.loop.period), 1)
             if self.latest is None:
                 self.journal.tell(f"Going on {periods} periods after the last cycle.")
-        # Schedules by date need the estimator's clock to keep up with the calendar.
-        return periods if self.state.is_dated else min(periods, LONGEST_STOP)
+        return min(periods, LONGEST_STOP)
 
     def _has_stepped(self, whose: str, now: float, slack: float = 0.0) -> bool:
         offset = now - self.clocks.monotonic()
@@ -148,7 +154,7 @@ class Service:
         reach = 0 if tracker.time is None else min(number, self.loop.estimator.config.history)
         return Cycle(number, now, self.clocks.wall(), self._sampler.take(number, snapshot, stepped, reach))
 
-    def _estimate(self, cycle: Cycle, periods: int) -> tuple[Estimate | None, list[str]]:
+    def _estimate(self, cycle: Cycle) -> tuple[Estimate | None, list[str]]:
         """The estimate, if there is one, and every doubt about it."""
         tracker, samples, estimate = self._tracker, cycle.samples, None
         doubts = [
@@ -156,27 +162,29 @@ class Service:
         ]
         unknown = [tag for tag in tracker.inputs if isnan(samples[tag].value)]
         try:
-            if tracker.time is not None:
-                estimate = self.state.advance(cycle.time, samples)
-            elif not unknown:
-                estimate = tracker.begin(self.state.first_stamp(cycle), samples)
-                cycle.time = tracker.time or 0.0
-            cycle.status = "failed: an input has no good value yet" if estimate is None else estimate.status
+            if tracker.time is None and unknown:
+                cycle.status = f"failed: {listing(unknown)} has no good value yet"
+            else:
+                estimate = self.state.advance(cycle)
+                cycle.status = estimate.status
+                cycle.estimates = {tag: (estimate[tag], estimate.std(tag)) for tag in estimate if estimate.ok}
         except Exception as error:  # The loop must outlive a fault in a user's model, or in ours.
-            cycle.status = f"failed: {_message(error)}"
+            estimate, cycle.status = None, f"failed: {_message(error)}"
         if tracker.time is None:
             cycle.mode = STARTING
         if estimate is None or not estimate.ok:
             self._troubles["no estimate"] = f"No estimate: {cycle.status.removeprefix('failed: ')}"
         else:
-            cycle.estimates = {tag: (estimate[tag], estimate.std(tag)) for tag in estimate}
+            doubts += [
+                f"{tag}: not finite" for tag, pair in cycle.estimates.items() if not isfinite(sum(pair))
+            ]
             doubts += [note for note in estimate.status.split("; ")[1:] if not note.endswith(_NO_DOUBT)]
         self._sampler.note(cycle.number, samples, cycle.status)
         if NO_CONNECTION in self._troubles:
             cycle.status += f"; {NO_CONNECTION}"
             return estimate, []
         self._check_ages(cycle.number)
-        if periods > self.loop.max_age:
+        if self._last_read is not None and cycle.number - self._last_read.number > self.loop.max_age:
             doubts.append("the inputs during the pause are not known")
         extra = [*doubts, *(key for key in self._troubles if key != "no estimate")]
         cycle.status = "; ".join(dict.fromkeys([*cycle.status.split("; "), *extra]))
@@ -193,7 +201,7 @@ class Service:
             self._troubles["a required sensor is silent"] = f"No usable sample of {listing(silent)} {limit}."
 
     def _control(
-        self, cycle: Cycle, snapshot: Snapshot | None, estimate: Estimate | None, periods: int, started: float
+        self, cycle: Cycle, snapshot: Snapshot | None, estimate: Estimate | None, started: float
     ) -> Move | None:
         """Plan at every cycle, also on standby, so that the controller is ready and its plan can be seen."""
         controller, guard = self.loop.controller, self.loop.guard
@@ -212,7 +220,8 @@ class Service:
         if unknown := [tag for tag, value in measured.items() if isnan(value) or tag in disbelieved]:
             self._troubles["an input is unknown"] = f"The present value of {listing(unknown)} is not known."
         # A failed step still has the controller's safest move, which is followed but never taken over with.
-        written = self._previous.moves if self._previous and periods <= self.loop.max_age else {}
+        last = self._last_moved
+        written = last.moves if last is not None and cycle.number - last.number <= self.loop.max_age else {}
         may_move = not self._troubles.keys() - {"no estimate"}
         try:
             move = controller.step(estimate)
@@ -273,6 +282,12 @@ class Service:
             self._troubles["the heartbeat is refused"] = f"The server refuses the heartbeat ({reason})."
         unwritten = {"estimates are not written": f"Not written: {_reasons(refused)}."}
         self.journal.track("writing", unwritten if refused else {})
+
+
+def _notes(move: Move) -> dict[str, str]:
+    """The controller's own remarks, by what they say apart from their figures."""
+    notes = [note for note in move.status.split("; ")[1:] if not note.startswith("estimate: ")]
+    return {re.sub(r",? by \S+$", "", note): f"Controller: {note}" for note in notes}
 
 
 def _reasons(refused: dict[str, str]) -> str:

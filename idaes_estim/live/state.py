@@ -16,7 +16,7 @@ from idaes_estim.live.binding import Loop
 from idaes_estim.live.journal import Journal
 from idaes_estim.live.locks import remove_leftovers, sole_writer
 from idaes_estim.live.recorder import Cycle, Recorder
-from idaes_estim.live.samples import Sample, Sampler
+from idaes_estim.live.samples import Sampler
 from idaes_estim.live.tracker import Tracker
 from idaes_estim.logs import history
 from idaes_estim.results.estimate import Estimate
@@ -72,25 +72,25 @@ class State:
             number = round((tracker.time - last.time) / tracker.sample_time) + last.number if last else 0
             last = Cycle(number, tracker.time, (self._folder / ESTIMATOR).stat().st_mtime, {})
         if controller is not None and resumed and (self._folder / CONTROLLER).exists():
-            controller.load(self._folder / CONTROLLER)
+            try:
+                controller.load(self._folder / CONTROLLER)
+            except EstimationError as error:
+                controller.reset()
+                say(f"{error} The controller starts afresh, from the inputs as they are.")
         return last
-
-    @property
-    def is_dated(self) -> bool:
-        """Whether the controller has schedules by date, so that the estimator's clock must show dates."""
-        return self._dates is not None
 
     def first_time(self) -> float:
         return float(self._loop.estimator.config.plant.time_set().first())
 
-    def first_stamp(self, cycle: Cycle) -> float | pd.Timestamp:
-        if self._dates is None:
-            return cycle.time
-        return pd.Timestamp(datetime.fromtimestamp(cycle.unix_time, self._dates.tz))
-
-    def advance(self, now: float, samples: Mapping[str, Sample]) -> Estimate:
-        started = time.perf_counter()
-        estimate = self.tracker.advance(now, samples)
+    def advance(self, cycle: Cycle) -> Estimate:
+        """If the controller has schedules by date, the estimator's clock is kept on the calendar."""
+        date, started = None, time.perf_counter()
+        if self._dates is not None:
+            date = pd.Timestamp(datetime.fromtimestamp(cycle.unix_time, self._dates.tz))
+        if self.tracker.time is None:
+            return self.tracker.begin(cycle.time, date, cycle.samples)
+        self.tracker.set_date(cycle.time, date)
+        estimate = self.tracker.advance(cycle.time, cycle.samples)
         self._replay_seconds += time.perf_counter() - started
         return estimate
 

@@ -6,8 +6,11 @@ from math import isclose, isnan
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.live.samples import Sample
+from idaes_estim.logs.schema import Clock
 from idaes_estim.results.estimate import Estimate
 
 
@@ -55,9 +58,23 @@ class Tracker:
         if self.checkpoint is not None:
             self.estimator.save(self.checkpoint)
 
-    def begin(self, stamp: Any, samples: Mapping[str, Sample]) -> Estimate:
+    def set_date(self, time: float, date: pd.Timestamp | None) -> None:
+        """Have the clock show that date at `time`, to within a sample. With None it shows numbers."""
+        session = self.estimator.session()
+        if date is None:
+            session.clock = Clock()
+            return
+        tick, shown = session.plant.schema().clock(date).tick, session.clock(time)
+        is_alike = isinstance(shown, pd.Timestamp) and (shown.tz is None) == (date.tz is None)
+        if not is_alike or abs(shown - date) > self.sample_time * tick:
+            session.clock = Clock(date - time * tick, tick)
+
+    def begin(self, time: float, date: pd.Timestamp | None, samples: Mapping[str, Sample]) -> Estimate:
         """Correct the prior, as the first row of a log does."""
-        return next(self.estimator.follow([(stamp, {tag: sample.value for tag, sample in samples.items()})]))
+        self.set_date(time, None)
+        first = next(self.estimator.follow([(time, {tag: sample.value for tag, sample in samples.items()})]))
+        self.set_date(time, date)
+        return self.estimator.session().estimate(first.record)
 
     def advance(self, time: float, samples: Mapping[str, Sample]) -> Estimate:
         """Step to `time`. The inputs that are read now are those that have acted since the last step."""

@@ -12,7 +12,7 @@ from asyncua.crypto.permission_rules import User, UserRole
 from idaes_estim.live.certificates import make_certificate
 from idaes_estim.live.server import VariableServer
 from tests.live import heater
-from tests.live.rig import NODES, PASSWORD, Rig
+from tests.live.rig import NODES, PASSWORD, Rig, skip_or_fail
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +64,7 @@ def node_server(folder):
     """node-opcua is found through NODE_PATH."""
     paths = os.environ.get("NODE_PATH", "").split(os.pathsep)
     if not shutil.which("node") or not any(path and Path(path, "node-opcua").is_dir() for path in paths):
-        pytest.skip("node-opcua is not on NODE_PATH")
+        skip_or_fail("node-opcua is not on NODE_PATH")
     command = ["node", Path(__file__).with_name("server.js"), folder, json.dumps(NODES), PASSWORD]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         try:

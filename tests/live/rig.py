@@ -1,6 +1,9 @@
 """The heater's service on a plant in memory, driven cycle by cycle on a simulated clock."""
 
+import os
+
 import numpy as np
+import pytest
 from scipy.linalg import expm
 
 from idaes_estim.live.binding import bind
@@ -43,12 +46,18 @@ NODES = [
         ("BEAT", 0, "", True, "Int16"),
         ("text", "hot", "", True, "String"),
         ("pressure", 1.0, "bar", False, "Double"),
+        ("bare", 10_000.0, "", True, "Double"),
         ("locked", 1.0, "", False, "Double"),
     ]
 ]
 # The heater's T, wall, C, heat and feed over one sample, in closed form.
 _RATES = [[-0.02, 0.01, 0, 0, 0.01], [0.02, -0.02, 0, 0.02, 0], [0.0005, 0, -0.005, 0, 0], [0] * 5, [0] * 5]
 STEP = expm(10 * np.array(_RATES))
+
+
+def skip_or_fail(reason):
+    """`.ci/run` installs what these tests need, so there they must not be skipped."""
+    (pytest.fail if os.environ.get("IDAES_ESTIM_LIVE_TOOLS") else pytest.skip)(reason)
 
 
 def settings_in(folder, text=SETTINGS):
@@ -64,7 +73,7 @@ class Rig:
         self.x, self.random = np.array([30.0, 40.0, 3.0, 10.0, 20.0]), np.random.default_rng(1)
         self.monotonic, self.epoch, self.server_offset = 0.0, 1.8e9, 0.0
         self.enable, self.enable_at_write, self.setpoint = Reading(0.0), None, None
-        self.forced, self.refused, self.is_down = {}, {}, False
+        self.forced, self.refused, self.is_down, self.is_new = {}, {}, False, True
         self.moves, self.published, self.beats, self.said = [], [], 0, []
         (folder / "state").mkdir(exist_ok=True)
         self.start()
@@ -72,6 +81,7 @@ class Rig:
     def start(self):
         self.model.estimator.reset()
         self.model.nmpc.reset()
+        self.is_new = True
         loop = bind(settings_in(self.folder, self.text), self.model.estimator, self.model.nmpc)
         clocks = Clocks(lambda: self.epoch + self.monotonic, lambda: self.monotonic)
         self.service = Service(loop, self, self.said.append, clocks)
@@ -96,12 +106,14 @@ class Rig:
 
     def read(self):
         if self.is_down:
+            self.is_new = True
             raise LinkError("down")
         T, _, C, heat, feed = self.x + self.random.normal(size=5) * [0.1, 0, 0.02, 0, 0]
         readings = {"T": Reading(T, self.now), "C": Reading(C, self.now)}
         readings |= {"heat": Reading(heat, 0.0), "feed": Reading(feed, 0.0)}
         node = Reading(heat if self.setpoint is None else self.setpoint)
-        return Snapshot(self.now, readings | self.forced, self.enable, {"heat": node})
+        is_first, self.is_new = self.is_new, False
+        return Snapshot(self.now, readings | self.forced, self.enable, {"heat": node}, is_first)
 
     def read_enable(self):
         return self.enable_at_write or self.enable

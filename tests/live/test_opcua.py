@@ -15,6 +15,7 @@ from idaes_estim.cli.main import main
 from idaes_estim.live.background import BackgroundLoop
 from idaes_estim.live.binding import bind
 from idaes_estim.live.link import LimitedMove, LinkError, Quality
+from idaes_estim.live.nodes import unit_text
 from idaes_estim.live.opcua import OpcUaLink
 from idaes_estim.live.server import VariableServer
 from idaes_estim.live.service import Service
@@ -137,6 +138,7 @@ def test_rounding_to_a_float_stays_inside_the_bounds(server, operator, connect):
         ("ns=2;s=T.PV", "i=85", "it is not a variable"),
         ("T.PV", "text", "its type is String, and must be a number"),
         ("T.PV", "pressure", "it is in bar, and T is in .* measure different things"),
+        ('{ heat = "ns=2;s=heat.SP" }', '{ heat = "ns=2;s=bare" }', "states no unit, and heat is read in W"),
         ("s=ON", "s=locked", "must be a Boolean"),
         ("BEAT", "locked", "must be an integer"),
         ("wall.EST", "locked", "wall .* write it"),
@@ -169,6 +171,29 @@ def test_a_server_that_takes_no_status_gets_no_doubted_estimate(server, operator
     assert link.publish({"wall": 100.0}, Quality.GOOD, beat=False) == {}
     assert "withheld" in link.publish({"wall": 0.0}, Quality.DOUBTED, beat=False)["wall"]
     assert operator.value("wall.EST") == pytest.approx(212)
+
+
+def test_a_server_that_drops_the_status_gets_no_doubted_estimate(server, operator, connect, monkeypatch):
+    _, link = connect(text_for(server[0]))
+    write = link._write
+    monkeypatch.setattr(link, "_write", lambda values: write([(t, ua.DataValue(v.Value)) for t, v in values]))
+    link.publish({"wall": 100.0}, Quality.GOOD, beat=False)
+    assert "withheld" in link.publish({"wall": 0.0}, Quality.DOUBTED, beat=False)["wall"]
+    assert operator.value("wall.EST") == pytest.approx(212)
+
+
+def test_the_heartbeat_rises_though_its_node_lags(server, operator, connect):
+    _, link = connect(text_for(server[0]))
+    for _ in range(3):
+        operator.set("BEAT", 0)
+        link.read()
+        link.publish({}, Quality.GOOD, beat=True)
+    assert operator.value("BEAT") == 3
+
+
+def test_a_unit_that_has_only_a_code_does_not_pass_for_none():
+    assert unit_text(ua.EUInformation(UnitId=int.from_bytes(b"FAH"))) == "UnitId 4604232"
+    assert unit_text(ua.EUInformation(UnitId=int.from_bytes(b"C62"))) == unit_text(None) == ""
 
 
 def test_the_simulated_plant_a_restart_and_its_watchdog(model, connect):

@@ -10,6 +10,7 @@ import pytest
 
 from idaes_estim.live.link import Reading
 from idaes_estim.live.page import Page
+from tests.live.rig import skip_or_fail
 
 MARKUP = "<img src=x onerror=alert(1)>$x_$"
 
@@ -44,9 +45,9 @@ def test_it_only_shows_and_only_under_a_loopback_name(page, rig):
 
 def test_in_chromium_it_refreshes_and_then_shows_that_the_service_is_down(page, rig, tmp_path, monkeypatch):
     if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
+        skip_or_fail("needs chromium")
     if hasattr(psutil, "RLIMIT_AS") and psutil.Process().rlimit(psutil.RLIMIT_AS)[0] != psutil.RLIM_INFINITY:
-        pytest.skip("chromium does not start under a limit on its address space (ulimit -v)")
+        skip_or_fail("chromium does not start under a limit on its address space (ulimit -v)")
     panel, asked = page.panel, []
 
     def change_and_then_stop():

@@ -53,6 +53,31 @@ def test_a_node_that_did_not_track_does_not_drag_the_plant(rig):
     assert rig.moves == [pytest.approx(10 + heater.RATE)]
 
 
+def test_a_missed_cycle_does_not_let_the_set_point_jump_to_a_wrong_reading(rig):
+    rig.enable = ON
+    rig.run(3)
+    rig.is_down = True
+    rig.run()
+    rig.is_down, rig.forced["heat"] = False, Reading(50.0)
+    rig.run()
+    assert len(rig.moves) == 4 and np.abs(np.diff(rig.moves)).max() <= heater.RATE + 1e-12
+
+
+def test_a_node_that_shows_moves_late_is_not_reversed_by_two_steps(compiled_heater):
+    guard, node = Guard(compiled_heater.nmpc), {"heat": Reading(10.0)}
+    moves = guard.admit({"heat": 0.0}, guard.bounds(0, 0), {"heat": 10.0}, node, {"heat": 10 + heater.RATE})
+    assert moves["heat"].value == pytest.approx(10)
+
+
+def test_a_valve_that_does_not_follow_is_an_event(rig):
+    rig.forced["heat"] = Reading(10.0)
+    rig.run(6)
+    assert not told(rig, "does not follow")
+    rig.enable = ON
+    rig.run(6)
+    assert told(rig, "Controller: heat does not follow its command") == 1
+
+
 def test_an_input_far_outside_its_bounds_is_not_taken_over(rig):
     rig.enable, rig.x[3] = ON, 70.0
     assert "outside its bounds" in rig.run(2).troubles[0] and not rig.moves and not rig.beats
@@ -154,6 +179,46 @@ def test_a_lab_result_counts_once_at_its_source_time(rig):
     )
 
 
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_an_old_lab_result_that_a_restarted_server_stamps_anew_is_no_sample(rig, is_killed):
+    rig.forced["C"] = Reading(3.01, rig.now + 10)
+    rig.run(3)
+    rig.is_down = True
+    rig.run(6)
+    if is_killed:
+        rig.close()
+        rig.start()
+    rig.is_down, rig.forced["C"] = False, Reading(3.01, rig.now)
+    rig.run(2)
+    assert ie.read_history(rig.folder / "state" / "history.sqlite").readings["C"].count() == 1
+
+
+def test_a_sensor_whose_clock_is_far_behind_is_told(rig):
+    for _ in range(3):
+        rig.forced["C"] = Reading(3.0, rig.now - 86_400)
+        rig.run()
+    assert told(rig, "C: time stamp too old") == 1 and rig.published[-1][1] is Quality.DOUBTED
+
+
+def test_the_first_estimate_after_a_long_outage_is_doubted(rig):
+    rig.run(3)
+    rig.is_down = True
+    rig.run(8)
+    rig.is_down = False
+    rig.run(2)
+    assert [quality for _, quality in rig.published[-2:]] == [Quality.DOUBTED, Quality.GOOD]
+
+
+def test_a_damaged_file_of_the_controller_does_not_keep_the_service_down(rig):
+    rig.enable = ON
+    rig.run(3)
+    rig.close()
+    (rig.folder / "state" / "controller.npz").write_bytes(b"torn")
+    rig.start()
+    rig.run()
+    assert told(rig, "starts afresh") and rig.moves[-1] == pytest.approx(10 + 4 * heater.RATE)
+
+
 def test_the_history_replays_to_the_live_estimates(rig):
     rig.enable = ON
     rig.run(12)
@@ -236,8 +301,15 @@ def test_set_points_by_date_follow_the_calendar(tmp_path):
     dates = pd.DatetimeIndex([datetime.fromtimestamp(1.8e9 + seconds, UTC) for seconds in (-1000, 200)])
     with closing(Rig(heater.build(setpoints={"T": pd.Series([30.0, 45.0], dates)}), tmp_path)) as rig:
         rig.enable = ON
-        rig.run(25)
-        assert max(rig.moves[:10]) < 11 and rig.moves[-1] > 20
+        rig.run(5)
+        rig.close()
+        (tmp_path / "state" / "estimator.npz").unlink()
+        rig.start()
+        cycle = rig.run(20)
+        assert max(rig.moves[:10]) < 11 and rig.moves[-1] > 20 and cycle.time == 240
+        rig.epoch -= 1000
+        rig.run(3)
+        assert rig.moves[-1] == pytest.approx(rig.moves[-4] - 3 * heater.RATE)
 
 
 def test_periods_do_not_drift_and_missed_ones_are_counted():
