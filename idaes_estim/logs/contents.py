@@ -16,7 +16,9 @@ from idaes_estim.logs.options import Options
 from idaes_estim.logs.quality import Flags, unclear_zero
 from idaes_estim.logs.readings import Readings, distinct
 from idaes_estim.logs.sensors import Sensor, find_sensors
+from idaes_estim.logs.spellings import SECONDS
 from idaes_estim.logs.table import Table
+from idaes_estim.logs.time_parts import seconds_past
 from idaes_estim.logs.units import differ
 
 
@@ -55,6 +57,7 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
     layout = table.layout
     contents = Contents(table.source, table.rows, timezone=table.timezone)
     clock = None
+    past = seconds_past(table.source, layout.header, layout.time_parts, table.columns, table.rows)
     if times is not None:
         contents.times = times
     elif not layout.time:
@@ -63,10 +66,10 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
         parts = [pc.cast(table.columns.pop(k), pa.string()).fill_null("") for k in layout.time]
         for cells in parts:
             refuse_no_time(table.source, layout.time_name, table.rows, np.array(pc.equal(cells, "")))
-        cells = pc.binary_join_element_wise(*parts, " ")
+        cells = pc.binary_join_element_wise(*parts, layout.time_separator)
         contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)
-        if layout.milliseconds is not None:
-            contents.times.add_milliseconds(table.columns.pop(layout.milliseconds))
+        if layout.time_parts:
+            contents.times.add(past)
     else:
         readings = Readings(table.source, layout.time_name)
         cells = table.columns.pop(layout.time[0])
@@ -75,6 +78,8 @@ def read_contents(table: Table, options: Options, times: np.ndarray | None = Non
         clock = Signal("time", readings, *readings.add_column(cells, table.rows, ()))
         refuse_no_time(table.source, layout.time_name, table.rows, ~np.isfinite(clock.values), readings)
         contents.times, contents.time_unit = clock.values, layout.units.get(layout.time[0])
+        if layout.time_parts:
+            clock.values += past / SECONDS[layout.units[layout.time[0]].lower()]
         if layout.serial_dates:
             cells = pa.chunked_array([serial_dates(clock.values, table.epoch)])
             contents.times = read_stamps(table.source, layout.time_name, cells, table.rows, options)

@@ -54,17 +54,12 @@ class Stamps:
         text = self.cells[int(at)].as_py()
         return f"{self.source}, row {self.rows[at]}, column {self.name!r}: {quoted(text)}"
 
-    def add_milliseconds(self, cells: pa.ChunkedArray) -> None:
-        """From a column of their own. A time that has its fraction of a second already is left as it is."""
-        counts = pd.to_numeric(cells.to_pandas(), errors="coerce").to_numpy(dtype=float)
-        if (wrong := ~((counts >= 0) & (counts < 1000))).any():
-            at = np.argmax(wrong)
-            raise LogError(
-                f"{self.cite(at)} has {cells[int(at)].as_py()!r} for its milliseconds. "
-                "Give a number from 0 to 999, or remove the row."
-            )
+    def add(self, seconds: np.ndarray) -> None:
+        """From columns of their own. A time that has its fraction of a second already is left as it is."""
         for order, times in self.candidates.items():
-            self.candidates[order] = times + np.where(times % SECOND, 0, 1000 * counts).astype(np.int64)
+            self.candidates[order] = times + np.where(times % SECOND, 0, np.rint(SECOND * seconds)).astype(
+                np.int64
+            )
 
 
 @lru_cache(maxsize=4096)

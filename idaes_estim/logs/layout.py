@@ -16,6 +16,7 @@ from idaes_estim.logs.options import Options, option
 from idaes_estim.logs.quality import is_flag
 from idaes_estim.logs.roles import Layout, assign_roles, cell_at, header_names
 from idaes_estim.logs.spellings import SECONDS
+from idaes_estim.logs.time_parts import DAY, calendar_columns, finer_parts
 from idaes_estim.logs.units import differ, is_unit
 
 Row = tuple[int, list[str]]
@@ -101,6 +102,7 @@ def find_layout(source: str, head: Sequence[Row], options: Options, live: bool =
             layout = Layout(header, rows[start][0], _units(header, between + labelled), time)
             if time:
                 _classify_time(layout, body, options)
+                _join_parts(layout, body, options)
             assign_roles(layout, body, options.columns)
             _refuse_twins(source, rows[k][0], layout)
             _refuse_second_clock(source, layout, body, options)
@@ -117,10 +119,6 @@ def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> N
     named_date = re.search(r"\b(date|datum)", names.plain(layout.time_name)) is not None
     compact = named_date and re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", first)
     layout.dated = bool(options.time_format or compact or _is_stamp(first) or not first)
-    if layout.dated and (after := max(layout.time) + 1) < len(layout.header):
-        name = layout.header[after]
-        if name not in options.columns and are_milliseconds(name, cell_at(body[0], after)):
-            layout.milliseconds = after
     if not layout.dated and 20_000 < read_cell(first)[0] < 80_000:
         counts = [read_cell(cell_at(cells, layout.time[0]))[0] for cells in body]
         layout.serial_dates = named_date or (layout.time[0] not in layout.units and _are_clock_times(counts))
@@ -128,9 +126,22 @@ def _classify_time(layout: Layout, body: list[list[str]], options: Options) -> N
         layout.units.setdefault(layout.time[0], unit)
 
 
-def are_milliseconds(name: str, first: str) -> bool:
-    """Whether the column that follows the dates, and starts with this cell, is a part of them."""
-    return bool(names.MILLISECONDS.fullmatch(names.words(name)) and re.fullmatch(r"\d{1,3}", first))
+def _join_parts(layout: Layout, body: list[list[str]], options: Options) -> None:
+    header = ["" if name in options.columns else name for name in layout.header]
+    rows = [row for row in body if not layout.is_aside(row) and cell_at(row, layout.time[0])[:1].isdigit()]
+    if not rows:
+        return
+    if options.time is None and (calendar := calendar_columns(header, layout.time_name)):
+        layout.time, layout.dated = calendar, True
+    if layout.dated or layout.serial_dates:
+        has_clock = any(":" in cell_at(row, k) for row in rows for k in layout.time)
+        step = None if layout.serial_dates or options.time_format else 1.0 if has_clock else DAY
+    else:
+        is_whole = all(cell_at(row, layout.time[0]).isdigit() for row in rows)
+        step = SECONDS.get(layout.units.get(layout.time[0], "").lower()) if is_whole else None
+    layout.time_parts = finer_parts(
+        header, max(layout.time) + 1, step, lambda k: {cell_at(row, k) for row in rows}
+    )
 
 
 def _are_clock_times(counts: list[float]) -> bool:

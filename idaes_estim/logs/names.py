@@ -25,8 +25,22 @@ TIME = _patterns(
     rf"|(t\b|time|timestamp|elapsed|(elapsed|run) time|zeit) (in )?({_UNITS_OF_TIME}|utc|local)",
     r"seconds?|secs|minutes?|mins|hours?|hrs|days?|milliseconds|millis",
 )
-# Beside a time in whole seconds, as in FactoryTalk's Date, Time, Millitm.
-MILLISECONDS = re.compile(r"ms|msecs?|milli(s|tm|secs?|seconds?|sekunden?)?")
+# Columns that each hold a part of the time. FactoryTalk writes Date, Time, Millitm.
+CALENDAR = _patterns(r"year|yyyy|jahr", r"month|monat", r"day|dd")
+(MILLISECONDS,) = _patterns(r"msecs?|milli(s|tm|secs?|seconds?|sekunden?)?")
+# By the seconds in each.
+TIME_PARTS = dict(
+    zip(
+        (3600.0, 60.0, 1.0, 1e-3),
+        _patterns(
+            r"hour|hr|hh|stunde",
+            r"minute|min|mm",
+            r"second|sec|ss|sekunde",
+            rf"(time )?ms|{MILLISECONDS.pattern}",
+        ),
+        strict=True,
+    )
+)
 TAG = _patterns(
     r"tag (name|path|id|index)?",
     r"field",

@@ -22,14 +22,14 @@ class Layout:
     header: list[str]
     first_row: int
     units: dict[int, str]
-    # One column, a date and a clock time, or none when the rows are evenly spaced.
+    # One column; a date and a clock time; a year, month and day; or none when the rows are evenly spaced.
     time: list[int]
     dated: bool = False
     serial_dates: bool = False
     # The unit that follows each time, as in "5 min".
     time_ending: str = ""
-    # A column that holds the milliseconds of each date.
-    milliseconds: int | None = None
+    # Further columns that add to the time, such as Minute after Hour, with the seconds in each.
+    time_parts: dict[int, float] = field(default_factory=dict)
     # In a long log, the first of these that a row fills. In a wide one, they include the `flags`.
     values: list[int] = field(default_factory=list)
     # The columns that may hold quality flags, and which of them belong to each column of values.
@@ -44,6 +44,10 @@ class Layout:
     @property
     def time_name(self) -> str:
         return " ".join(self.header[column] for column in self.time)
+
+    @property
+    def time_separator(self) -> str:
+        return "-" if len(self.time) == 3 else " "
 
     def is_aside(self, cells: Sequence[str]) -> bool:
         """Whether a row is empty, a comment or the header once more."""
@@ -69,7 +73,7 @@ def cell_at(cells: Sequence[str], column: int) -> str:
 def assign_roles(layout: Layout, body: Sequence[Sequence[str]], mapped: Collection[str] = ()) -> None:
     """Fill in `layout` from its names and first rows. Columns that the user has `mapped` hold no flags."""
     header = layout.header
-    others = [k for k in range(len(header)) if k not in (*layout.time, layout.milliseconds) and header[k]]
+    others = [k for k in range(len(header)) if k not in (*layout.time, *layout.time_parts) and header[k]]
     free = [k for k in others if header[k] not in mapped]
     if _assign_long(layout, body, others):
         kinds: dict[int, str] = {}

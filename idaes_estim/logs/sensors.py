@@ -186,7 +186,7 @@ class LabelWatch:
 
     def __init__(self, source: str, layout: Layout, mapped: Collection[str]) -> None:
         self._source, self._layout = source, layout
-        taken = {*layout.time, layout.milliseconds, layout.tag, *layout.flags, *layout.unit_columns.values()}
+        taken = {*layout.time, *layout.time_parts, layout.tag, *layout.flags, *layout.unit_columns.values()}
         taken |= set(layout.values if layout.tag is not None else ())
         self._columns = [
             k

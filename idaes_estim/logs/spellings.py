@@ -42,7 +42,7 @@ _TIMES = {
     "second": (1.0, "s sec secs second seconds sek sekunden secondes seg segundos"),
     "minute": (60.0, "min mins minute minutes minuten minutos"),
     "hour": (3600.0, "h hr hrs hour hours std stunden heures horas"),
-    "day": (86_400.0, "d day days tage jours dias"),
+    "day": (86_400.0, "d dy day days tage jours dias"),
 }
 SECONDS = {word: seconds for seconds, words in _TIMES.values() for word in words.split()}
 
@@ -110,12 +110,14 @@ _ANY_CASE = {name: words for name, (_, words) in _TIMES.items()} | {
     "imperial_gallon/minute": "igpm",
     "megagallon/day": "mgd",
     "oil_barrel/day": "bpd bopd bpsd",
+    "megaoil_barrel/day": "mbpd mmbpd",
     "oil_barrel/hour": "bph",
-    "kilooil_barrel/day": "kbpd kbd",
+    "kilooil_barrel/day": "kbpd kbd mbpd",
     "foot**3/minute": "cfm acfm",
     "foot**3/second": "cfs",
     "foot**3/hour": "cfh acfh",
     "Nm3/hour": "nm3h",
+    "kiloNm3": "knm3",
     "normal_liter/minute": "nlpm",
     "scf/minute": "scfm",
     "scf/hour": "scfh",
@@ -241,6 +243,7 @@ PHRASES = (
     (r"^ml/min$", "milliliter/min"),
     (r"^(?-i:M)l/d(?:ay)?$", "mld"),
     (r"^b/d$", "bpd"),
+    (r"^#(?=/)", "lb"),
     (r"^(?:r|u|rev)/min$", "rpm"),
     (r"^(m3|nm3|kg|t|l|lb|mol|kmol|gal|bbl|mg|g)_(?=(?:h|hr|s|min|d|day|l|m3)$)", r"\1/"),
     (r"[ _]per[ _]", "/"),

@@ -22,7 +22,9 @@ from idaes_estim.logs.quality import Flags, unclear_zero
 from idaes_estim.logs.readings import Readings
 from idaes_estim.logs.roles import Layout
 from idaes_estim.logs.sensors import LabelWatch
+from idaes_estim.logs.spellings import SECONDS
 from idaes_estim.logs.table import data_rows
+from idaes_estim.logs.time_parts import seconds_past
 from idaes_estim.logs.units import differ
 from idaes_estim.logs.zones import instants
 
@@ -83,6 +85,8 @@ def follow_log(
             time = clock.read(row, cells)
         elif not layout.time:
             time = count * float(settings.interval or 1)
+        elif layout.time_parts:
+            time += float(clock.past(row, cells)[0]) / SECONDS[layout.units[layout.time[0]].lower()]
         if sample:
             labels.check(row, cells, time, values.in_cells)
         return time, sample
@@ -258,10 +262,14 @@ class _Clock:
         parts = [cells[column].strip() for column in layout.time]
         refuse_no_time(self.source, layout.time_name, rows, np.array([not all(parts)]))
         stamps = read_stamps(
-            self.source, layout.time_name, pa.chunked_array([[" ".join(parts)]]), rows, self.options
+            self.source,
+            layout.time_name,
+            pa.chunked_array([[layout.time_separator.join(parts)]]),
+            rows,
+            self.options,
         )
-        if layout.milliseconds is not None:
-            stamps.add_milliseconds(pa.chunked_array([[cells[layout.milliseconds]]]))
+        if layout.time_parts:
+            stamps.add(self.past(row, cells))
         clock = self._in_known_order(stamps)
         if not stamps.dated and self.latest is not None and clock[0] < DAY:
             clock = clock + max(0, round((self.latest - clock[0]) / DAY)) * DAY
@@ -279,6 +287,10 @@ class _Clock:
         self.latest = time if self.latest is None else max(time, self.latest)
         stamp = pd.Timestamp(np.datetime64(time, "us"))
         return stamp.tz_localize("UTC").tz_convert(zone or "UTC") if zoned else stamp
+
+    def past(self, row: int, cells: list[str]) -> np.ndarray:
+        columns = {k: pa.chunked_array([[cells[k]]]) for k in self.layout.time_parts}
+        return seconds_past(self.source, self.layout.header, self.layout.time_parts, columns, np.array([row]))
 
     def _in_known_order(self, stamps: Stamps) -> np.ndarray:
         if not self.options.time_format:

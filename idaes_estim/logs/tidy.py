@@ -16,12 +16,14 @@ from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import read_stamps
 from idaes_estim.logs.formats import as_cells, frame_cells
 from idaes_estim.logs.frame import stated_units, with_attrs
-from idaes_estim.logs.layout import are_milliseconds, time_columns, unit_of_times
+from idaes_estim.logs.layout import time_columns, unit_of_times
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.readings import Readings
 from idaes_estim.logs.roles import Layout, assign_roles, flag_name
+from idaes_estim.logs.spellings import SECONDS
 from idaes_estim.logs.table import Table
+from idaes_estim.logs.time_parts import DAY, calendar_columns, finer_parts
 from idaes_estim.logs.zones import count_midnights, to_utc
 
 _SOURCE = "The log"
@@ -46,16 +48,14 @@ def tidy_log(frame: pd.DataFrame, *, good_quality: Sequence[str | int] = ()) -> 
     if log.columns.has_duplicates:
         twice = log.columns[log.columns.duplicated()][0]
         raise LogError(f"The log has two columns named {twice!r}. Rename or remove one.")
-    if log.index.name in (None, "index") and log.index.dtype.kind in "iu" and (name := _time_column(log)):
-        log = log.set_index(name)
+    log, after = _indexed_by_time(log)
     name, log.index = str(log.index.name), _time_index(log.index).rename("time")
-    if log.index.dtype.kind == "M" and (ms := _milliseconds(log)):
-        log.index += pd.to_timedelta(log.pop(ms).to_numpy(), unit="ms")
     if log.index.dtype.kind == "f" and (unit := unit_of_times(name, log.index[0])):
         # The bare name says nothing, so a unit that is on record stands.
         recorded = log.attrs.get("units", {})
         units = {"time": unit} | recorded if name == "time" else recorded | {"time": unit}
         log.attrs = log.attrs | {"units": units}
+    log = _with_finer_parts(log, after, log.attrs.get("units", {}).get("time"))
     is_plain = (log.dtypes == np.float64).all() and not any(map(_has_role, log.columns))
     if is_plain and log.index.is_monotonic_increasing and log.index.is_unique:
         return log
@@ -73,12 +73,36 @@ def _time_column(log: pd.DataFrame) -> str | None:
     return next(iter(named + typed), None)
 
 
-def _milliseconds(log: pd.DataFrame) -> str | None:
-    """The first column, if it holds the fractions of the dates' seconds."""
-    if not len(log.columns) or not are_milliseconds(name := log.columns[0], str(log.iloc[0, 0])):
-        return None
-    is_count = log[name].dtype.kind in "iu" and log[name].between(0, 999).all()
-    return name if is_count and not log.index.microsecond.any() else None
+def _indexed_by_time(log: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """Also the place of the column that followed the times."""
+    if (
+        log.index.name not in (None, "index")
+        or log.index.dtype.kind not in "iu"
+        or not (name := _time_column(log))
+    ):
+        return log, 0
+    if calendar := calendar_columns(list(log.columns), name):
+        year, month, day = (log.iloc[:, k].astype(str) for k in calendar)
+        dates = pd.Index(year + "-" + month + "-" + day, name="date")
+        return log.drop(columns=log.columns[calendar]).set_axis(dates), max(calendar) - 2
+    return log.set_index(name), list(log.columns).index(name)
+
+
+def _with_finer_parts(log: pd.DataFrame, after: int, unit: str | None) -> pd.DataFrame:
+    index, header = log.index, list(log.columns)
+    if not any(part.fullmatch(names.words(name)) for name in header for part in names.TIME_PARTS.values()):
+        return log
+    if isinstance(index, pd.DatetimeIndex):
+        step = DAY if (index == index.normalize()).all() else None if index.microsecond.any() else 1.0
+    else:
+        step = (
+            SECONDS.get((unit or "").lower()) if index.dtype.kind == "f" and not (index % 1).any() else None
+        )
+    if not (parts := finer_parts(header, after, step, lambda k: set(map(str, log.iloc[:, k].unique())))):
+        return log
+    past = sum(seconds * log.iloc[:, k].to_numpy(dtype=float) for k, seconds in parts.items())
+    index += past / step if index.dtype.kind == "f" else pd.to_timedelta(past, unit="s").round("us")
+    return log.drop(columns=[header[k] for k in parts]).set_axis(index.rename("time"))
 
 
 def _time_index(index: pd.Index) -> pd.Index:

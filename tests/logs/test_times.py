@@ -59,17 +59,32 @@ def test_each_tag_of_a_long_log_may_pass_the_hour_by_itself(read):
 
 
 @pytest.mark.parametrize(
-    ("header", "row"),
+    ("header", "form", "step"),
     [
-        ("Date,Time,Millitm,T", "2024-03-25,08:00:0{second},{ms},{value}"),
-        ("Timestamp,msec,Tag,Value", "25 Mar 2024 8:00:0{second} AM,{ms:03},T,{value}"),
+        ("Timestamp,Millitm,T", "%Y-%m-%d %H:%M:%S,{ms},{value}", "500ms"),
+        ("Time,Tag,Value,Milliseconds", "%d %b %Y %I:%M:%S %p,T,{value},{ms:03}", "500ms"),
+        ("Date,Hour,T", "%Y-%m-%d,%H,{value}", "6h"),
+        ("Year,Month,Day,Hour,Minute,T", "%Y,%m,%d,%H,%M,{value}", "250min"),
+        ("Day,Month,Year,Hour,Min,Sec,ms,T", "%d,%m,%Y,%H,%M,%S,{ms},{value}", "20500ms"),
     ],
 )
-def test_milliseconds_in_a_column_of_their_own(read, header, row):
-    rows = [row.format(second=k // 2, ms=20 + 500 * (k % 2), value=k) for k in range(6)]
+def test_a_date_in_several_columns(read, header, form, step):
+    right = list(pd.date_range("2024-03-31 20:00", periods=6, freq=step))
+    rows = [time.strftime(form).format(ms=time.microsecond // 1000, value=k) for k, time in enumerate(right)]
     text = "\n".join([header, *rows]) + "\n"
-    right = list(pd.date_range("2024-03-25 08:00:00.020", periods=6, freq="500ms"))
-    logs = [read(text), *([tidy_log(pd.read_csv(io.StringIO(text)))] if "Tag" in header else [])]
-    for log in logs:
+    for log in (read(text), tidy_log(pd.read_csv(io.StringIO(text)))):
         assert (list(log.index), log.to_dict("list")) == (right, {"T": list(range(6))})
     assert list(follow_log(io.StringIO(text))) == [(time, {"T": k}) for k, time in enumerate(right)]
+
+
+@pytest.mark.parametrize(
+    ("text", "right"),
+    [
+        ("Hour,Minute,T\n8,30,1\n8,45,2\n9,0,3\n", [8.5, 8.75, 9]),
+        ("time (s),ms,T\n7,0,1\n7,500,2\n8,0,3\n", [7, 7.5, 8]),
+        ("time (s),Minute,T\n0,0,1\n60,1,2\n120,2,3\n", [0, 60, 120]),
+    ],
+)
+def test_a_number_of_time_in_several_columns(read, text, right):
+    assert list(read(text).index) == list(tidy_log(pd.read_csv(io.StringIO(text))).index) == right
+    assert [time for time, _ in follow_log(io.StringIO(text))] == right
