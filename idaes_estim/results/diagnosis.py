@@ -147,6 +147,8 @@ class Diagnosis:
             return "The filter is consistent with the data."
         if set(self.verdicts.values()) <= {TOO_FEW} and self.failed.empty:
             return "There are too few samples to judge the filter."
+        if set(self.verdicts.values()) <= {OK, TOO_FEW, SET_ASIDE} and self.failed.empty:
+            return "The filter set many readings aside, and shows no other fault."
         return "The filter is not consistent with the data. Make the changes below, or let `tune` find them."
 
     def __repr__(self) -> str:

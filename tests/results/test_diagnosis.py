@@ -62,6 +62,7 @@ def test_faulty_readings_are_counted_and_do_not_spoil_the_rest(tank):
     log.iloc[10::20] = 9999.0
     diagnosis = judged(tank, log)
     assert diagnosis.table.loc["x", ["set_aside", "verdict"]].tolist() == [50, "often set aside"]
+    assert "no other fault" in diagnosis.verdict and not diagnosis.ok
 
 
 def test_statistics_of_a_known_series():

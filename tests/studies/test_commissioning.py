@@ -104,6 +104,13 @@ def test_an_estimator_that_is_wrong_and_silent_is_found(m):
     assert (row["told"], row["findings"]) == (False, "not recovered, wrong but ok")
 
 
+def test_a_finding_names_the_estimate_that_was_wrong():
+    m = lag(screening=False)
+    scenarios = {"blind": [ie.Upset("step", "upset", 2, 10), ie.Upset("missing sensor", "y", None, 10, 31)]}
+    report = ie.commission(m.plant, estimator=m.estimator, scenarios=scenarios, steps=40)
+    assert "of rows, worst in y)" in " ".join(str(report).split())
+
+
 def test_a_runaway_is_a_result():
     m = Plant(lambda v, f: {"y": v.y**2 - v.y + v.u}, {"y": 0.0}, {"u": 0.0}).flowsheet()
     m.estimator = ie.EKF(plant=m.plant, **NOISE)

@@ -142,14 +142,22 @@ class Commissioning:
         ]
         return f"Upsets: {'; '.join(events) or 'none'}."
 
+    def _worst_estimate(self, name: str, measured: bool) -> str:
+        estimates = self.runs[name].estimates
+        if estimates is None or name not in self.by_tag.index:
+            return ""
+        errors = self.by_tag.xs(name)["worst_error"].dropna()
+        errors = errors[errors.index.isin(estimates.samples.columns) == measured]
+        return f"worst in {errors.idxmax()}" if len(errors) else ""
+
     def _account(self, name: str) -> str:
         row = self.table.loc[name].to_dict()
         tag = row["violation_tag"]
         details = {
             "stopped": f"after {len(self.runs[name].truth)} rows {row['stopped']}",
             "limit broken": f"{tag} by {self._amount(row['violation'], tag)}",
-            "wrong but ok": f"{share(row['silent_measured'])} of rows",
-            "hidden wrong but ok": f"{share(row['silent_hidden'])} of rows",
+            "wrong but ok": f"{share(row['silent_measured'])} of rows, {self._worst_estimate(name, True)}",
+            "hidden wrong but ok": f"{share(row['silent_hidden'])} of rows, {self._worst_estimate(name, False)}",
             "failed steps": f"{row['failed_steps']} estimates and {row['failed_moves']} moves",
         }
         found = [

@@ -246,7 +246,8 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
         )
     if any(kind == "process_noise" for kind, _ in table.index[~table["determined"]]):
         notes.append(
-            "In the options, a process noise that is not determined is cut no lower than its upper limit."
+            "Where the log cannot tell a process noise from zero, the options keep some, up to its upper "
+            "limit. With none, the filter would stop following the sensors."
         )
     if search.held.any():
         notes.append(
@@ -267,7 +268,8 @@ def _notes(search: Search, fit: Fit, table: pd.DataFrame, diagnoses: list[Diagno
     if faults:
         notes.append(
             f"The tuned filter still does not fit {listing(faults)}, so the model or the form of the noise "
-            "is not right, and the intervals may be too narrow. `diagnose` tells more."
+            "is not right, and the intervals may be too narrow. If a feed or a constant may drift, list it "
+            "in the plant's `parameters` and give it process noise. `diagnose` tells more."
         )
     if failed := sum(len(diagnosis.failed) for diagnosis in diagnoses):
         notes.append(f"Steps that failed, and whose samples were set aside: {failed}.")
