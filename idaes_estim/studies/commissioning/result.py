@@ -142,13 +142,14 @@ class Commissioning:
         ]
         return f"Upsets: {'; '.join(events) or 'none'}."
 
-    def _worst_estimate(self, name: str, measured: bool) -> str:
-        estimates = self.runs[name].estimates
-        if estimates is None or name not in self.by_tag.index:
+    def _silent_errors(self, name: str, group: str) -> str:
+        """How often the "measured" or the "hidden" tags were wrong but ok, and which was furthest off."""
+        estimates, silent = self.runs[name].estimates, self.table[f"silent_{group}"][name]
+        if estimates is None or not silent > 0:
             return ""
-        errors = self.by_tag.xs(name)["worst_error"].dropna()
-        errors = errors[errors.index.isin(estimates.samples.columns) == measured]
-        return f"worst in {errors.idxmax()}" if len(errors) else ""
+        errors = self.by_tag["worst_error"][name]
+        errors = errors[errors.index.isin(estimates.samples.columns) == (group == "measured")]
+        return f"{share(silent)} of rows, worst in {errors.idxmax()}"
 
     def _account(self, name: str) -> str:
         row = self.table.loc[name].to_dict()
@@ -156,8 +157,8 @@ class Commissioning:
         details = {
             "stopped": f"after {len(self.runs[name].truth)} rows {row['stopped']}",
             "limit broken": f"{tag} by {self._amount(row['violation'], tag)}",
-            "wrong but ok": f"{share(row['silent_measured'])} of rows, {self._worst_estimate(name, True)}",
-            "hidden wrong but ok": f"{share(row['silent_hidden'])} of rows, {self._worst_estimate(name, False)}",
+            "wrong but ok": self._silent_errors(name, "measured"),
+            "hidden wrong but ok": self._silent_errors(name, "hidden"),
             "failed steps": f"{row['failed_steps']} estimates and {row['failed_moves']} moves",
         }
         found = [
