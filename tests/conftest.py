@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import settings
 # Parallel workers inherit this, and would otherwise each start a thread for every core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 matplotlib.use("Agg")
+gc.set_threshold(100_000)  # Each full collection walks through all of IDAES.
 settings.register_profile("repeatable", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("repeatable")
 

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import io
 import sys
 
@@ -47,6 +48,8 @@ for command in (
 
 
 def main() -> None:
+    # The libraries make a million objects as they load, and frequent collections would add a second.
+    gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Redirected on Windows, it would take only the characters of the local code page.
         sys.stdout.reconfigure(encoding="utf-8")

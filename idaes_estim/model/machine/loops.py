@@ -13,12 +13,14 @@ by name, so each is compiled once, where numba would optimise it again inside ev
 and divide by zero as NumPy does.
 """
 
+import gc
 import hashlib
 import inspect
 import logging
 import pickle
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, update_wrapper
 from pathlib import Path
 from types import CodeType
@@ -58,6 +60,18 @@ def load_now(loop: Any) -> None:
         loop.load()
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """numba makes millions of objects, and each collection that they set off walks through all of IDAES."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Loop:
     def __init__(self, function: Callable[..., Any], from_python: bool) -> None:
         update_wrapper(self, function)
@@ -82,6 +96,7 @@ class _Loop:
         self._call = self._dispatcher
         return self._call(*arguments)
 
+    @_collector_paused()
     def load(self) -> None:
         if self._dispatcher is not None:
             return
