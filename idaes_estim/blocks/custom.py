@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import OptionError, declare_block, mapping
+from idaes_estim.blocks.base import OptionError, declare_block
+from idaes_estim.blocks.domains import mapping
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.options import EstimatorOptions
 from idaes_estim.blocks.session import Session

@@ -10,16 +10,8 @@ from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.arrays import Vector
 from idaes_estim.blocks import feed, forecast, saving, smooth
-from idaes_estim.blocks.base import (
-    Cache,
-    CheckedBlockData,
-    OptionError,
-    flag,
-    mapping,
-    positive,
-    tag_list,
-    whole,
-)
+from idaes_estim.blocks.base import Cache, CheckedBlockData, OptionError
+from idaes_estim.blocks.domains import flag, mapping, positive, tag_list, whole
 from idaes_estim.blocks.options import EstimatorOptions, label
 from idaes_estim.blocks.plant import plant_option
 from idaes_estim.blocks.session import Session

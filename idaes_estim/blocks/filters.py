@@ -1,14 +1,17 @@
 """The filters, as IDAES blocks."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import OptionError, declare_block, number, one_of, whole
+from idaes_estim.blocks.base import OptionError, declare_block
+from idaes_estim.blocks.domains import number, one_of, whole
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.ags_ekf_published import SampledAbridgedFilter
+from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
 from idaes_estim.estimators.enkf import EnsembleKalmanFilter
 from idaes_estim.estimators.gsf import GaussianSumFilter
@@ -20,15 +23,29 @@ def _seed() -> ConfigValue:
     return ConfigValue(0, whole(0, 2**53), "Runs with the same seed are identical, and None picks a new one.")
 
 
-def _require(config: ConfigDict, *names: str) -> None:
-    """Pyomo lets None past an option's own check."""
-    for name in names:
-        if config[name] is None:
-            raise OptionError(f"{name} cannot be None. Leave it out to get the default.")
+class _FilterData(EstimatorBlockData):
+    """A block whose own options are the keyword arguments of its `ESTIMATOR`."""
+
+    ESTIMATOR: ClassVar[Callable[..., Estimator]]
+
+    @classmethod
+    def _own_options(cls, config: ConfigDict) -> dict[str, Any]:
+        return {name: config[name] for name in cls.CONFIG if name not in EstimatorBlockData.CONFIG}
+
+    @classmethod
+    def check_options(cls, config: ConfigDict) -> None:
+        for name, value in cls._own_options(config).items():
+            # Pyomo lets None past an option's own check.
+            if value is None and cls.CONFIG[name] is not None and name != "seed":
+                raise OptionError(f"{name} cannot be None. Leave it out to get the default.")
+        super().check_options(config)
+
+    def recipe(self) -> Recipe:
+        return partial(type(self).ESTIMATOR, **self._own_options(self.config))
 
 
 @declare_block("EKF")
-class EKFData(EstimatorBlockData):
+class EKFData(_FilterData):
     """The extended Kalman filter, which predicts with the flowsheet and corrects with the sensors.
 
     It linearises the model at each sample, and is the fastest estimator. It ignores bounds, and uses only
@@ -40,14 +57,11 @@ class EKFData(EstimatorBlockData):
         estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
-    METHOD = "EKF"
-
-    def recipe(self) -> Recipe:
-        return ExtendedKalmanFilter
+    METHOD, ESTIMATOR = "EKF", ExtendedKalmanFilter
 
 
 @declare_block("AGSEKF")
-class AGSEKFData(EstimatorBlockData):
+class AGSEKFData(_FilterData):
     """The abridged Gaussian sum filter: an extended Kalman filter with bounds and mixture noise.
 
     Start with this estimator. It costs little more than the EKF, recovers better from a poor first guess,
@@ -73,11 +87,6 @@ class AGSEKFData(EstimatorBlockData):
     )
     CONFIG.declare("seed", _seed())
 
-    @classmethod
-    def check_options(cls, config: ConfigDict) -> None:
-        _require(config, "variant", "n_samples")
-        super().check_options(config)
-
     @property
     def METHOD(self) -> str:  # type: ignore[override]
         return "AGS-EKF (published)" if self.config.variant == "published" else "AGS-EKF"
@@ -89,7 +98,7 @@ class AGSEKFData(EstimatorBlockData):
 
 
 @declare_block("GSF")
-class GSFData(EstimatorBlockData):
+class GSFData(_FilterData):
     """The Gaussian sum filter, which runs a weighted set of extended Kalman filters within the bounds.
 
     Use it where several explanations must stay alive for many samples, as with a prior of two modes.
@@ -100,7 +109,7 @@ class GSFData(EstimatorBlockData):
         estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
-    METHOD = "GSF"
+    METHOD, ESTIMATOR = "GSF", GaussianSumFilter
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -116,18 +125,9 @@ class GSFData(EstimatorBlockData):
         ),
     )
 
-    @classmethod
-    def check_options(cls, config: ConfigDict) -> None:
-        _require(config, "max_components", "min_weight")
-        super().check_options(config)
-
-    def recipe(self) -> Recipe:
-        config = self.config
-        return partial(GaussianSumFilter, max_components=config.max_components, min_weight=config.min_weight)
-
 
 @declare_block("UKF")
-class UKFData(EstimatorBlockData):
+class UKFData(_FilterData):
     """The unscented Kalman filter, which passes a few chosen points through the model.
 
     It needs no linearisation, so it suits a plant that is strongly nonlinear within the error bars.
@@ -139,7 +139,7 @@ class UKFData(EstimatorBlockData):
         estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
-    METHOD = "UKF"
+    METHOD, ESTIMATOR = "UKF", UnscentedKalmanFilter
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -158,18 +158,9 @@ class UKFData(EstimatorBlockData):
         "kappa", ConfigValue(0.0, number("a number"), "Added to the number of states in the scaling.")
     )
 
-    @classmethod
-    def check_options(cls, config: ConfigDict) -> None:
-        _require(config, "beta", "kappa")
-        super().check_options(config)
-
-    def recipe(self) -> Recipe:
-        config = self.config
-        return partial(UnscentedKalmanFilter, alpha=config.alpha, beta=config.beta, kappa=config.kappa)
-
 
 @declare_block("ParticleFilter")
-class ParticleFilterData(EstimatorBlockData):
+class ParticleFilterData(_FilterData):
     """The bootstrap particle filter, which follows many weighted simulations within the bounds.
 
     It assumes no shape of distribution, and serves as a reference on a plant with few states.
@@ -181,7 +172,7 @@ class ParticleFilterData(EstimatorBlockData):
         estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
-    METHOD = "Particle filter"
+    METHOD, ESTIMATOR = "Particle filter", BootstrapFilter
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -189,21 +180,13 @@ class ParticleFilterData(EstimatorBlockData):
     )
     CONFIG.declare("seed", _seed())
 
-    @classmethod
-    def check_options(cls, config: ConfigDict) -> None:
-        _require(config, "n_particles")
-        super().check_options(config)
-
-    def recipe(self) -> Recipe:
-        return partial(BootstrapFilter, n_particles=self.config.n_particles, seed=self.config.seed)
-
 
 def _localisation(value: object) -> bool | int:
     return value if isinstance(value, bool) else whole(1)(value)
 
 
 @declare_block("EnKF")
-class EnKFData(EstimatorBlockData):
+class EnKFData(_FilterData):
     """The ensemble Kalman filter, for plants with too many states for a dense covariance.
 
     It follows `n_members` simulations within the bounds. With `localisation`, a reading corrects only the
@@ -216,7 +199,7 @@ class EnKFData(EstimatorBlockData):
         estimate = m.fs.estimator.step(u_prev={"duty": 5e3}, y={"T": 31.7})
     """
 
-    METHOD = "EnKF"
+    METHOD, ESTIMATOR = "EnKF", EnsembleKalmanFilter
 
     CONFIG = EstimatorBlockData.CONFIG()
     CONFIG.declare(
@@ -224,17 +207,6 @@ class EnKFData(EstimatorBlockData):
     )
     CONFIG.declare("seed", _seed())
     CONFIG.declare("localisation", ConfigValue(True, _localisation, "True, False, or a distance in links."))
-
-    @classmethod
-    def check_options(cls, config: ConfigDict) -> None:
-        _require(config, "n_members", "localisation")
-        super().check_options(config)
-
-    def recipe(self) -> Recipe:
-        return partial(
-            EnsembleKalmanFilter,
-            **{name: self.config[name] for name in ("n_members", "seed", "localisation")},
-        )
 
 
 if TYPE_CHECKING:  # The decorator creates these names at import, where type checkers cannot see them.

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.blocks.base import OptionError, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import whole
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.session import Session
 from idaes_estim.errors import LogError, listing
@@ -60,10 +61,7 @@ def _without_beliefs(record: Record) -> Record:
 def _schedule(session: Session, inputs: Any, steps: int | None) -> tuple[Vector, Matrix]:
     """The rows' times from the present on, and the inputs from each, with NaN where none is given."""
     now, sample_time = session.runner.time, session.estimator.model.sample_time
-    try:
-        count = None if steps is None else whole(0, MOST_STEPS)(steps) + 1
-    except ValueError as error:
-        raise OptionError(f"steps: {error}") from None
+    count = None if steps is None else checked("steps", whole(0, MOST_STEPS), steps) + 1
     if isinstance(inputs, pd.DataFrame):
         times, given = _from_log(session, inputs)
     else:

@@ -2,7 +2,8 @@
 
 from pyomo.common.config import ConfigDict, ConfigValue
 
-from idaes_estim.blocks.base import CheckedBlockData, OptionError, flag, mapping, one_of, positive, whole
+from idaes_estim.blocks.base import CheckedBlockData, OptionError
+from idaes_estim.blocks.domains import flag, mapping, one_of, positive, whole
 from idaes_estim.horizon.interval import Discretisation
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.model.compiled import CompiledModel

@@ -7,7 +7,8 @@ import pandas as pd
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.core import ConcreteModel
 
-from idaes_estim.blocks.base import declare_block, one_of
+from idaes_estim.blocks.base import declare_block
+from idaes_estim.blocks.domains import one_of
 from idaes_estim.blocks.estimator import EstimatorBlockData, Recipe
 from idaes_estim.blocks.horizon_options import (
     check_solver,

@@ -9,18 +9,8 @@ import numpy as np
 from pyomo.common.config import ConfigDict, ConfigValue
 
 from idaes_estim.blocks import nmpc_saving
-from idaes_estim.blocks.base import (
-    Cache,
-    CheckedBlockData,
-    OptionError,
-    declare_block,
-    flag,
-    mapping,
-    number,
-    positive,
-    unchanged,
-    whole,
-)
+from idaes_estim.blocks.base import Cache, CheckedBlockData, OptionError, declare_block, unchanged
+from idaes_estim.blocks.domains import flag, mapping, number, positive, whole
 from idaes_estim.blocks.horizon_options import check_solver, declare_horizon_options
 from idaes_estim.blocks.known_state import point_at
 from idaes_estim.blocks.nmpc_changes import Changes
@@ -41,7 +31,7 @@ from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.setting import Schedules
 from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.errors import EstimationError
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move, describe
 from idaes_estim.storage import PathLike

@@ -10,7 +10,7 @@ import numpy as np
 from idaes_estim.control.nmpc import Controller, Schedule
 from idaes_estim.control.setting import Schedules
 from idaes_estim.errors import LogError
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 
 
 @dataclass(frozen=True)

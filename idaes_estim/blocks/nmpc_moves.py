@@ -9,7 +9,7 @@ import pandas as pd
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.nmpc import Controller, Decision
 from idaes_estim.control.plan import Limit
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.model.compiled import Tags
 from idaes_estim.results.control_plot import Targets
 from idaes_estim.results.move import Move

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 from pyomo.core import Constraint
 
-from idaes_estim.blocks.base import OptionError, number, positive
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.domains import number, positive
 from idaes_estim.blocks.horizon_options import MOST_SIZE, horizon_choices
 from idaes_estim.blocks.nmpc_schedules import (
     by_name,
@@ -34,7 +35,7 @@ from idaes_estim.control.scenarios import Uncertainty
 from idaes_estim.control.setting import ControlSetting, Schedule, Schedules
 from idaes_estim.errors import listing
 from idaes_estim.horizon.tree import Tree
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.model.readout import Readout
 from idaes_estim.model.timed_bounds import FlowsheetLimits
 

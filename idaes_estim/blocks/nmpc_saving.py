@@ -11,7 +11,7 @@ from idaes_estim.blocks.saving import read_clock, stored_clock
 from idaes_estim.control.nmpc import Memory
 from idaes_estim.control.offset_free import Learnt
 from idaes_estim.errors import StorageError, listing
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.storage import PathLike, read_archive, write_archive

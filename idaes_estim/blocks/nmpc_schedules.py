@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.blocks.base import OptionError, number
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.domains import number
 from idaes_estim.blocks.options import Name, identify, label, parse_bounds
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.control.aims import ROUNDING, timed_bounds
 from idaes_estim.control.setting import OPEN, OPTIONS, Schedule, Schedules
 from idaes_estim.errors import LogError, suggestion
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 
 not_negative = number("a number that is not negative", 0)
 

@@ -6,18 +6,10 @@ from idaes.core import FlowsheetBlockData
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.core import value
 
-from idaes_estim.blocks.base import (
-    CheckedBlockData,
-    OptionError,
-    mapping,
-    number,
-    one_of,
-    positive,
-    tag_list,
-    unchanged,
-)
+from idaes_estim.blocks.base import CheckedBlockData, OptionError, unchanged
 from idaes_estim.blocks.changes import FlowsheetWatch
 from idaes_estim.blocks.components import address_of, elements_of, find, time_of
+from idaes_estim.blocks.domains import mapping, number, one_of, positive, tag_list
 from idaes_estim.compiler.addresses import Address, locate
 from idaes_estim.compiler.declaration import BIAS, UNBIASED, Declaration
 from idaes_estim.compiler.elements import bounds_of

@@ -6,7 +6,7 @@ import pandas as pd
 
 from idaes_estim.blocks.session import Session
 from idaes_estim.errors import EvaluationError, StorageError
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.runtime.checkpoint import MALFORMED, Checkpoint, capture, check_fit, resume
 from idaes_estim.runtime.migration import migrated
 from idaes_estim.storage import PathLike, read_archive, write_archive

@@ -14,7 +14,8 @@ from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, listing
 from idaes_estim.estimators.base import Estimator
-from idaes_estim.logs.schema import BoundLog, Clock, to_vector
+from idaes_estim.logs.clock import Clock
+from idaes_estim.logs.schema import BoundLog, to_vector
 from idaes_estim.model.readout import Readout
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.estimates import Estimates

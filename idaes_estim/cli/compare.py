@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from idaes_estim.cli.cases import Case, CaseArgument, controller_of, load_case
+from idaes_estim.cli.console import option
 from idaes_estim.cli.log_options import with_log_options
 from idaes_estim.cli.lox import block_for
 from idaes_estim.cli.outputs import check_files, check_report_name, deliver_report
@@ -24,27 +25,23 @@ _LEVELS = 5
 _OUTLIER_SIZE = 8.0
 
 
-def _option(text: str, **more: Any) -> Any:
-    return typer.Option(help=text, show_default=False, **more)
-
-
 @with_log_options
 def compare(
     case: CaseArgument,
     method: Annotated[
         list[str] | None,
-        _option(
+        option(
             "Repeatable. By default the flowsheet's estimators if it has several, "
             f"and otherwise {', '.join(USUAL_METHODS)}."
         ),
     ] = None,
-    network: Annotated[Path | None, _option("Add the Neural LOX network in this .npz file.")] = None,
-    runs: Annotated[int | None, _option("The number of simulated runs, by default 20.")] = None,
-    steps: Annotated[int | None, _option("Samples in each run, by default 100.")] = None,
-    seed: Annotated[int | None, _option("For the simulated inputs and noise.", min=0)] = None,
+    network: Annotated[Path | None, option("Add the Neural LOX network in this .npz file.")] = None,
+    runs: Annotated[int | None, option("The number of simulated runs, by default 20.")] = None,
+    steps: Annotated[int | None, option("Samples in each run, by default 100.")] = None,
+    seed: Annotated[int | None, option("For the simulated inputs and noise.", min=0)] = None,
     outliers: Annotated[
         float,
-        _option(f"Make this share of readings {_OUTLIER_SIZE:g} times as noisy; all are told.", min=0, max=1),
+        option(f"Make this share of readings {_OUTLIER_SIZE:g} times as noisy; all are told.", min=0, max=1),
     ] = 0.0,
     from_prior: Annotated[
         bool, typer.Option("--from-prior", help="Start each run from a draw of the prior.")
@@ -52,16 +49,16 @@ def compare(
     closed_loop: Annotated[
         bool, typer.Option("--closed-loop", help="Use the flowsheet's NMPC block.")
     ] = False,
-    log: Annotated[list[Path] | None, _option("Use this log, and no simulation. Repeatable.")] = None,
+    log: Annotated[list[Path] | None, option("Use this log, and no simulation. Repeatable.")] = None,
     hide: Annotated[
-        list[str] | None, _option("A sensor in the log to withhold and score. Repeatable.")
+        list[str] | None, option("A sensor in the log to withhold and score. Repeatable.")
     ] = None,
-    tag: Annotated[list[str] | None, _option("A tag to score, by default all. Repeatable.")] = None,
-    skip: Annotated[int, _option("Rows at the start to leave out of the scores.")] = 0,
-    workers: Annotated[int, _option("The number of processes to use.", min=1, max=512)] = 1,
-    scheduler: Annotated[str | None, _option("The address of a dask.distributed scheduler to use.")] = None,
-    out: Annotated[Path | None, _option("Save the report as .html, or the summary as .csv.")] = None,
-    plot: Annotated[Path | None, _option("Save accuracy against cost, as .png, .pdf or .svg.")] = None,
+    tag: Annotated[list[str] | None, option("A tag to score, by default all. Repeatable.")] = None,
+    skip: Annotated[int, option("Rows at the start to leave out of the scores.")] = 0,
+    workers: Annotated[int, option("The number of processes to use.", min=1, max=512)] = 1,
+    scheduler: Annotated[str | None, option("The address of a dask.distributed scheduler to use.")] = None,
+    out: Annotated[Path | None, option("Save the report as .html, or the summary as .csv.")] = None,
+    plot: Annotated[Path | None, option("Save accuracy against cost, as .png, .pdf or .svg.")] = None,
     *,
     log_options: dict[str, Any],
 ) -> None:

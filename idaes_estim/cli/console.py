@@ -10,10 +10,16 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TextIO
 
+import typer
+
 from idaes_estim.errors import EstimationError
 from idaes_estim.progress import Bar
 
 _results: list[TextIO] = []
+
+
+def option(text: str, *flags: str, **more: Any) -> typer.models.OptionInfo:
+    return typer.Option(*flags, help=text, **more)
 
 
 def results_only(command: Callable[..., None]) -> Callable[..., None]:

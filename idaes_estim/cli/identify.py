@@ -4,9 +4,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from idaes_estim.cli import console
+from idaes_estim.cli.console import option
 from idaes_estim.cli.log_options import LogArgument, with_log_options
 from idaes_estim.cli.outputs import PlotOption, check_files
 from idaes_estim.errors import EstimationError, LogError
@@ -17,47 +16,41 @@ if TYPE_CHECKING:
     from idaes_estim.identification.result import Identification
 
 
-def _option(text: str, *flags: str, **more: Any) -> Any:
-    return typer.Option(*flags, help=text, **more)
-
-
 @with_log_options
 def identify(
     logs: LogArgument,
     output: Annotated[
-        str | None, _option("The column to forecast. By default, the last.", "--output", "-y")
+        str | None, option("The column to forecast. By default, the last.", "--output", "-y")
     ] = None,
     inputs: Annotated[
         list[str] | None,
-        _option("A column that drives it. Repeatable. By default, all others.", "--input", "-u"),
+        option("A column that drives it. Repeatable. By default, all others.", "--input", "-u"),
     ] = None,
-    na: Annotated[int, _option("The number of past outputs in each model.")] = 2,
+    na: Annotated[int, option("The number of past outputs in each model.")] = 2,
     nb: Annotated[
-        list[int] | None, _option("The number of values of an input (2). Once, or for each.")
+        list[int] | None, option("The number of values of an input (2). Once, or for each.")
     ] = None,
-    delay: Annotated[list[int] | None, _option("The age of the newest (1). Once, or for each input.")] = None,
-    modes: Annotated[
-        int | None, _option("The number of modes. By default it is chosen, from 1 to 6.")
-    ] = None,
+    delay: Annotated[list[int] | None, option("The age of the newest (1). Once, or for each input.")] = None,
+    modes: Annotated[int | None, option("The number of modes. By default it is chosen, from 1 to 6.")] = None,
     fit: Annotated[
-        str, _option("one-step, or simulation: fit the free run, for a model that NMPC will use.")
+        str, option("one-step, or simulation: fit the free run, for a model that NMPC will use.")
     ] = "one-step",
-    method: Annotated[str, _option("auto, mixture, markov, regions or gmm.")] = "auto",
-    criterion: Annotated[str, _option("What chooses: held-out, aic or bic.")] = "held-out",
-    hard: Annotated[bool, _option("Round the posteriors to 0 or 1.", "--hard")] = False,
-    naive_bayes: Annotated[bool, _option("Relabel the clusters of gmm.", "--naive-bayes")] = False,
-    nc: Annotated[int | None, _option("The noise's autoregressive order, for Box-Jenkins models.")] = None,
-    nd: Annotated[int | None, _option("The noise's moving-average order, likewise.")] = None,
-    offset: Annotated[bool, _option("Whether each model has a constant.")] = True,
-    labels: Annotated[str | None, _option("The column that holds each row's mode, if known.")] = None,
+    method: Annotated[str, option("auto, mixture, markov, regions or gmm.")] = "auto",
+    criterion: Annotated[str, option("What chooses: held-out, aic or bic.")] = "held-out",
+    hard: Annotated[bool, option("Round the posteriors to 0 or 1.", "--hard")] = False,
+    naive_bayes: Annotated[bool, option("Relabel the clusters of gmm.", "--naive-bayes")] = False,
+    nc: Annotated[int | None, option("The noise's autoregressive order, for Box-Jenkins models.")] = None,
+    nd: Annotated[int | None, option("The noise's moving-average order, likewise.")] = None,
+    offset: Annotated[bool, option("Whether each model has a constant.")] = True,
+    labels: Annotated[str | None, option("The column that holds each row's mode, if known.")] = None,
     max_gap: Annotated[
-        float | None, _option("A longer time between rows is a gap. Seconds, for dates.")
+        float | None, option("A longer time between rows is a gap. Seconds, for dates.")
     ] = None,
-    seed: Annotated[int, _option("Of the random starts.")] = 0,
-    test_rows: Annotated[int, _option("Keep the last rows out of the fit, and score forecasts on them.")] = 0,
-    out: Annotated[Path | None, _option("Write each row's mode and probabilities, as CSV.")] = None,
-    forecast: Annotated[Path | None, _option("Write each row's one-step forecast, as CSV.")] = None,
-    save: Annotated[Path | None, _option("Save the model, as .npz.")] = None,
+    seed: Annotated[int, option("Of the random starts.")] = 0,
+    test_rows: Annotated[int, option("Keep the last rows out of the fit, and score forecasts on them.")] = 0,
+    out: Annotated[Path | None, option("Write each row's mode and probabilities, as CSV.")] = None,
+    forecast: Annotated[Path | None, option("Write each row's one-step forecast, as CSV.")] = None,
+    save: Annotated[Path | None, option("Save the model, as .npz.")] = None,
     plot: PlotOption = None,
     *,
     log_options: dict[str, Any],

@@ -17,6 +17,7 @@ from idaes_estim.distributions.checks import (
 )
 from idaes_estim.distributions.fitting import fit_components
 from idaes_estim.distributions.moments import overall_moments
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.errors import DistributionError
 
 
@@ -69,10 +70,10 @@ class Distribution:
         """Draw `n` samples, one a row."""
         draws = rng.standard_normal((n, self.dim))
         if len(self.weights) == 1:
-            return self.mean + draws @ _square_root(self.cov).T
+            return self.mean + draws @ square_root(self.cov).T
         chosen = rng.choice(len(self.weights), size=n, p=self.weights)
         for index, (mean, cov) in enumerate(zip(self.means, self.covs, strict=True)):
-            draws[chosen == index] = mean + draws[chosen == index] @ _square_root(cov).T
+            draws[chosen == index] = mean + draws[chosen == index] @ square_root(cov).T
         return draws
 
     def logpdf(self, x: ArrayLike) -> Any:
@@ -200,14 +201,6 @@ def _shaped(name: str, array: Matrix, shape: tuple[int, ...]) -> Matrix:
 
 def _shown(values: Any) -> str:
     return f"[{', '.join(map(_shown, values))}]" if np.ndim(values) else f"{values:.12g}"
-
-
-def _square_root(cov: Matrix) -> Matrix:
-    """L with L Lᵀ = cov, also where `cov` is singular or its variables differ greatly in scale."""
-    values, vectors = np.linalg.eigh(correlation(cov))
-    values[values < 1e-14] = 0.0
-    # The symmetric root is unique, so a seed gives the same draws with any LAPACK.
-    return np.sqrt(np.diag(cov))[:, None] * ((vectors * np.sqrt(values)) @ vectors.T)
 
 
 def _gaussian_logpdf(offsets: Matrix, cov: Matrix) -> Vector:

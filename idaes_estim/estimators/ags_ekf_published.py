@@ -7,6 +7,7 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.distributions import overall_moments
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter
@@ -16,7 +17,7 @@ from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.projection import LinearBounds
-from idaes_estim.uncertainty.sampling import Fence, RandomKey, gaussian_draws, square_root, squared_distance
+from idaes_estim.uncertainty.sampling import Fence, RandomKey, gaussian_draws, squared_distance
 from idaes_estim.uncertainty.setting import Setting
 from idaes_estim.uncertainty.truncation import truncate_prior
 

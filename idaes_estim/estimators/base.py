@@ -6,15 +6,16 @@ dataclasses, tuples, arrays, numbers and `Point`s. So a step can be repeated exa
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
-from functools import cached_property
-from typing import ClassVar, Generic, Self, TypeVar
+from functools import cached_property, wraps
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.errors import EstimationError
+from idaes_estim.distributions.roots import square_root
+from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix, dense, side_by_side
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
@@ -22,10 +23,11 @@ from idaes_estim.model.readout import Readout
 from idaes_estim.uncertainty.correction import Mover
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds, bounds_for
 from idaes_estim.uncertainty.priors_and_noise import ProcessNoise, place_prior
-from idaes_estim.uncertainty.sampling import square_root
 from idaes_estim.uncertainty.setting import Setting
 
 Belief = TypeVar("Belief")
+# The belief of whichever estimator is at hand. Only that estimator may look inside it.
+AnyBelief = Any
 
 
 # Process noise is added at the end of a step, so a gap of more samples than this is crossed in parts.
@@ -35,6 +37,8 @@ LONGEST_STRIDE, _MOST_STRIDES = 100, 200
 # An estimate rests on a bound if it is within so many standard deviations, since a truncated belief has its
 # mean about one inside; or within this share of its value, since samples are put a little inside.
 RESTING, NEARLY = 1.3, 1e-3
+# A variance may be below zero by this share of its terms.
+_ROUNDING = 1e-6
 
 
 def strides(dt: float, sample_time: float) -> int:
@@ -44,6 +48,17 @@ def strides(dt: float, sample_time: float) -> int:
 def stds_of(jacobian: Matrix, cov: Matrix) -> Vector:
     """The standard deviation of each entry of `jacobian @ x`."""
     return np.sqrt(np.abs((jacobian.dot(cov) * jacobian).sum(axis=1)))
+
+
+def _failing_plainly(method: Callable[..., Belief]) -> Callable[..., Belief]:
+    @wraps(method)
+    def guarded(*arguments: Any, **options: Any) -> Belief:
+        try:
+            return method(*arguments, **options)
+        except np.linalg.LinAlgError as error:
+            raise EvaluationError(f"{method.__qualname__} met NumPy's error '{error}'") from error
+
+    return guarded
 
 
 class Estimator(ABC, Generic[Belief]):
@@ -69,6 +84,12 @@ class Estimator(ABC, Generic[Belief]):
     uses_mixtures: ClassVar[bool] = False  # Whether it uses more of the noise than its mean and covariance.
     inflates_itself: ClassVar[bool] = False  # Whether its error bars follow the evidence in a way of its own.
     has_covariance: bool = True  # Whether `to_gaussian` is cheap, and loses little of a belief.
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A singular matrix fails one step, and not the whole run."""
+        super().__init_subclass__(**options)
+        for name in {"predict", "correct"} & vars(cls).keys():
+            setattr(cls, name, _failing_plainly(getattr(cls, name)))
 
     def __init__(self, model: CompiledModel, setting: Setting) -> None:
         kind = type(self)
@@ -123,7 +144,10 @@ class Estimator(ABC, Generic[Belief]):
             return values, np.sqrt(((sensitivity @ root) ** 2).sum(axis=1))
         point, cov = self.to_gaussian(belief)
         _, values, jacobian = quantities.linearize(point)
-        return values, stds_of(jacobian, cov)
+        variances = (jacobian.dot(cov) * jacobian).sum(axis=1)
+        if (variances < -_ROUNDING * (jacobian**2).dot(np.abs(cov.diagonal()))).any():
+            raise EvaluationError("the covariance gives a negative variance")
+        return values, np.sqrt(np.abs(variances))
 
     def disturbed(self, belief: Belief, loading: AnyMatrix) -> Belief:
         """The belief after x gains `loading @ e`, with e standard normal. It may be sparse if factored."""

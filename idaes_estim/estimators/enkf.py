@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import orth, solve_triangular
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.batch import Cloud
@@ -20,7 +21,7 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
 from idaes_estim.uncertainty.localisation import EquationGraph, reach_of, taper
-from idaes_estim.uncertainty.sampling import Fence, RandomKey, square_root
+from idaes_estim.uncertainty.sampling import Fence, RandomKey
 from idaes_estim.uncertainty.setting import Setting
 
 MOST_NUMBERS = 50_000_000

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.distributions.roots import any_root, square_root
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.ags_ekf import AbridgedGaussianSumFilter
 from idaes_estim.estimators.base import Estimator, stds_of
@@ -29,7 +30,6 @@ from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.records import stored_as
 from idaes_estim.solvers.nlp import Iterate
 from idaes_estim.uncertainty.flowsheet_bounds import Bounds
-from idaes_estim.uncertainty.sampling import any_root, square_root
 from idaes_estim.uncertainty.setting import JointDistribution, Setting
 
 # The scheme is made for one sample, and once a longer step has come, for the longest. After a step longer

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.kalman import state_tolerance
@@ -20,7 +21,6 @@ from idaes_estim.uncertainty.sampling import (
     Fence,
     RandomKey,
     gaussian_draws,
-    square_root,
     squared_distance,
     weighted_moments,
 )

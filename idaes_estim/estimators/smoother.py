@@ -15,6 +15,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import softmax
 
 from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator, stds_of, strides
 from idaes_estim.estimators.kalman import predict_covariance
@@ -37,14 +38,6 @@ class Filtered:
     fresh: Mask
     added_noise: Sequence[Matrix | None]  # The loading of what inflation added on the way to each row.
     bounds: Sequence[Bounds | None]  # Those that held at each row.
-
-
-def square_root(cov: Matrix) -> Matrix:
-    """L with L Lᵀ = cov, for a covariance that may be singular and badly scaled."""
-    stds = np.sqrt(np.abs(cov.diagonal()))
-    divisor = np.where(stds > 0, stds, 1.0)
-    values, vectors = np.linalg.eigh(cov / np.outer(divisor, divisor))
-    return stds[:, None] * vectors * np.sqrt(np.maximum(values, 0.0))
 
 
 def _triangle(matrix: Matrix) -> Matrix:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.distributions.roots import any_root
 from idaes_estim.errors import EstimationError, EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.estimators.kalman import predict_covariance, state_tolerance
@@ -14,7 +15,6 @@ from idaes_estim.model.batch import Cloud, read_cloud, step_cloud
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.sampling import any_root
 from idaes_estim.uncertainty.setting import Setting
 
 # Where the model has no value at a sigma point, all are drawn in by these factors in turn. At the very

@@ -10,15 +10,8 @@ from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Vector
-from idaes_estim.blocks.base import (
-    CheckedBlockData,
-    OptionError,
-    declare_block,
-    mapping,
-    number,
-    positive,
-    whole,
-)
+from idaes_estim.blocks.base import CheckedBlockData, OptionError, declare_block
+from idaes_estim.blocks.domains import mapping, number, positive, whole
 from idaes_estim.compiler.units import seconds_in
 from idaes_estim.errors import suggestion
 from idaes_estim.identification.realisation import (

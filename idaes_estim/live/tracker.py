@@ -10,7 +10,7 @@ import pandas as pd
 
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.live.samples import Sample
-from idaes_estim.logs.schema import Clock
+from idaes_estim.logs.clock import Clock
 from idaes_estim.results.estimate import Estimate
 
 

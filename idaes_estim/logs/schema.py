@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from math import isfinite
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import LogError, TagError, listing, suggestion
+from idaes_estim.logs.clock import Clock
 from idaes_estim.logs.codes import are_codes
 from idaes_estim.logs.columns import MAYBE, has_short_ending, match_columns, possible_unit, split_unit
 from idaes_estim.logs.frame import Log, orphaned_units, stated_units
@@ -24,38 +24,6 @@ from idaes_estim.logs.units import RATIO, Conversion, UnitError, between, conver
 AGE = "_age"
 # A first reading within this share of the flowsheet's starting value is taken to be that value.
 _SAME_VALUE = 0.05
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Turns the flowsheet's time back into the log's: a number, a date or a duration."""
-
-    origin: Any = 0.0
-    tick: Any = 1.0  # One unit of the flowsheet's time.
-
-    def __call__(self, time: float) -> Any:
-        return self.origin + time * self.tick
-
-    def time_of(self, stamp: Any, what: str) -> Any:
-        """The reverse, for one time or an index of them."""
-        try:
-            if isinstance(stamp, pd.Index):
-                if (stamp.dtype.kind in "Mm") == isinstance(self.tick, pd.Timedelta):
-                    return ((stamp - self.origin) / self.tick).to_numpy(dtype=float)
-            elif isinstance(self.origin, pd.Timestamp):
-                if not isinstance(stamp, Real) and isfinite(
-                    time := (pd.Timestamp(stamp) - self.origin) / self.tick
-                ):
-                    return float(time)
-            elif isfinite(time := (stamp - self.origin) / self.tick):
-                return float(time)
-        except (TypeError, ValueError):
-            pass
-        example = stamp[0] if isinstance(stamp, pd.Index) else stamp
-        raise LogError(
-            f"{what} is {example}, but the estimator's times so far are like {self(0.0)}. "
-            "Give it in the same form: a number, a date with a zone, or a date without one."
-        )
 
 
 class Late(NamedTuple):

@@ -16,13 +16,13 @@ from idaes_estim.logs.date_order import settle_order
 from idaes_estim.logs.dates import read_stamps
 from idaes_estim.logs.formats import as_cells, frame_cells
 from idaes_estim.logs.frame import stated_units, with_attrs
-from idaes_estim.logs.layout import time_columns, unit_of_times
 from idaes_estim.logs.merging import Samples, merge
 from idaes_estim.logs.options import Options
 from idaes_estim.logs.readings import Readings
 from idaes_estim.logs.roles import Layout, assign_roles, flag_name
 from idaes_estim.logs.spellings import SECONDS
 from idaes_estim.logs.table import Table
+from idaes_estim.logs.time_column import time_columns, unit_of_times
 from idaes_estim.logs.time_parts import DAY, calendar_columns, finer_parts
 from idaes_estim.logs.zones import count_midnights, to_utc
 

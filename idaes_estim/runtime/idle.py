@@ -12,10 +12,10 @@ import numpy as np
 from scipy.linalg import null_space
 
 from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.distributions.roots import square_root
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Point
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.sampling import square_root
 
 WINDOW = 100  # In rows.
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.blocks.base import OptionError, whole
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.domains import whole
 from idaes_estim.blocks.options import identify, label
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import suggestion

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.blocks.base import OptionError, mapping, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import mapping, whole
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
@@ -17,8 +18,9 @@ from idaes_estim.blocks.options import parse_distributions, parse_sensor_noise, 
 from idaes_estim.blocks.plant import PlantModelData, plant_option
 from idaes_estim.control.setting import OPEN, Schedule
 from idaes_estim.errors import EvaluationError, LogError, listing
+from idaes_estim.logs.clock import Clock
 from idaes_estim.logs.frame import with_attrs
-from idaes_estim.logs.schema import AGE, BoundLog, Clock, to_vector
+from idaes_estim.logs.schema import AGE, BoundLog, to_vector
 from idaes_estim.results.estimates import Estimates
 from idaes_estim.results.move import Control
 from idaes_estim.results.simulation import Simulation
@@ -27,13 +29,6 @@ from idaes_estim.studies.sensors import Sensor, as_logged, parse_sensors
 from idaes_estim.studies.simulated_plant import Process
 
 MOST_STEPS = 10_000_000
-
-
-def checked(name: str, domain: Any, value: Any) -> Any:
-    try:
-        return domain(value)
-    except ValueError as error:
-        raise OptionError(f"{name}: {error}") from None
 
 
 def simulate(

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from idaes_estim.arrays import Mask, Matrix, Vector
+from idaes_estim.distributions.roots import principal_axes, square_root
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.batch import Cloud, read_cloud
 from idaes_estim.model.chart import Point
@@ -48,18 +48,6 @@ class RandomKey(NamedTuple):
         return np.random.default_rng([_STREAM, self.used, self.seed]), RandomKey(self.seed, self.used + 1)
 
 
-def square_root(cov: Matrix) -> Matrix:
-    """The symmetric root of the correlations, rescaled: it exists for a singular `cov`, and is unique."""
-    stds, values, vectors = _principal_axes(cov)
-    return stds[:, None] * (vectors * np.sqrt(values)).dot(vectors.T)
-
-
-def any_root(cov: Matrix) -> Matrix:
-    """Cholesky's, which is the cheapest, or else `square_root`, since a singular `cov` has none."""
-    root, singular = dpotrf(cov, lower=True)
-    return square_root(cov) if singular else root
-
-
 def gaussian_draws(mean: Vector, cov: Matrix, random: np.random.Generator) -> Callable[[int], Matrix]:
     """A function that gives so many rows from N(mean, cov)."""
     root = square_root(cov)
@@ -68,20 +56,9 @@ def gaussian_draws(mean: Vector, cov: Matrix, random: np.random.Generator) -> Ca
 
 def squared_distance(mean: Vector, cov: Matrix) -> Callable[[Matrix], Vector]:
     """A function that gives Mahalanobis's for each row, along the directions in which `cov` has a spread."""
-    stds, values, vectors = _principal_axes(cov)
+    stds, values, vectors = principal_axes(cov)
     whitening = vectors / np.sqrt(values) / np.where(stds > 0, stds, np.inf)[:, None]
     return lambda rows: np.square((rows - mean).dot(whitening)).sum(axis=1)
-
-
-def _principal_axes(cov: Matrix) -> tuple[Vector, Vector, Matrix]:
-    """The standard deviations, and those eigenvalues and vectors of the correlations that are no rounding."""
-    stds = np.sqrt(np.maximum(cov.diagonal(), 0.0))
-    divisors = np.where(stds > 0, stds, 1.0)
-    correlations = cov / divisors / divisors[:, None]
-    if not np.isfinite(correlations).all():
-        raise EvaluationError("the covariance is not finite")
-    values, vectors = np.linalg.eigh(correlations)
-    return stds, values[values > 1e-14], vectors[:, values > 1e-14]
 
 
 def weighted_moments(weights: Vector, rows: Matrix) -> tuple[Vector, Matrix]:

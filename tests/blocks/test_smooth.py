@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 import idaes_estim as ie
 from idaes_estim.blocks import smooth
-from idaes_estim.estimators.smoother import combine, square_root
+from idaes_estim.distributions.roots import square_root
+from idaes_estim.estimators.smoother import combine
 from tests import stock
 from tests.plants import Linear, batch_reactor, ode, random_walk
 

@@ -139,3 +139,33 @@ def test_a_broken_contract_is_refused_by_name(m, options, message):
     with pytest.raises((ie.EstimationError, ConfigurationError), match=message):
         m.broken = ie.EstimatorBlock(plant=m.plant, **Linear.options(), **options)
         m.broken.step(u_prev={"u": 0.0}, y={})
+
+
+class Fragile(ie.Estimator):
+    """It spoils its covariance while the input is above 5."""
+
+    def __init__(self, model, setting, spoil=np.negative):
+        super().__init__(model, setting)
+        self.spoil = spoil
+
+    def from_gaussian(self, point, cov):
+        return point, cov
+
+    def to_gaussian(self, belief):
+        return belief
+
+    def predict(self, belief, u, dt):
+        return self.model.step(belief[0], u, dt), self.spoil(belief[1]) if u[0] > 5 else belief[1]
+
+    def correct(self, belief, y):
+        return belief
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"), [(np.negative, "negative variance"), (lambda P: np.linalg.inv(0 * P), "Singular")]
+)
+def test_broken_algebra_fails_its_step_alone(m, spoil, reason):
+    m.fragile = ie.EstimatorBlock(plant=m.plant, method=Fragile, options={"spoil": spoil}, **Linear.options())
+    steps = [m.fragile.step(u_prev=dict.fromkeys(m.plant.config.inputs, u), y={}) for u in (0, 6, 0)]
+    assert [step.ok for step in steps] == [True, False, True]
+    assert reason in steps[1].status

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from idaes_estim.arrays import Matrix
-from idaes_estim.blocks.base import OptionError, mapping
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import mapping
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.methods import blocks_on
 from idaes_estim.blocks.options import check_prior, parse_distributions, parse_sensor_noise, uncertain
@@ -19,7 +20,6 @@ from idaes_estim.lox.training.experiments import Experiments
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.studies.report.observability import observe
 from idaes_estim.studies.report.trial_run import input_ranges as usual_ranges
-from idaes_estim.studies.simulation import checked
 from idaes_estim.uncertainty.priors_and_noise import Prior, complete, place_prior
 from idaes_estim.uncertainty.setting import JointDistribution
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from idaes_estim.arrays import Vector
-from idaes_estim.blocks.base import OptionError, flag, number, one_of, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import flag, number, one_of, whole
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import TrainingError, listing
 from idaes_estim.lox.calibration import calibrate
@@ -21,7 +22,6 @@ from idaes_estim.lox.training.episodes import Lesson
 from idaes_estim.lox.training.from_plant import simulated
 from idaes_estim.lox.training.from_records import REMEDY, recorded
 from idaes_estim.lox.training.search import Choices, Search
-from idaes_estim.studies.simulation import checked
 
 # A tag whose error is more than this share of its spread has not been learned.
 UNLEARNED = 0.5

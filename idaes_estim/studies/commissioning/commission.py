@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from idaes_estim.arrays import Vector
-from idaes_estim.blocks.base import OptionError, mapping, positive, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import mapping, positive, whole
 from idaes_estim.blocks.estimator import EstimatorBlockData
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.nmpc import NMPCData
@@ -37,7 +38,7 @@ from idaes_estim.studies.commissioning.true_plant import TruePlant
 from idaes_estim.studies.commissioning.upsets import NORMAL, Event, Scenario, Upset, parse_scenarios
 from idaes_estim.studies.scenarios import random_steps, usual_ranges
 from idaes_estim.studies.sensors import Sensor, parse_sensors
-from idaes_estim.studies.simulation import checked, checked_controller, checked_estimator, schedule
+from idaes_estim.studies.simulation import checked_controller, checked_estimator, schedule
 from idaes_estim.uncertainty.setting import JointDistribution
 
 USUAL_STEPS, FEWEST_STEPS, MOST_STEPS = 100, 10, 100_000

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from idaes_estim.blocks.base import OptionError, number, whole
+from idaes_estim.blocks.base import OptionError
+from idaes_estim.blocks.domains import number, whole
 from idaes_estim.errors import suggestion
 
 PROCESS_UPSETS = ("step", "jump", "wrong constant")

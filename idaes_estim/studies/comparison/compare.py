@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from idaes_estim.blocks.base import OptionError, flag, tag_list, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import flag, tag_list, whole
 from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.errors import listing
 from idaes_estim.studies.comparison.candidates import entries
@@ -14,7 +15,6 @@ from idaes_estim.studies.comparison.logged import compare_on_log
 from idaes_estim.studies.comparison.ranking import Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.simulated import compare_on_runs
-from idaes_estim.studies.simulation import checked
 
 
 def compare(

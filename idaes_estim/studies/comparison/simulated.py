@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from idaes_estim.blocks.base import OptionError, mapping, whole
+from idaes_estim.blocks.base import OptionError, checked
+from idaes_estim.blocks.domains import mapping, whole
 from idaes_estim.blocks.horizon_options import refuse_additions
 from idaes_estim.blocks.input_limits import check_inputs
 from idaes_estim.blocks.known_state import point_at
@@ -19,7 +20,7 @@ from idaes_estim.studies.comparison.candidates import Entry, by_name, kind_of
 from idaes_estim.studies.comparison.ranking import FEWEST_ROWS, Lineup
 from idaes_estim.studies.comparison.result import Comparison
 from idaes_estim.studies.comparison.runs import Control, Simulated, World, simulated_trial
-from idaes_estim.studies.simulation import checked, checked_controller, control_record, schedule
+from idaes_estim.studies.simulation import checked_controller, control_record, schedule
 from idaes_estim.uncertainty.setting import JointDistribution, Limits, Setting, Uncertain
 
 MOST_RUNS, MOST_STEPS = 100_000, 1_000_000
