@@ -111,5 +111,6 @@ def test_help_on_a_block_says_what_it_is_and_gives_each_default(name):
 
 
 def test_help_on_the_ekf():
+    assert "`forecast`" in ie.EKF.__doc__
     assert ie.EKF.__doc__.startswith("The extended Kalman filter")
     assert "reach back. By default 5000." in ie.EKF.__doc__

@@ -48,7 +48,16 @@ class _Running(Cache):
 
 
 class EstimatorBlockData(CheckedBlockData):
-    USER_METHODS: ClassVar[tuple[str, ...]] = ("step", "run", "smooth", "follow", "save", "load", "reset")
+    USER_METHODS: ClassVar[tuple[str, ...]] = (
+        "step",
+        "run",
+        "smooth",
+        "forecast",
+        "follow",
+        "save",
+        "load",
+        "reset",
+    )
     METHOD: ClassVar[str]
     KNOWS_NOISE: ClassVar[bool] = True  # Whether its noise is among its options, and not settled in training.
 

@@ -25,7 +25,7 @@ def declare_horizon_options(config: ConfigDict, horizon: int) -> None:
         ),
         ("collocation_points", 3, whole(1, 5), "The Radau points in each element."),
         ("elements", None, whole(1, 100), "In each sample interval. By default as many as the plant needs."),
-        ("solver", None, None, "A Pyomo solver or its name, such as 'ipopt'. By default Ipopt in-process."),
+        ("solver", None, None, "A Pyomo solver or its name, such as 'ipopt'. By default the built-in ones."),
         ("solver_options", {}, mapping, "Passed to the solver."),
         ("time_limit", None, positive, "A deadline for each step's solves, in seconds."),
         ("real_time", False, flag, "Solve one quadratic programme a sample, not to convergence."),

@@ -69,7 +69,7 @@ class Estimator(ABC, Generic[Belief]):
     columns or be sparse. All else has a default. Keyword arguments of `__init__` are the method's options.
 
     Raise `EvaluationError` where a step cannot be made. The runner then keeps the last good belief.
-    The manual's page "Your own estimator" has a whole example.
+    The manual's page "Writing your own estimator" has a whole example.
 
     Example::
 

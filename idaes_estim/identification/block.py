@@ -86,12 +86,26 @@ class IdentifiedModelData(CheckedBlockData):
     CONFIG.declare(
         "model", ConfigValue(domain=_identification, description="From identify_switched. Required.")
     )
-    CONFIG.declare("mode", ConfigValue(domain=whole(0), description="By default, all modes are blended."))
-    CONFIG.declare("time", ConfigValue(domain=_continuous_set, description="By default, the flowsheet's."))
-    CONFIG.declare("sample_time", ConfigValue(domain=positive, description="By default, the log's."))
+    CONFIG.declare(
+        "mode", ConfigValue(domain=whole(0), description="The one mode to use. By default all are blended.")
+    )
+    CONFIG.declare(
+        "time",
+        ConfigValue(
+            domain=_continuous_set, description="The ContinuousSet of time. By default the flowsheet's."
+        ),
+    )
+    CONFIG.declare(
+        "sample_time",
+        ConfigValue(domain=positive, description="In the flowsheet's time unit. By default the log's."),
+    )
     CONFIG.declare(
         "start",
-        ConfigValue(default={}, domain=_values, description="By default, at rest under the last inputs."),
+        ConfigValue(
+            default={},
+            domain=_values,
+            description="First values by tag. By default, at rest under the last inputs.",
+        ),
     )
     CONFIG.declare(
         "smoothing", ConfigValue(default=1.0, domain=positive, description="Widens the gate's boundaries.")
