@@ -11,7 +11,17 @@ from benchmarks.release.job import Calls, Job, Row, rows_of, steps_of
 from idaes_estim.flowsheets import bsm1, williams_otto
 from tests import stock
 
-WITH_LOOPS = ["gas_tank", "gas_blowdown", "pid_gas_tank", "flash_drum", "flash_level_pressure"]
+WITH_LOOPS = [
+    "connected_vessels",
+    "flash_drum",
+    "flash_level_pressure",
+    "gas_blowdown",
+    "gas_tank",
+    "liquid_heater",
+    "lumped_wall_exchanger",
+    "pendulum",
+    "pid_gas_tank",
+]
 
 
 def attached(kind: Any, plant: Any, **options: Any) -> Any:
