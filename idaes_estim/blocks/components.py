@@ -4,6 +4,8 @@ from typing import Any
 
 from idaes.core import FlowsheetBlockData
 from pyomo.core import Block, Expression, Param, Var
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.componentuid import ComponentUID
 from pyomo.core.base.indexed_component_slice import IndexedComponent_slice
 from pyomo.dae import ContinuousSet, DerivativeVar
@@ -12,7 +14,7 @@ from idaes_estim.compiler.addresses import Address, Addresses, name_of
 from idaes_estim.errors import FlowsheetError, TagError, listing, suggestion
 
 
-def elements_of(component: Any) -> list[Any]:
+def elements_of(component: Any) -> list[ComponentData]:
     """The elements of a Var, mutable Param, Expression, Reference or slice."""
     if isinstance(component, IndexedComponent_slice):
         try:
@@ -37,7 +39,7 @@ def elements_of(component: Any) -> list[Any]:
     return elements
 
 
-def find(flowsheet: Any, name: str) -> Any:
+def find(flowsheet: BlockData, name: str) -> Any:
     """The component of that name, counted from the flowsheet or from the model; None if there is none."""
     try:
         uid = ComponentUID(name.replace(":", "*"))
@@ -50,7 +52,7 @@ def find(flowsheet: Any, name: str) -> Any:
     return None
 
 
-def address_of(component: Any, flowsheet: Any, time: Any) -> Address:
+def address_of(component: Any, flowsheet: BlockData, time: ContinuousSet) -> Address:
     """The one quantity that `component` stands for."""
     if isinstance(component, str):
         name, component = component, find(flowsheet, component)
@@ -69,7 +71,7 @@ def address_of(component: Any, flowsheet: Any, time: Any) -> Address:
     return found[0]
 
 
-def time_of(block: Any, tagged: list[Any]) -> Any:
+def time_of(block: BlockData, tagged: list[Any]) -> ContinuousSet:
     """The ContinuousSet that is time: an IDAES flowsheet's own, or else the one that the tags run over."""
     flowsheets = [block] if isinstance(block, FlowsheetBlockData) else []
     flowsheets += [

@@ -170,7 +170,7 @@ class _Follower:
         # A row of a long log holds one tag, so only a wide one can show that a column is missing.
         missing = [tag for tag in (*session.inputs, *session.sensors) if tag not in found]
         if is_first and len(columns) > 1 and missing:
-            error = no_column(missing, columns, sensors=session.sensors)
+            error = no_column(missing, columns, sensors=list(session.sensors))
             raise LogError(f"{error} One whose first cell is text does not count.")
         self._columns = dict.fromkeys(every)
         for name, column in found.items():

@@ -5,6 +5,7 @@ from typing import Any
 from idaes.core import FlowsheetBlockData
 from pyomo.common.config import ConfigDict, ConfigValue
 from pyomo.core import value
+from pyomo.dae import ContinuousSet
 
 from idaes_estim.blocks.base import CheckedBlockData, OptionError, unchanged
 from idaes_estim.blocks.changes import FlowsheetWatch
@@ -181,7 +182,7 @@ class PlantModelData(CheckedBlockData):
         """Rises with each edit to the flowsheet that `compilation` has seen and not had to compile."""
         return self._cache.items["watch"].revision
 
-    def time_set(self) -> Any:
+    def time_set(self) -> ContinuousSet:
         if self.parent_block() is None:
             raise OptionError(
                 "attach the PlantModel to its flowsheet first, as in m.fs.plant = ie.PlantModel(...)."
@@ -201,7 +202,7 @@ class PlantModelData(CheckedBlockData):
             unit = owner.time_units
         return "" if unit is None else str(unit)
 
-    def identify(self, name: Any) -> str | Address:
+    def identify(self, name: object) -> str | Address:
         """The tag that `name` is or has, or else the address of the component that it names."""
         if isinstance(name, str):
             if name in self.tags:
@@ -279,7 +280,7 @@ class PlantModelData(CheckedBlockData):
             raise FlowsheetError(f"{self.name}: {error}") from None
 
 
-def plant_option(value: Any) -> PlantModelData:
+def plant_option(value: object) -> PlantModelData:
     """The domain of other blocks' `plant` option."""
     if not isinstance(value, PlantModelData):
         raise ValueError(f"give an ie.PlantModel, such as m.fs.plant, not a {type(value).__name__}.")

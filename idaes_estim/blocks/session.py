@@ -13,7 +13,7 @@ from idaes_estim.blocks.plant import PlantModelData
 from idaes_estim.compiler.addresses import locate
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.errors import EstimationError, LogError, listing
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.logs.clock import Clock
 from idaes_estim.logs.schema import BoundLog, to_vector
 from idaes_estim.model.readout import Readout
@@ -89,10 +89,10 @@ class Session:
     def run(
         self,
         log: pd.DataFrame,
-        tick: Callable[[], Any] | None,
+        tick: Callable[[], object] | None,
         resume: bool = False,
         ages: Mapping[str, float] | None = None,
-        observer: Callable[[Record], Any] | None = None,
+        observer: Callable[[Record], object] | None = None,
     ) -> Estimates:
         bound, runner = BoundLog(self.plant.schema(), log), self.runner
         bound.require([*self.inputs, *self.sensors])
@@ -184,7 +184,7 @@ class Session:
             as_stated=as_stated if was_inflated else None,
         )
 
-    def moments(self, record: Record, name: Any) -> tuple[float, float]:
+    def moments(self, record: Record, name: object) -> tuple[float, float]:
         """The mean and standard deviation of any component."""
         key = name if isinstance(name, str) else self.plant.identify(name)
         if key not in self._readouts:
@@ -192,7 +192,7 @@ class Session:
         mean, std = (record.cover or Cover()).moments(self.estimator, record.belief, self._readouts[key])
         return float(mean[0]), float(std[0])
 
-    def write(self, belief: Any, t: float | None) -> None:
+    def write(self, belief: AnyBelief, t: float | None) -> None:
         reading, sliced = self.compilation.reading, self.compilation.slice
         t = reading.first if t is None else t
         if t not in reading.time:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import load_case
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 SUFFIX = ".npz"
 
 
-def _repeatable(text: str, metavar: str, *flags: str) -> Any:
+def _repeatable(text: str, metavar: str, *flags: str) -> OptionInfo:
     return typer.Option(*flags, help=f"{text} Repeatable.", metavar=metavar, show_default=False)
 
 

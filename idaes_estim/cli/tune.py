@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.models import OptionInfo
 
 from idaes_estim.cli import console
 from idaes_estim.cli.cases import CaseArgument, MethodOption, OptionsOption, load_case, with_tuned_options
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from idaes_estim.blocks.estimator import EstimatorBlockData
 
 
-def _names(what: str) -> Any:
+def _names(what: str) -> OptionInfo:
     text = f"{what} to fit, or 'none'. Repeatable. By default all."
     return typer.Option(metavar="NAME", help=text, show_default=False)
 

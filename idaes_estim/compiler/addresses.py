@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from pyomo.core.base.component import ComponentData
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import Component, ComponentData
 from pyomo.core.base.component_namer import name_repr
+from pyomo.dae import ContinuousSet
 
 from idaes_estim.errors import FlowsheetError
 
@@ -24,7 +26,7 @@ def at_time(address: Address, t: float) -> Address:
     return tuple((name, tuple(t if i is ... else i for i in index)) for name, index in address)
 
 
-def locate(model: Any, address: Address, t: float) -> ComponentData:
+def locate(model: BlockData, address: Address, t: float) -> ComponentData:
     """The element at time `t`. Raises KeyError if there is none."""
     found = model
     for name, index in address:
@@ -39,7 +41,7 @@ def locate(model: Any, address: Address, t: float) -> ComponentData:
 class Addresses:
     """Splits elements of one model into an address and a time."""
 
-    def __init__(self, time: Any) -> None:
+    def __init__(self, time: ContinuousSet) -> None:
         self._time = time
         self._blocks: dict[int, tuple[Address, float | None]] = {}
         self._positions: dict[int, int | None] = {}
@@ -67,7 +69,7 @@ class Addresses:
             t, index = index[position], (*index[:position], ..., *index[position + 1 :])
         return (*path, (component.local_name, index)), t
 
-    def _time_position(self, component: Any) -> int | None:
+    def _time_position(self, component: Component) -> int | None:
         sets = list(component.index_set().subsets())
         for i, candidate in enumerate(sets):
             if candidate is self._time:

@@ -7,8 +7,10 @@ from typing import Any
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core import Constraint, Expr_if
 from pyomo.core.expr import EqualityExpression, InequalityExpression, NumericValue
+from pyomo.dae import ContinuousSet
 
 from idaes_estim.compiler.addresses import Address
+from idaes_estim.compiler.elements import Term
 from idaes_estim.compiler.piecewise import by_halves
 
 CLOCK: Address = (("(time)", ()),)
@@ -60,14 +62,14 @@ class _Question(InequalityExpression):
 class Clock:
     """Builds Pyomo expressions in the symbol `now`, and remembers the times at which they may jump."""
 
-    def __init__(self, time: Any, sample_time: float) -> None:
+    def __init__(self, time: ContinuousSet, sample_time: float) -> None:
         self._time, self.lag = time, LAG * sample_time
         self.now = Now(time.first(), self)
         self.switches: set[float] = set()
         self._answers: list[bool] = []
-        self._asked: list[Any] = []
+        self._asked: list[Term] = []
 
-    def question(self, threshold: Any, after: bool) -> Any:
+    def question(self, threshold: Term, after: bool) -> Term:
         if threshold.__class__ in native_numeric_types:
             if threshold <= self._time.first():
                 return after
@@ -77,7 +79,7 @@ class Clock:
         question.answer = self._answer
         return question
 
-    def _answer(self, question: Any) -> bool:
+    def _answer(self, question: Term) -> bool:
         self._asked.append(question)
         if len(self._asked) > _MOST_BRANCHES:
             raise RecursionError("the rule compares time without end")
@@ -97,7 +99,7 @@ class Clock:
                 result = other if result is None else Expr_if(asked[i], result, other)
         return result
 
-    def profile(self, times: Sequence[float], values: Sequence[Any], keys: Sequence[Hashable]) -> Any:
+    def profile(self, times: Sequence[float], values: Sequence[Term], keys: Sequence[Hashable]) -> Term:
         """Joins `values` by straight lines, and holds the last. Equal values have equal `keys`.
 
         A change between two flat stretches is a step.
@@ -126,11 +128,11 @@ class Clock:
         forward = "FORWARD" in self._time.get_discretization_info().get("scheme", "")
         return start if start in self._time.get_finite_elements() and not forward else end
 
-    def steps(self, values: Mapping[float, float]) -> Any:
+    def steps(self, values: Mapping[float, float]) -> Term:
         """Each value from its time on, and the first also before."""
         times = sorted(values)
         self.switches.update(map(float, times[1:]))
         return self._piecewise(times[1:], [values[t] for t in times])
 
-    def _piecewise(self, ends: list[float], pieces: list[Any]) -> Any:
+    def _piecewise(self, ends: list[float], pieces: list[Term]) -> Term:
         return by_halves(self.now, [end + self.lag for end in ends], pieces)

@@ -10,7 +10,8 @@ from typing import Any
 import casadi as ca
 import numpy as np
 from pyomo.core import Block, Var
-from pyomo.dae import DerivativeVar
+from pyomo.core.base.component import Component, ComponentData
+from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.compiler.addresses import Address, name_of
 from idaes_estim.compiler.translation import Graph
@@ -30,7 +31,7 @@ class Derivative:
 class TimeDerivatives:
     """`equations` has the ids of the Constraints that pyomo.dae has added for time."""
 
-    def __init__(self, time: Any) -> None:
+    def __init__(self, time: ContinuousSet) -> None:
         self._time = time
         self.equations: set[int] = set()
         self._first_order: dict[int, Any] = {}
@@ -43,11 +44,11 @@ class TimeDerivatives:
                 if len(component.get_continuousset_list()) == 1:
                     self._first_order[id(state)] = component
 
-    def _order(self, component: Any) -> int:
+    def _order(self, component: Component) -> int:
         domains = component.get_continuousset_list() if isinstance(component, DerivativeVar) else []
         return sum(domain is self._time for domain in domains)
 
-    def differentiated(self, element: Any, address: Address) -> tuple[Any, float] | None:
+    def differentiated(self, element: ComponentData, address: Address) -> tuple[Any, float] | None:
         """The element of which this one is the first derivative in time, and its factor."""
         component = element.parent_component()
         if not isinstance(component, DerivativeVar) or (self._order(component) and ... not in address[-1][1]):
@@ -72,7 +73,7 @@ class TimeDerivatives:
             "start. Write it as a DerivativeVar of a DerivativeVar."
         )
 
-    def _factor(self, component: Any, address: Address) -> float | None:
+    def _factor(self, component: Component, address: Address) -> float | None:
         """None if the equations are deactivated, which leaves an ordinary variable."""
         equations = _discretisation_of(component)
         if equations is None:
@@ -104,11 +105,11 @@ def _key(index: tuple[Any, ...]) -> Any:
     return index if len(index) > 1 else index[0]
 
 
-def _discretisation_of(derivative: Any) -> Any:
+def _discretisation_of(derivative: DerivativeVar) -> Any:
     return derivative.parent_block().component(f"{derivative.local_name}_disc_eq")
 
 
-def _factors(equation: Any, derivative: Any, index: tuple[Any, ...]) -> list[float]:
+def _factors(equation: Component, derivative: DerivativeVar, index: tuple[Any, ...]) -> list[float]:
     """Each coefficient of the equation over the one that pyomo.dae wrote; NaN if it has another form."""
     graph = Graph(lambda element: (id(element), None))
     _, body, bound = equation.to_bounded_expression()

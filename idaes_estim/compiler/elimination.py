@@ -49,11 +49,13 @@ class _Eliminator:
         if len(self.constant):
             values[self.constant.tolist()] = system.values[self.constant]
         residual = system.residual(values)
-        slopes = jacobian(residual, v)
-        self.residuals, self.slopes = ca.vertsplit(residual), ca.vertsplit(nonzeros(slopes))
-        # Entry (i, j) is one more than the place of that slope in `self.slopes`.
-        self.entries = sparse.csr_array(to_scipy(slopes.sparsity(), np.arange(1.0, slopes.nnz() + 1)))
-        self.slope_contains = incidence(nonzeros(slopes), v)
+        derivatives = jacobian(residual, v)
+        self.residuals, self.derivatives = ca.vertsplit(residual), ca.vertsplit(nonzeros(derivatives))
+        # Entry (i, j) is one more than the place of that derivative in `self.derivatives`.
+        self.entries = sparse.csr_array(
+            to_scipy(derivatives.sparsity(), np.arange(1.0, derivatives.nnz() + 1))
+        )
+        self.derivative_contains = incidence(nonzeros(derivatives), v)
         scaled = system.linearize(system.values)[1] @ sparse.diags_array(system.scale)
         self.weights = row_weights(scaled)
         self.sizes = sparse.csr_array(sparse.diags_array(self.weights) @ scaled)
@@ -81,13 +83,13 @@ class _Eliminator:
                 self._tear(rows[block_rows].tolist(), columns[block_columns].tolist())
         return self.plan
 
-    def _slope(self, i: int, j: int) -> tuple[ca.SX, Indices]:
+    def _derivative(self, i: int, j: int) -> tuple[ca.SX, Indices]:
         """The derivative of equation i in variable j, and the variables that it contains."""
         place = int(_entry(self.entries, i, j)) - 1
-        return self.slopes[place], _row(self.slope_contains, place)
+        return self.derivatives[place], _row(self.derivative_contains, place)
 
     def _solve_one(self, i: int, j: int) -> None:
-        slope, contains = self._slope(i, j)
+        slope, contains = self._derivative(i, j)
         symbol, system = self.symbols[j], self.system
         if j not in contains:
             self.plan.formulas[j] = self._linear_formula(i, j)
@@ -103,7 +105,7 @@ class _Eliminator:
             self._leave([j], [i], [self.residuals[i]])
 
     def _linear_formula(self, i: int, j: int) -> ca.SX:
-        slope, contains = self._slope(i, j)
+        slope, contains = self._derivative(i, j)
         rest = unary(ca.OP_NEG, ca.substitute(self.residuals[i], self.symbols[j], ca.SX(0)))
         if len(contains):
             rest, slope = (
@@ -154,7 +156,7 @@ class _Eliminator:
 
     def _is_safe_pivot(self, i: int, j: int, loop: set[int]) -> bool:
         size = {k: abs(_entry(self.sizes, i, k)) for k in loop.intersection(_row(self.entries, i).tolist())}
-        return not len(self._slope(i, j)[1]) and size[j] >= _SMALLEST_PIVOT * max(size.values())
+        return not len(self._derivative(i, j)[1]) and size[j] >= _SMALLEST_PIVOT * max(size.values())
 
     def _solve_linear_loop(self, torn: list[int], residuals: list[ca.SX], formulas: dict[int, ca.SX]) -> bool:
         unknown = column([self.symbols[j] for j in torn])

@@ -7,12 +7,13 @@ from typing import Any
 import casadi as ca
 import numpy as np
 from pyomo.core import Block, Constraint
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.param import ParamData
 from pyomo.core.expr.visitor import identify_mutable_parameters, identify_variables
 
 from idaes_estim.compiler.addresses import Address, locate, name_of
 from idaes_estim.compiler.clock import CLOCK
-from idaes_estim.compiler.elements import bounds_of, is_free, stored_value
+from idaes_estim.compiler.elements import Term, bounds_of, is_free, stored_value
 from idaes_estim.compiler.pipeline import Compilation
 from idaes_estim.compiler.translation import Graph
 from idaes_estim.errors import FlowsheetError, listing
@@ -96,7 +97,7 @@ def _inequalities(compilation: Compilation, w: ca.SX) -> Iterator[tuple[Hashable
     """Members that are the same formula with the same given values become one limit."""
     reading, sliced = compilation.reading, compilation.slice
 
-    def identify(element: Any) -> tuple[Hashable, float | None]:
+    def identify(element: ComponentData) -> tuple[Hashable, float | None]:
         """A given value is known by its number, so that it may differ from time to time."""
         address, t = reading.addresses.split(element)
         if address in sliced.places:
@@ -141,7 +142,7 @@ def _inequalities(compilation: Compilation, w: ca.SX) -> Iterator[tuple[Hashable
         yield (limit.name, ca.Function("key", [w], [limit.value]).serialize()), limit
 
 
-def _speaks_of_plant(body: Any, compilation: Compilation) -> bool:
+def _speaks_of_plant(body: Term, compilation: Compilation) -> bool:
     """Mutable Params count too, since an input may be one."""
     parameters = (p for p in identify_mutable_parameters(body) if isinstance(p, ParamData))
     split, places = compilation.reading.addresses.split, compilation.slice.places

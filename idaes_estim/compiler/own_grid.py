@@ -6,10 +6,10 @@ steps solve the flowsheet's unreduced equations within its bounds, as Ipopt does
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import casadi as ca
 import numpy as np
+from pyomo.dae import ContinuousSet
 from scipy import sparse
 
 from idaes_estim.arrays import Indices, Matrix, Vector
@@ -24,7 +24,7 @@ from idaes_estim.model.compiled import CompiledModel
 _BOUND_SLACK, _MOST_SHORTFALL = 1e-2, 0.1
 
 
-def has_implicit_scheme(time: Any) -> bool:
+def has_implicit_scheme(time: ContinuousSet) -> bool:
     return time.get_discretization_info().get("scheme") in ("BACKWARD Difference", "LAGRANGE-RADAU")
 
 
@@ -38,7 +38,7 @@ class OwnGrid:
     sample_time: float
 
     @classmethod
-    def of(cls, time: Any, system: System, sample_time: float) -> "OwnGrid":
+    def of(cls, time: ContinuousSet, system: System, sample_time: float) -> "OwnGrid":
         info = time.get_discretization_info()
         if not has_implicit_scheme(time):
             found = f"has the scheme {info['scheme']}" if "scheme" in info else "is not discretised"

@@ -4,6 +4,8 @@ from typing import Any
 
 from idaes.core import StateBlockData
 from pyomo.core import Block, Var
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import Component
 
 from idaes_estim.compiler.addresses import Address
 from idaes_estim.compiler.slicing import Slice
@@ -20,7 +22,7 @@ def physical_variables(sliced: Slice) -> list[list[Address]]:
         id(block): block for d in sliced.derivatives if (block := reading.element(d.rate).parent_block())
     }
 
-    def collect(tier: list[Address], components: list[Any]) -> None:
+    def collect(tier: list[Address], components: list[Component]) -> None:
         for component in components:
             if isinstance(component, Var):
                 tier += [reading.addresses.split(element)[0] for element in component.values()]
@@ -43,7 +45,7 @@ def physical_variables(sliced: Slice) -> list[list[Address]]:
     return [[address for address in dict.fromkeys(tier) if address in unknown] for tier in tiers]
 
 
-def _contents(vessel: Any) -> list[Any]:
+def _contents(vessel: BlockData) -> list[Any]:
     """The state blocks of what a vessel holds, which leaves out what flows into it."""
     return [
         block

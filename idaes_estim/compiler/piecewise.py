@@ -1,14 +1,15 @@
 """A `PiecewiseLinearFunction` as an ordinary expression. Outside its points, the nearest piece carries on."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from pyomo.core.expr import Expr_ifExpression, InequalityExpression
 from pyomo.core.expr.numeric_expr import MaxExpression, MinExpression
 
+from idaes_estim.compiler.elements import Term
 
-def by_halves(argument: Any, ends: Sequence[float], pieces: Sequence[Any]) -> Any:
+
+def by_halves(argument: Term, ends: Sequence[float], pieces: Sequence[Term]) -> Term:
     """The first piece whose end the argument has not passed, or the last. A long table stays shallow."""
     if not ends:
         return pieces[0]
@@ -22,7 +23,7 @@ def by_halves(argument: Any, ends: Sequence[float], pieces: Sequence[Any]) -> An
     )
 
 
-def written_out(expression: Any) -> Any:
+def written_out(expression: Term) -> Term:
     function, arguments = expression.pw_linear_function, expression.args
     corners = [np.array([function._points[i] for i in simplex], float) for simplex in function._simplices]
     pieces = [linear(*arguments) for linear in function._linear_functions]

@@ -7,6 +7,8 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+from pyomo.core.base.block import BlockData
+from pyomo.dae import ContinuousSet
 
 from idaes_estim.arrays import Vector
 from idaes_estim.compiler.addresses import Address, name_of
@@ -40,7 +42,7 @@ class Compilation:
     Fixed values are compiled in, since zeros among them decide the model's structure.
     """
 
-    def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
+    def __init__(self, flowsheet: BlockData, time: ContinuousSet, declared: Declaration) -> None:
         self.derived: dict[Any, Any] = {}  # What others have worked out from it, and would not do twice.
         self.in_use = True  # Until a newer one takes its place.
         bar = Bar(_PASSES, shown=None, delay=_QUIET_SECONDS)
@@ -59,7 +61,11 @@ class Compilation:
             bar.close()
 
     def _compile(
-        self, flowsheet: Any, time: Any, declared: Declaration, announce: Callable[[str], None]
+        self,
+        flowsheet: BlockData,
+        time: ContinuousSet,
+        declared: Declaration,
+        announce: Callable[[str], None],
     ) -> None:
         self.reading = Reading(flowsheet, time, declared)
         announce("taking one time point")

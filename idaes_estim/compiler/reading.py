@@ -6,9 +6,13 @@ from typing import Any
 
 import casadi as ca
 from pyomo.core import Block, Constraint, LogicalConstraint, Param, Reals, SOSConstraint
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
+from pyomo.core.base.constraint import ConstraintData
 from pyomo.core.expr import RangedExpression
 from pyomo.core.expr.numvalue import is_potentially_variable, value
 from pyomo.core.expr.visitor import identify_variables
+from pyomo.dae import ContinuousSet
 from pyomo.gdp import Disjunct, Disjunction
 from pyomo.network import Arc
 
@@ -16,6 +20,7 @@ from idaes_estim.compiler.addresses import Address, Addresses, at_time, name_of
 from idaes_estim.compiler.clock import CLOCK, Clock, Now
 from idaes_estim.compiler.declaration import Declaration
 from idaes_estim.compiler.derivatives import Derivative, TimeDerivatives
+from idaes_estim.compiler.elements import Term
 from idaes_estim.compiler.restating import Restater, is_stock
 from idaes_estim.compiler.translation import Graph, binary
 from idaes_estim.errors import FlowsheetError, listing
@@ -31,7 +36,7 @@ class Reading:
     Those of the second stand for all later ones, with the leaf `CLOCK` where they change with time.
     """
 
-    def __init__(self, flowsheet: Any, time: Any, declared: Declaration) -> None:
+    def __init__(self, flowsheet: BlockData, time: ContinuousSet, declared: Declaration) -> None:
         self._inputs, self._parameters = set(declared.inputs.values()), set(declared.parameters.values())
         self.model, self.time = flowsheet.model(), time
         self.first, self.second = time.first(), time.at(2)
@@ -52,7 +57,7 @@ class Reading:
             self._read(constraint)
         self._restate(self._changing())
 
-    def identify(self, element: Any) -> tuple[Address, float | None]:
+    def identify(self, element: ComponentData) -> tuple[Address, float | None]:
         if isinstance(element, Now):
             return CLOCK, None
         address, t = self.addresses.split(element)
@@ -82,7 +87,7 @@ class Reading:
             self._derivatives[address] = found and Derivative(self.identify(found[0])[0], address, found[1])
         return self._derivatives[address]
 
-    def add(self, expression: Any, t: float | None) -> tuple[int, set[float]]:
+    def add(self, expression: Term, t: float | None) -> tuple[int, set[float]]:
         """The node of an expression that belongs to time `t`, and the times that it refers to.
 
         At a later time than the first, what it takes from the first are constants, as in T[t] == T[0].
@@ -92,7 +97,7 @@ class Reading:
             return self.graph.add(expression, self._identify_later)
         return node, times
 
-    def _identify_later(self, element: Any) -> tuple[Address, float | None]:
+    def _identify_later(self, element: ComponentData) -> tuple[Address, float | None]:
         address, t = self.identify(element)
         if t != self.first or address in self._parameters:
             return address, None if address in self._parameters else t
@@ -101,7 +106,7 @@ class Reading:
         self.elements[constant][None] = element
         return constant, None
 
-    def _read(self, constraint: Any) -> None:
+    def _read(self, constraint: ConstraintData) -> None:
         _, body, bound = constraint.to_bounded_expression()
         try:
             (left, times), (right, more_times) = self.graph.add(body), self.graph.add(bound)
@@ -124,7 +129,7 @@ class Reading:
             )
         self.equations[times.pop() if times else None].setdefault((left, right), constraint)
 
-    def _refers_to_the_start(self, constraint: Any, times: set[float], nodes: list[int]) -> bool:
+    def _refers_to_the_start(self, constraint: ConstraintData, times: set[float], nodes: list[int]) -> bool:
         """With only two time points, the first may as well be meant as the one before."""
         if len(times) != 2 or self.first not in times or self.addresses.split(constraint)[1] != max(times):
             return False
@@ -180,7 +185,7 @@ class Reading:
                 equations[residual, self.graph.add(0)[0]] = equations.pop(sides_of[address])
 
 
-def _refuse_other_components(flowsheet: Any) -> None:
+def _refuse_other_components(flowsheet: BlockData) -> None:
     arcs = [arc.name for arc in flowsheet.component_data_objects(Arc, active=True)]
     if arcs:
         raise FlowsheetError(
@@ -205,7 +210,7 @@ def _refuse_other_components(flowsheet: Any) -> None:
                 )
 
 
-def _is_equality(constraint: Any) -> bool:
+def _is_equality(constraint: ConstraintData) -> bool:
     if constraint.equality:
         return True
     ends = constraint.expr.args[::2] if isinstance(constraint.expr, RangedExpression) else [None]
@@ -215,10 +220,10 @@ def _is_equality(constraint: Any) -> bool:
     return lower is not None and lower == upper
 
 
-def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
+def _equalities(flowsheet: BlockData, skipped: set[int]) -> Iterator[Any]:
     """The flowsheet's equations, and those elsewhere that share an unfixed variable with them."""
 
-    def active_in(block: Any) -> dict[int, Any]:
+    def active_in(block: BlockData) -> dict[int, Any]:
         return {
             id(constraint): constraint
             for constraint in block.component_data_objects(Constraint, active=True, descend_into=Block)
@@ -228,7 +233,7 @@ def _equalities(flowsheet: Any, skipped: set[int]) -> Iterator[Any]:
             and _is_equality(constraint)
         }
 
-    def unfixed(constraint: Any) -> set[int]:
+    def unfixed(constraint: ConstraintData) -> set[int]:
         return {id(variable) for variable in identify_variables(constraint.expr, include_fixed=False)}
 
     inside = active_in(flowsheet)

@@ -36,17 +36,17 @@ def reduce_index(system: System, sample_time: float, avoided: Collection[int] = 
     """
     near, jumping, tied = _generic_point(system), set[int](), set[int]()
     for _ in range(_MOST_ROUNDS):
-        slopes = system.linearize(near)[1] @ sparse.diags_array(system.scale)
-        rows, columns = equilibrate(slopes[:, system.unknowns])
-        slopes = sparse.diags_array(rows) @ slopes
-        in_unknowns = sparse.csr_array(slopes[:, system.unknowns] @ sparse.diags_array(columns))
+        jacobian = system.linearize(near)[1] @ sparse.diags_array(system.scale)
+        rows, columns = equilibrate(jacobian[:, system.unknowns])
+        jacobian = sparse.diags_array(rows) @ jacobian
+        in_unknowns = sparse.csr_array(jacobian[:, system.unknowns] @ sparse.diags_array(columns))
         null = left_null_space(in_unknowns)
         if not null.shape[1] or _regular_by_blocks(in_unknowns):
             return _without_idle_rates(system, jumping)
         # Rank is judged against the size of the terms that are summed, so that cancelled ones count as zero.
         known = system.states + system.inputs + system.input_rates
-        ties = (slopes[:, known].T @ null).T
-        ties /= (abs(slopes[:, known]).T @ np.abs(null)).max(initial=1e-300)
+        ties = (jacobian[:, known].T @ null).T
+        ties /= (abs(jacobian[:, known]).T @ np.abs(null)).max(initial=1e-300)
         on_states, on_inputs, on_rates = np.split(
             ties, np.cumsum([len(system.states), len(system.inputs)]), axis=1
         )
@@ -133,7 +133,7 @@ def _regular_by_blocks(matrix: sparse.csr_array) -> bool:
 
 
 def _generic_point(system: System) -> Vector:
-    """A solution near the start. At rest or at zero, slopes vanish that do not vanish in general."""
+    """A solution near the start. At rest or at zero, derivatives vanish that otherwise do not."""
     furthest, far = _NEAR * np.fmax(system.scale, np.abs(system.values)), []
     for seed, size in enumerate((3e-4, 3e-4, 1e-4, 1e-5)):
         random = np.random.default_rng(seed)

@@ -8,21 +8,24 @@ from contextlib import suppress
 from typing import Any
 
 from pyomo.core import Constraint
+from pyomo.core.base.component import ComponentData
 from pyomo.core.expr.visitor import replace_expressions
+from pyomo.dae import ContinuousSet
 
 from idaes_estim.compiler.addresses import Address, Addresses, locate, name_of
 from idaes_estim.compiler.clock import CLOCK, Clock
+from idaes_estim.compiler.elements import Term
 from idaes_estim.compiler.translation import Graph
 from idaes_estim.errors import FlowsheetError
 
 
 class Restater:
-    def __init__(self, time: Any, clock: Clock, graph: Graph, addresses: Addresses) -> None:
+    def __init__(self, time: ContinuousSet, clock: Clock, graph: Graph, addresses: Addresses) -> None:
         self._time, self._clock, self._graph, self._addresses = time, clock, graph, addresses
         self._named: dict[Address, Any] = {}
         self.restated: list[Address] = []
 
-    def named(self, element: Any) -> Any:
+    def named(self, element: ComponentData) -> Any:
         """The named Expression itself, or its formula in time if it has one."""
         if element.parent_block() is None:
             return element
@@ -35,7 +38,7 @@ class Restater:
             self._named[address] = self.formula(address) if varies else None
         return element if self._named[address] is None else self._named[address]
 
-    def hides_time(self, element: Any) -> bool:
+    def hides_time(self, element: ComponentData) -> bool:
         """Whether it uses time in a way that the few points of an undiscretised model need not show."""
         if "scheme" in self._time.get_discretization_info():
             return False
@@ -84,17 +87,17 @@ class Restater:
         return replace_expressions(formula, inner, False, False) if inner else formula
 
 
-def _rule_of(element: Any) -> Any:
+def _rule_of(element: ComponentData) -> Any:
     component = element.parent_component()
     return getattr(component, "rule" if component.ctype is Constraint else "_rule", None)
 
 
-def is_stock(element: Any) -> bool:
+def is_stock(element: ComponentData) -> bool:
     module = getattr(getattr(_rule_of(element), "_fcn", None), "__module__", None) or ""
     return module.startswith(("idaes.", "pyomo."))
 
 
-def _rule_in_time(element: Any, address: Address) -> Callable[[Any], Any] | None:
+def _rule_in_time(element: ComponentData, address: Address) -> Callable[[Any], Any] | None:
     rule, index = _rule_of(element), address[-1][1]
     if rule is None or ... not in index:
         return None
@@ -106,7 +109,7 @@ def _rule_in_time(element: Any, address: Address) -> Callable[[Any], Any] | None
     return at
 
 
-def _named_in(expression: Any) -> Iterator[Any]:
+def _named_in(expression: Term) -> Iterator[Any]:
     """The outermost named Expressions."""
     stack = [expression]
     while stack:

@@ -39,10 +39,10 @@ def damped_inverse(matrix: sparse.sparray, damping: float) -> Solve:
 
 def misfit(system: System, values: Vector) -> Vector:
     """Each equation's residual, as a share of its largest term."""
-    residual, slopes = system.linearize(values)
-    slopes.data[~np.isfinite(slopes.data)] = 0
+    residual, jacobian = system.linearize(values)
+    jacobian.data[~np.isfinite(jacobian.data)] = 0
     shares = np.abs(residual) * row_weights(
-        slopes @ sparse.diags_array(np.fmax(system.scale, np.abs(values)))
+        jacobian @ sparse.diags_array(np.fmax(system.scale, np.abs(values)))
     )
     return np.nan_to_num(shares, nan=np.inf)
 
@@ -52,16 +52,16 @@ def project(system: System, values: Vector, mobility: Vector, rows: Indices | No
     rows = np.arange(len(system.equations)) if rows is None else rows
     absent = values == 0
     for _ in range(60):
-        residual, slopes = system.linearize(values)
-        if not (np.isfinite(residual[rows]).all() and np.isfinite(slopes[rows].data).all()):
+        residual, jacobian = system.linearize(values)
+        if not (np.isfinite(residual[rows]).all() and np.isfinite(jacobian[rows].data).all()):
             return None
         reach = np.fmax(system.scale, np.abs(values))
-        slopes = slopes[rows] @ sparse.diags_array(reach)
-        weights = row_weights(slopes)
+        jacobian = jacobian[rows] @ sparse.diags_array(reach)
+        weights = row_weights(jacobian)
         error = np.abs(weights * residual[rows]).max(initial=0.0)
         if error < 1e-14:
             break
-        solve = damped_inverse(sparse.diags_array(weights) @ slopes @ sparse.diags_array(mobility), 1e-11)
+        solve = damped_inverse(sparse.diags_array(weights) @ jacobian @ sparse.diags_array(mobility), 1e-11)
 
         def correction(residual: Vector, solve: Solve = solve, weights: Vector = weights) -> Matrix:
             return solve(np.concatenate([weights * residual[rows], np.zeros(len(absent))]))[len(rows) :]

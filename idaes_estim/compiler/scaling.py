@@ -49,9 +49,9 @@ def natural_scale(
     `given` holds the user's own scales, and zero where there is none.
     """
     # A remnant as its coefficient would make a flow seem to need an enormous size.
-    slopes = sparse.coo_array(abs(system.linearize(values * (np.abs(values) >= REMNANT))[1]))
-    usable = np.isfinite(slopes.data) & (slopes.data > 0)
-    rows, columns, entries = slopes.row[usable], slopes.col[usable], slopes.data[usable]
+    jacobian = sparse.coo_array(abs(system.linearize(values * (np.abs(values) >= REMNANT))[1]))
+    usable = np.isfinite(jacobian.data) & (jacobian.data > 0)
+    rows, columns, entries = jacobian.row[usable], jacobian.col[usable], jacobian.data[usable]
     scale = np.fmax(np.abs(values) * (np.abs(values) > _NOTHING), 0.0 if given is None else given)
     for slope, value in system.ramps.items():
         scale[slope] = max(scale[slope], _USUAL_SLOPE * scale[value])
@@ -87,7 +87,7 @@ def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
     They are powers of two, so that scaling loses no digit.
     """
     values, unknowns, states = system.values, system.unknowns, system.states
-    slopes, random = system.linearize(values)[1], np.random.default_rng(0)
+    jacobian, random = system.linearize(values)[1], np.random.default_rng(0)
     scale = np.abs(values)
     scale[: len(given)] = np.fmax(scale[: len(given)], given)
     drivers = system.inputs + system.parameters
@@ -98,7 +98,7 @@ def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
         scale[slope] = _USUAL_SLOPE * scale[value]
 
     def response(matrix: sparse.sparray, moved: list[int], offset: Vector | float = 0.0) -> Vector:
-        pushes = slopes[:, moved] @ (scale[moved, None] * random.uniform(-1, 1, (len(moved), 4)))
+        pushes = jacobian[:, moved] @ (scale[moved, None] * random.uniform(-1, 1, (len(moved), 4)))
         weights = sparse.diags_array(row_weights(matrix))
         try:
             moves = splu(sparse.csc_array(weights @ matrix)).solve(weights @ (pushes.T + offset).T)
@@ -112,11 +112,11 @@ def response_scale(system: System, given: Vector, sample_time: float) -> Vector:
     follow = sparse.csc_array(
         (np.full(len(states), span), (range(len(states)), places)), (len(states), len(unknowns))
     )
-    drift = slopes[:, states] @ (span * values[rates])
-    change = response(slopes[:, unknowns] + slopes[:, states] @ follow, drivers, drift)[places]
+    drift = jacobian[:, states] @ (span * values[rates])
+    change = response(jacobian[:, unknowns] + jacobian[:, states] @ follow, drivers, drift)[places]
     scale[states] = np.fmax(scale[states], 0.1 * span * np.fmax(change, 0.1 * np.abs(values[rates])))
     idle = [state for state in states if scale[state] < 1e-12 * system.scale[state]]
     scale[idle] = system.scale[idle]
-    scale[unknowns] = np.fmax(scale[unknowns], 0.01 * response(slopes[:, unknowns], states + drivers))
+    scale[unknowns] = np.fmax(scale[unknowns], 0.01 * response(jacobian[:, unknowns], states + drivers))
     scale = np.where(scale > 1e-9 * system.scale, scale, system.scale)
     return np.exp2(np.round(np.log2(scale)))

@@ -152,9 +152,9 @@ class InitialProblem:
         trial = solve_open(system, np.flatnonzero(~parts.spare_rows), passive) if len(rows) else None
         if trial is None:
             return by_pattern, columns, system.values
-        slopes = system.linearize(trial)[1] @ sparse.diags_array(natural_scale(system, trial))
-        slopes = sparse.csr_array(slopes)[rows][:, columns]
-        freedom = left_null_space((sparse.diags_array(row_weights(slopes)) @ slopes).T)
+        jacobian = system.linearize(trial)[1] @ sparse.diags_array(natural_scale(system, trial))
+        jacobian = sparse.csr_array(jacobian)[rows][:, columns]
+        freedom = left_null_space((sparse.diags_array(row_weights(jacobian)) @ jacobian).T)
         tiers = [np.flatnonzero(reluctance == level) for level in np.unique(reluctance)[::-1]]
         chosen = independent_rows(freedom, tiers, np.empty((0, freedom.shape[1])), _RESPONSIVE)
         if len(chosen) != len(by_pattern):

@@ -95,6 +95,6 @@ def _linearisation(residual: ca.Function) -> tuple[Kernel, ca.Sparsity]:
     if "linearisation" not in residual.__dict__:
         v = ca.SX.sym("v", residual.size1_in(0))
         value = residual(v)
-        slopes = jacobian(value, v)
-        residual.__dict__["linearisation"] = Kernel(v, [value, nonzeros(slopes)]), slopes.sparsity()
+        derivatives = jacobian(value, v)
+        residual.__dict__["linearisation"] = Kernel(v, [value, nonzeros(derivatives)]), derivatives.sparsity()
     return residual.__dict__["linearisation"]

@@ -11,9 +11,11 @@ from typing import Any
 import casadi as ca
 from pyomo.common.numeric_types import native_numeric_types
 from pyomo.core import expr as ex
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.units_container import _PyomoUnit
 
 from idaes_estim.compiler.clock import Now
+from idaes_estim.compiler.elements import Term
 from idaes_estim.compiler.external import ExternalCall
 from idaes_estim.compiler.piecewise import written_out
 from idaes_estim.errors import FlowsheetError
@@ -95,7 +97,7 @@ class Graph:
         self._never_negative: set[int] = set()
         self._times: set[float] = set()
 
-    def add(self, expression: Any, identify: Identify | None = None) -> tuple[int, set[float]]:
+    def add(self, expression: Term, identify: Identify | None = None) -> tuple[int, set[float]]:
         """The expression's node, and the time points that it refers to."""
         self._identify = identify or self._usual
         self._visited, self._times = self._visited_with.setdefault(self._identify, {}), set()
@@ -104,7 +106,7 @@ class Graph:
         except RecursionError:
             return self._visit_from_below(expression)
 
-    def define(self, variable: Any, equation: Any) -> int:
+    def define(self, variable: ComponentData, equation: Any) -> int:
         """Substitute the variable from now on by `equation`, in which it has the slope one."""
         known = self._visited_with[self._usual]
         known[id(variable)] = self._node("number", 0.0), frozenset(), variable
@@ -113,7 +115,7 @@ class Graph:
         known[id(variable)] = number, frozenset(), variable
         return number
 
-    def _visit_from_below(self, expression: Any) -> tuple[int, set[float]]:
+    def _visit_from_below(self, expression: Term) -> tuple[int, set[float]]:
         """Remembering every term is slower, but then no visit goes deep."""
         stack = [(expression, False)]
         while stack:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import pint
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.units_container import UnitsError, units
 from pyomo.core.expr.visitor import identify_mutable_parameters, identify_variables
 
@@ -15,7 +16,7 @@ from idaes_estim.logs.units import RATIO, Conversion, UnitError, convert
 _USUAL = ("Pa", "W", "J", "W/m", "J/mol", "J/kg", "W/K", "W/m²/K")
 
 
-def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
+def conversion(tag: str, element: ComponentData, wanted: Any = None) -> Conversion:
     """From the element's unit to `wanted`. Of an element that has no unit, `wanted` says what it is in."""
     registry = units.pint_registry
     try:
@@ -48,7 +49,7 @@ def conversion(tag: str, element: Any, wanted: Any = None) -> Conversion:
         ) from None
 
 
-def _has_units(element: Any) -> bool:
+def _has_units(element: ComponentData) -> bool:
     leaves = [element]
     if element.is_expression_type():
         leaves = [*identify_variables(element), *identify_mutable_parameters(element)]

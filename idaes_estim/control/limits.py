@@ -41,20 +41,20 @@ class Limits:
         self._held = ~on_states[self._rows]
         self.quantities = constant.quantities + given.quantities.select(self._rows)
         self._constant = np.array([constant.lower, constant.upper])
-        _, values, slopes = self.quantities.linearize(model.start)
-        self.scale = np.abs(slopes).sum(axis=1) + 0.01 * np.abs(values)
+        _, values, jacobian = self.quantities.linearize(model.start)
+        self.scale = np.abs(jacobian).sum(axis=1) + 0.01 * np.abs(values)
         by_inputs = np.abs(self.quantities.input_jacobian(model.nearby[-1])) @ np.fmax(
             np.abs(model.start.u), 1
         )
         self.scale = np.where(self.scale > 1e-2 * by_inputs, self.scale, by_inputs)
         self.scale[self.scale < 1e-12] = 1.0
-        self.tolerance = np.where(np.arange(len(slopes)) < len(constant.lower), BREACHED, NOTICED)
+        self.tolerance = np.where(np.arange(len(jacobian)) < len(constant.lower), BREACHED, NOTICED)
         self.sides = np.hstack([np.isfinite(self._constant), _sides(given)[:, self._rows]])
         # A limit on what the sensors read holds for their readings, so it shares their offsets.
         H = model.tags.readout.linearize(model.start)[2][: len(model.tags.measured)]
         norms = np.linalg.norm(H, axis=1) + 1e-300
-        by_sensor = slopes @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
-        sensed = np.abs(by_sensor @ H - slopes).sum(axis=1) < 1e-6 * self.scale
+        by_sensor = jacobian @ np.linalg.pinv(H / norms[:, None], 1e-8) / norms
+        sensed = np.abs(by_sensor @ H - jacobian).sum(axis=1) < 1e-6 * self.scale
         self.by_sensor = by_sensor * sensed[:, None]
         self.is_sensed = bool(self.by_sensor.any())
         self._formulas: dict[Chart, _Formula | None] = {}

@@ -32,8 +32,8 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
             rows.append(values)
         return np.array(rows)
 
-    _, values, slopes = goals.quantities.linearize(start)
-    by_state, reach = np.abs(slopes).sum(axis=1), np.zeros(len(values))
+    _, values, jacobian = goals.quantities.linearize(start)
+    by_state, reach = np.abs(jacobian).sum(axis=1), np.zeros(len(values))
     try:
         still = response(start.u)
         for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)).tolist():

@@ -53,15 +53,15 @@ def convexity(steady: Problem, solution: Iterate, moving: int, free: Mask) -> Co
 
 
 def _one_interval(steady: Problem, solution: Iterate, moving: int) -> tuple[Matrix, Matrix, Matrix]:
-    """The next state's slopes in the state and the input, and the Lagrangian's Hessian in both."""
+    """The next state's Jacobians in the state and the input, and the Lagrangian's Hessian in both."""
     program, n = steady.program, len(solution.x)
     matrix, states = steady.solver.matrix(solution), steady.places("state")
     chosen = np.append(states[0, :moving], steady.places("scaled_input"))
     slack = np.flatnonzero([v.parent_component().local_name.endswith("violation") for v in program.variables])
     implied = np.setdiff1d(np.arange(n), np.concatenate([chosen, states[0], slack]))
-    slopes = matrix[n + np.setdiff1d(np.flatnonzero(program.equalities), closing_rows(steady))]
+    jacobian = matrix[n + np.setdiff1d(np.flatnonzero(program.equalities), closing_rows(steady))]
     basis = np.zeros((n, len(chosen)))
     basis[chosen, np.arange(len(chosen))] = 1.0
-    basis[implied] = -splu(slopes[:, implied].tocsc()).solve(slopes[:, chosen].toarray())
+    basis[implied] = -splu(jacobian[:, implied].tocsc()).solve(jacobian[:, chosen].toarray())
     following: Vector = basis[states[1, :moving]]
     return following[:, :moving], following[:, moving:], basis.T @ (matrix[:n][:, :n] @ basis)

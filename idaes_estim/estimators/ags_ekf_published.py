@@ -106,9 +106,9 @@ def fit_mixture(samples: Matrix) -> tuple[Vector, Matrix, Matrix]:
     scikit-learn's fit would cost many times more, and would widen each covariance to keep it regular.
     """
     count = len(samples)
-    spread = samples.var(axis=0)
-    ridge = np.diag(1e-6 * spread + (spread == 0))
-    shares = np.eye(_COMPONENTS)[:, samples[:, spread.argmax()].argsort().argsort() * _COMPONENTS // count]
+    variances = samples.var(axis=0)
+    ridge = np.diag(1e-6 * variances + (variances == 0))
+    shares = np.eye(_COMPONENTS)[:, samples[:, variances.argmax()].argsort().argsort() * _COMPONENTS // count]
     for step in range(_EM_STEPS):
         totals = shares.sum(axis=1)
         means = shares.dot(samples) / totals[:, None]

@@ -231,13 +231,13 @@ class GaussianSumFilter(Estimator[Mixture]):
         return Component(moved.point, bounded, moved.values, moved.jacobian)
 
 
-def _parted(spread: JointDistribution) -> list[tuple[Indices, Distribution]]:
-    """The groups of a spread, with all the Gaussian ones first and as one."""
-    mixed = [(places, d) for places, d in spread.groups if len(d.weights) > 1]
-    plain = np.concatenate([np.arange(0), *(places for places, d in spread.groups if len(d.weights) == 1)])
+def _parted(joint: JointDistribution) -> list[tuple[Indices, Distribution]]:
+    """The groups of a joint distribution, with all the Gaussian ones first and as one."""
+    mixed = [(places, d) for places, d in joint.groups if len(d.weights) > 1]
+    plain = np.concatenate([np.arange(0), *(places for places, d in joint.groups if len(d.weights) == 1)])
     if not len(plain):
         return mixed
-    return [(plain, Gaussian(spread.mean[plain], cov=spread.cov[np.ix_(plain, plain)])), *mixed]
+    return [(plain, Gaussian(joint.mean[plain], cov=joint.cov[np.ix_(plain, plain)])), *mixed]
 
 
 def _updated(terms: Terms, H: Matrix, residuals: Matrix, noise: Distribution, seen: Indices) -> Terms:

@@ -36,7 +36,7 @@ from idaes_estim.uncertainty.setting import JointDistribution, Setting
 # still, or one that the scheme misses by this much in a scaled state, the window starts again.
 _USUAL_STEP, _LONGEST_STEP = 1.3, 4.0
 _LARGEST_DEFECT = 0.02
-# A component with no spread has no density. It gets this share of its mixture's variance.
+# A component with no variance has no density. It gets this share of its mixture's variance.
 _LEAST_VARIANCE = 1e-4
 _DISAGREEMENT, _TOUCHING = 1.5, 3.0  # In the filter's standard deviations.
 
@@ -98,8 +98,8 @@ class MovingHorizonEstimator(Estimator[Window]):
         )
         self.noise_root, groups = _standardised(self.process_noise.distribution)
         self.process = Likelihood(self.noise_root.shape[1], groups)
-        spreads = sensors, self.process_noise.distribution
-        self._has_modes = any(len(d.weights) > 1 for spread in spreads for _, d in spread.groups)
+        joints = sensors, self.process_noise.distribution
+        self._has_modes = any(len(d.weights) > 1 for joint in joints for _, d in joint.groups)
         self._unsampled = np.full(sensors.size, np.nan)
         self._parts: dict[tuple[Chart, bool], _Parts] = {}
 
@@ -352,14 +352,14 @@ class _Parts:
         return guess
 
 
-def _standardised(spread: JointDistribution) -> tuple[Matrix, list[Group]]:
+def _standardised(joint: JointDistribution) -> tuple[Matrix, list[Group]]:
     """A root of the noise's covariance, and the distribution of the unit noise that it multiplies."""
-    columns, groups, count = [np.zeros((spread.size, 0))], [], 0
-    for places, distribution in spread.groups:
+    columns, groups, count = [np.zeros((joint.size, 0))], [], 0
+    for places, distribution in joint.groups:
         root = square_root(distribution.cov)
         root = root[:, np.abs(root / (distribution.std[:, None] + 1e-300)).max(axis=0) > 1e-7]
         if size := root.shape[1]:
-            columns.append(np.zeros((spread.size, size)))
+            columns.append(np.zeros((joint.size, size)))
             columns[-1][places] = root
             scale = np.where(distribution.std > 0, distribution.std, 1.0)
             inverse = np.linalg.pinv(root / scale[:, None]) / scale

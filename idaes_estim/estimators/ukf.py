@@ -119,6 +119,8 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
                 # Measured from the centre, the sums have no negative weight that could cancel the rest.
                 offsets, weight = values - values[0], 0.5 / (alpha * self._reach) ** 2
                 shift = weight * offsets.sum(axis=0)
-                spread = weight * offsets.T.dot(offsets) + (self._beta - alpha**2) * np.outer(shift, shift)
-                return cloud, values[0] + shift, spread, weight * alpha * offsets.T.dot(directions)
+                values_cov = weight * offsets.T.dot(offsets) + (self._beta - alpha**2) * np.outer(
+                    shift, shift
+                )
+                return cloud, values[0] + shift, values_cov, weight * alpha * offsets.T.dot(directions)
         return None

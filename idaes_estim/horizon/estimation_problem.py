@@ -1,12 +1,12 @@
 """The problem of moving horizon estimation: the most probable path over a window of samples."""
 
-from typing import Any
-
 import casadi as ca
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.base.block import BlockData
 
 from idaes_estim.arrays import Mask
+from idaes_estim.compiler.elements import Term
 from idaes_estim.horizon.noise_cost import Likelihood
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.horizon.to_pyomo import Replay
@@ -51,13 +51,13 @@ def estimation_problem(
     horizon.collocate(lambda k: [m.given_input[k, j] for j in inputs], lambda k: m.span[k])
 
     @m.Constraint([0], m.entries)
-    def arrival(m: Any, k: int, i: int) -> Any:
+    def arrival(m: BlockData, k: int, i: int) -> Term:
         return m.state[0, i] == m.arrival_mean[i] + sum(
             m.arrival_root[i, j] * m.surprise[0, j] for j in m.entries
         )
 
     @m.Constraint(m.intervals, m.entries)
-    def link(m: Any, k: int, i: int) -> Any:
+    def link(m: BlockData, k: int, i: int) -> Term:
         push = sum(m.loading[k, i, q] * m.noise[k, q] for q in np.flatnonzero(noise_pattern[i]).tolist())
         return m.state[k + 1, i] == horizon.ends[k][i] + m.defect[k, i] + push
 
@@ -100,22 +100,22 @@ class WindowBounds:
     def __init__(self, chart: Chart, limits: Limits) -> None:
         quantities, self.limits, self._anchor = limits.quantities, limits, chart.anchor.x
         (x, z, u), y = chart.symbols, chart.express(quantities.quantities)
-        _, values, slopes = quantities.linearize(chart.anchor)
+        _, values, derivatives = quantities.linearize(chart.anchor)
         single = (incidence(y, ca.vertcat(x, z, u)).sum(axis=1) == 1) & (
-            np.count_nonzero(slopes, axis=1) == 1
+            np.count_nonzero(derivatives, axis=1) == 1
         )
         single &= incidence(y, z).sum(axis=1) == 0
-        states = np.abs(slopes).argmax(axis=1)
+        states = np.abs(derivatives).argmax(axis=1)
         for row in np.flatnonzero(single).tolist():
             single[row] = jacobian(y[row], x[int(states[row])]).is_constant()
         self._own, self.rest = np.flatnonzero(single), np.flatnonzero(~single)
         self._states, self._values = states[single], values[single]
-        self._slopes = slopes[self._own, self._states]
+        self._derivatives = derivatives[self._own, self._states]
 
     def apply(self, problem: Problem, limits: Limits) -> None:
         """`limits` are those that the problem was made with, less any that have given way."""
         ends = np.array([limits.lower[self._own], limits.upper[self._own]])
-        low, high = np.sort(self._anchor[self._states] + (ends - self._values) / self._slopes, axis=0)
+        low, high = np.sort(self._anchor[self._states] + (ends - self._values) / self._derivatives, axis=0)
         lower, upper = np.full(len(self._anchor), -np.inf), np.full(len(self._anchor), np.inf)
         np.maximum.at(lower, self._states, low)
         np.minimum.at(upper, self._states, high)

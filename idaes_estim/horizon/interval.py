@@ -95,15 +95,15 @@ def choose_interval(
     for elements in _ELEMENTS:
         interval = Interval(chart, Scheme(wanted.points, elements, rounds_roots))
         try:
-            end, slopes = model.linearize_step(start, start.u, span * model.sample_time, np.full(n, 1e-7))
+            end, jacobian = model.linearize_step(start, start.u, span * model.sample_time, np.full(n, 1e-7))
             ends = [
                 interval.solve(point, start.u, span)[1] for point in (start, start.moved_to(start.x + move))
             ]
         except EvaluationError:
             continue
-        error = np.abs(missed := ends[1] - ends[0] - slopes @ move)
+        error = np.abs(missed := ends[1] - ends[0] - jacobian @ move)
         if n > LARGEST_EXACTING:
-            error = np.fmax(0.1 * np.abs(slopes @ missed), 0.02 * error)
+            error = np.fmax(0.1 * np.abs(jacobian @ missed), 0.02 * error)
         if end.chart is not chart or error.max() < 1e-5 * _TOLERANCE / span:
             break
     return interval

@@ -52,16 +52,16 @@ class Likelihood:
     def numbers_for(self, observed: Vector) -> Vector:
         """An entry that is NaN was not observed, and is marginalised out."""
         seen = observed == observed
-        slopes, constant = self._map_for(seen)
-        return slopes.dot(np.where(seen, observed, 0.0)) + constant
+        jacobian, constant = self._map_for(seen)
+        return jacobian.dot(np.where(seen, observed, 0.0)) + constant
 
     def numbers_for_rows(self, observed: Matrix) -> Matrix:
         """The same for several samples, in one product if none has a gap."""
         seen = observed == observed
         if np.count_nonzero(seen) < seen.size:
             return np.array([self.numbers_for(row) for row in observed])
-        slopes, constant = self._map_for(seen[0])
-        return observed.dot(slopes.T) + constant
+        jacobian, constant = self._map_for(seen[0])
+        return observed.dot(jacobian.T) + constant
 
     def _map_for(self, seen: np.ndarray) -> tuple[Matrix, Vector]:
         if (key := seen.tobytes()) not in self._maps:
@@ -71,7 +71,7 @@ class Likelihood:
         return self._maps[key]
 
     def _affine_map(self, seen: np.ndarray) -> tuple[Matrix, Vector]:
-        slopes, constant = np.zeros((self.numbers.numel(), len(seen))), np.zeros(self.numbers.numel())
+        jacobian, constant = np.zeros((self.numbers.numel(), len(seen))), np.zeros(self.numbers.numel())
         at = 0
         for places, weights, means, covs in self._groups:
             size, both = len(places), np.ix_(seen[places], seen[places])
@@ -79,7 +79,7 @@ class Likelihood:
                 whitener, root = np.zeros((size, size)), np.linalg.cholesky(cov[both])
                 whitener[both] = solve_triangular(root, np.eye(len(root)), lower=True)
                 level = np.log(root.diagonal()).sum() - np.log(max(weight, 1e-300))
-                slopes[at + 1 : at + 1 + size, places] = whitener
+                jacobian[at + 1 : at + 1 + size, places] = whitener
                 constant[at : at + 1 + size + size**2] = [level, *(-whitener @ mean), *whitener.ravel("F")]
                 at += 1 + size + size**2
-        return slopes, constant
+        return jacobian, constant

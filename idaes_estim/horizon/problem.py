@@ -14,6 +14,7 @@ from pyomo.common.errors import ApplicationError, PyomoException
 from pyomo.common.log import LoggingIntercept
 from pyomo.common.modeling import unique_component_name
 from pyomo.core import Constraint, Objective, Param, Var
+from pyomo.core.base.component import Component, ComponentData
 from pyomo.opt import SolverFactory
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
@@ -73,7 +74,7 @@ class Problem:
         self.searched = False  # Whether the last solve needed more than Newton's method from its guess.
         self.adopt(list(self.model.component_objects((Var, Param))))
 
-    def adopt(self, components: Sequence[Any]) -> None:
+    def adopt(self, components: Sequence[Component]) -> None:
         """Translate the model again, with these components among those that are set and read as arrays."""
         if self._own:
             self.program.write(self.program.stored().x, self._own_data)
@@ -314,7 +315,7 @@ class Problem:
         return [*map(id, self._seen), *(e.is_variable_type() and e.fixed for e in foreign)]
 
 
-def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:
+def sample_key(element: ComponentData) -> tuple[str, Any, tuple[Any, ...]]:
     """An element's component, its first index, and the rest of its index."""
     index = element.index()
     first, *rest = index if isinstance(index, tuple) else (index,)
@@ -322,7 +323,9 @@ def sample_key(element: Any) -> tuple[str, Any, tuple[Any, ...]]:
 
 
 def _successors(
-    later_index: Callable[[str, int], int], elements: Sequence[Any], sides: Sequence[int] | None = None
+    later_index: Callable[[str, int], int],
+    elements: Sequence[ComponentData],
+    sides: Sequence[int] | None = None,
 ) -> Indices:
     """For each element the place of the same one a sample later, or else its own."""
     keys: list[Any] = [(*sample_key(element), sides[i] if sides else 0) for i, element in enumerate(elements)]

@@ -10,9 +10,12 @@ import casadi as ca
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.numeric_types import native_numeric_types
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import Component
 from pyomo.core.expr import InequalityExpression
 
 from idaes_estim.arrays import Vector
+from idaes_estim.compiler.elements import Term
 from idaes_estim.model.kernel import nonzeros
 from idaes_estim.model.merging import merged_function
 from idaes_estim.properties.kernel_output import kernel_outputs
@@ -22,18 +25,18 @@ from idaes_estim.properties.taylor import is_kernel
 _ROUNDED = 1e-3
 
 
-def _choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+def _choose(condition: Term, if_true: Term, if_false: Term) -> Term:
     if condition.__class__ in native_numeric_types or condition.__class__ is bool:
         return if_true if condition else if_false
     return pyo.Expr_if(IF=condition, THEN=if_true, ELSE=if_false)
 
 
-def _at_most(a: Any, b: Any) -> Any:
+def _at_most(a: Term, b: Term) -> Term:
     numbers = a.__class__ in native_numeric_types and b.__class__ in native_numeric_types
     return a <= b if numbers else InequalityExpression((a, b), False)
 
 
-def _rounded_root(width: float, base: Any, exponent: float = 0.5) -> Any:
+def _rounded_root(width: float, base: Term, exponent: float = 0.5) -> Term:
     """Odd and smooth, with a finite slope at zero, and the root itself a few widths away."""
     return base * (base**2 + width**2) ** ((exponent - 1) / 2)
 
@@ -78,7 +81,7 @@ class Replay:
     Pyomo would otherwise write each out wherever it is used, which can grow exponentially.
     """
 
-    def __init__(self, model: Any, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
+    def __init__(self, model: BlockData, inputs: Sequence[ca.SX], outputs: Sequence[ca.SX]) -> None:
         function = merged_function("replayed", list(inputs), [ca.densify(o) for o in outputs])
         if model.component("term") is None:
             model.term = pyo.Expression(pyo.NonNegativeIntegers)
@@ -157,9 +160,9 @@ class Replay:
                 values.append(np.nan)
         return values
 
-    def __call__(self, *arguments: Sequence[Any]) -> list[list[Any]]:
-        outputs: list[list[Any]] = [[0.0] * size for size in self._sizes]
-        values: list[Any] = []
+    def __call__(self, *arguments: Sequence[Term]) -> list[list[Term]]:
+        outputs: list[list[Term]] = [[0.0] * size for size in self._sizes]
+        values: list[Term] = []
         for k, (operation, detail, sources) in enumerate(self._steps):
             if operation == ca.OP_CONST:
                 value = detail
@@ -175,7 +178,7 @@ class Replay:
         return outputs
 
 
-def _externals(model: Any, called: ca.Function) -> list[Any]:
+def _externals(model: BlockData, called: ca.Function) -> list[Component]:
     """Each result of the function, as a Pyomo ExternalFunction on the model."""
     if is_kernel(called):
         return kernel_outputs(model, called)
@@ -184,7 +187,7 @@ def _externals(model: Any, called: ca.Function) -> list[Any]:
     return [_external(model, ca.vcat([nonzeros(a) for a in arguments]), y) for y in ca.vertsplit(results)]
 
 
-def _external(model: Any, x: ca.SX, y: ca.SX) -> Any:
+def _external(model: BlockData, x: ca.SX, y: ca.SX) -> Any:
     orders = [y, ca.densify(ca.gradient(y, x)), ca.densify(ca.hessian(y, x)[0])]
     evaluate = [ca.Function("external", [x], orders[: order + 1]) for order in range(3)]
     upper = [(i, j) for j in range(x.numel()) for i in range(j + 1)]

@@ -7,11 +7,13 @@ import numpy as np
 import pyomo.environ as pyo
 from idaes.core import FlowsheetBlockData
 from pyomo.common.config import ConfigDict, ConfigValue
+from pyomo.core.base.block import BlockData
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Vector
 from idaes_estim.blocks.base import CheckedBlockData, OptionError, declare_block
 from idaes_estim.blocks.domains import mapping, number, positive, whole
+from idaes_estim.compiler.elements import Term
 from idaes_estim.compiler.units import seconds_in
 from idaes_estim.errors import suggestion
 from idaes_estim.identification.realisation import (
@@ -28,13 +30,13 @@ from idaes_estim.identification.result import Identification
 _finite = number("a number for each tag")
 
 
-def _identification(value: Any) -> Identification:
+def _identification(value: object) -> Identification:
     if not isinstance(value, Identification):
         raise ValueError(f"give the result of ie.identify_switched, not a {type(value).__name__}.")
     return value
 
 
-def _continuous_set(value: Any) -> ContinuousSet:
+def _continuous_set(value: object) -> ContinuousSet:
     if not isinstance(value, ContinuousSet):
         raise ValueError(f"give a ContinuousSet, such as m.fs.time, not a {type(value).__name__}.")
     if value.get_discretization_info():
@@ -163,7 +165,7 @@ class IdentifiedModelData(CheckedBlockData):
         for i in hidden:
             self.state[time.first(), i].fix()
 
-        def combination(block: Any, t: float, row: Vector) -> Any:
+        def combination(block: BlockData, t: float, row: Vector) -> Term:
             signals = [block.output[t], *(block.input[t, tag] for tag in tags)]
             y, *u = ((signal - c) / s for signal, c, s in zip(signals, centre, std, strict=True))
             terms = [y, *(block.state[t, i] for i in hidden), *u, 1]
@@ -181,7 +183,7 @@ class IdentifiedModelData(CheckedBlockData):
                 default=lambda _, t, k: first[k],
             )
 
-        def rate(block: Any, t: float, i: int) -> Any:
+        def rate(block: BlockData, t: float, i: int) -> Term:
             size = realisation.dynamics.shape[1]
             if i >= size:
                 return combination(block, t, realisation.line_dynamics[i - size]) / block.sample_time
@@ -244,13 +246,13 @@ class IdentifiedModelData(CheckedBlockData):
         features = realisation.lags.copy()
         features[:, -1] -= model.typical
 
-        def score(block: Any, t: float, k: int) -> Any:
+        def score(block: BlockData, t: float, k: int) -> Term:
             total = float(gate.constant[k]) + combination(block, t, gate.linear[k] @ features)
             if gate.whitening is not None:
                 total -= 0.5 * sum(combination(block, t, row) ** 2 for row in gate.whitening[k] @ features)
             return total / smoothing
 
-        def weight(block: Any, t: float, k: int) -> Any:
+        def weight(block: BlockData, t: float, k: int) -> Term:
             # The odds are capped smoothly near e^30, so that no exponential overflows far from the data.
             gaps = (block.score[t, j] - block.score[t, k] for j in modes if j != k)
             return 1 / (1 + sum(pyo.exp(_below(gap, 30.0)) for gap in gaps))
@@ -259,7 +261,7 @@ class IdentifiedModelData(CheckedBlockData):
         self.weight = pyo.Expression(time, modes, rule=weight)
 
 
-def _below(value: Any, cap: float) -> Any:
+def _below(value: Term, cap: float) -> Term:
     return (value + cap - pyo.sqrt((value - cap) ** 2 + 1e-6)) / 2
 
 

@@ -16,7 +16,7 @@ from idaes_estim.identification.gels import Recursion
 from idaes_estim.identification.model import SwitchedModel
 
 OK, WARMING_UP, INPUT_MISSING, DIVERGED = "ok", "warming up", "input missing", "diverged"
-# In spreads of the training output.
+# In standard deviations of the training output.
 _FARTHEST = 1e6
 # Only a sample whose mode is this sure changes that mode's coefficients.
 _SURE = 0.9
@@ -129,7 +129,7 @@ class Forecaster:
         return weights
 
     def sweep(self, scaled: Matrix, known: Indices, free: bool = False) -> tuple[np.ndarray, Matrix]:
-        """Each sample's status, and its weights, means, variances and hindsight weights.
+        """Each sample's status, and its weights, means, variances and posterior weights.
 
         `scaled` holds the output and the inputs. A `free` run takes outputs only where it has no forecast.
         """

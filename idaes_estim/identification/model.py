@@ -1,4 +1,4 @@
-"""An identified model. It works on signals of unit spread, since plant data sit far from zero."""
+"""An identified model. It works on signals of unit variance, since plant data sit far from zero."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from idaes_estim.identification.switching import Switching, softmax
 
 @dataclass(frozen=True)
 class Scaling:
-    """The centre and spread of the output, and then of each input."""
+    """The centre and standard deviation of the output, and then of each input."""
 
     centre: Vector
     std: Vector

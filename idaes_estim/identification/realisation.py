@@ -202,7 +202,7 @@ def settle(
 def mismatch(
     model: SwitchedModel, realisation: Realisation, u: Matrix, weights: Vector | None, smoothing: float = 1.0
 ) -> float:
-    """The RMS difference between the two forms at the samples, in spreads of the output.
+    """The RMS difference between the two forms at the samples, in stds of the output.
 
     Both run free on the inputs `u` from a common start. Without `weights`, the gate sets them.
     """
@@ -218,7 +218,7 @@ def mismatch(
     step = expm(by_mode[0] if alone else np.tensordot(weights, by_mode, 1))
     substeps = int(np.clip(3 * np.abs(np.linalg.eigvals(by_mode)).max(), 8, 60))
 
-    def slope(z: Vector) -> Vector:
+    def rate(z: Vector) -> Vector:
         return model.gate_weights(realisation.lags @ z, smoothing) @ (by_mode @ z) / substeps
 
     outputs, errors = [z[0]] * max(na, 1), []
@@ -230,8 +230,8 @@ def mismatch(
             outputs.append(mix @ model.coefficients[:, : structure.n_plant] @ regressor)
             z[n:-1] = u[t]
             for _ in range(substeps if gated else 0):
-                k2 = slope(z + (k1 := slope(z)) / 2)
-                z = z + (k1 + 2 * k2 + 2 * (k3 := slope(z + k2 / 2)) + slope(z + k3)) / 6
+                k2 = rate(z + (k1 := rate(z)) / 2)
+                z = z + (k1 + 2 * k2 + 2 * (k3 := rate(z + k2 / 2)) + rate(z + k3)) / 6
             z = z if gated else step @ z
             # An unstable mode is compared in proportion to how far it has run.
             errors.append((z[0] - outputs[-1]) / max(1.0, abs(outputs[-1]) / 5))

@@ -29,7 +29,7 @@ class Rows:
 
     @classmethod
     def of(cls, structure: Structure, y: Vector, u: Matrix) -> "Rows":
-        """From signals of about unit spread."""
+        """From signals of about unit variance."""
         regressors = structure.regressors(y, u)
         times = complete_rows(regressors, y)
         regressors, y = regressors[times], y[times]

@@ -9,18 +9,21 @@ import pandas as pd
 
 from idaes_estim.errors import LogError
 
+# A time as a log has it: a number, a date or a duration. Arithmetic on one needs its own kind.
+Stamp = Any
+
 
 @dataclass(frozen=True)
 class Clock:
     """Turns the flowsheet's time back into the log's: a number, a date or a duration."""
 
-    origin: Any = 0.0
+    origin: Stamp = 0.0
     tick: Any = 1.0  # One unit of the flowsheet's time.
 
-    def __call__(self, time: float) -> Any:
+    def __call__(self, time: float) -> Stamp:
         return self.origin + time * self.tick
 
-    def time_of(self, stamp: Any, what: str) -> Any:
+    def time_of(self, stamp: Stamp, what: str) -> Any:
         """The reverse, for one time or an index of them."""
         try:
             if isinstance(stamp, pd.Index):

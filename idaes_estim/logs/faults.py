@@ -16,7 +16,7 @@ def runs(values: np.ndarray) -> tuple[Indices, Indices]:
     return edges[:-1], edges[1:]
 
 
-def _spread_over(chosen: Mask, starts: Indices, ends: Indices) -> Mask:
+def _rows_of(chosen: Mask, starts: Indices, ends: Indices) -> Mask:
     return np.repeat(chosen, ends - starts)
 
 
@@ -33,7 +33,7 @@ def outages(values: Vector) -> Mask:
         return np.zeros(len(values), dtype=bool)
     padded = np.abs(np.concatenate([[0.0], values, [0.0]]))
     jump = np.maximum(padded[starts], padded[ends + 1])
-    return _spread_over((values[starts] == 0) & (jump > 8 * np.median(changes)), starts, ends)
+    return _rows_of((values[starts] == 0) & (jump > 8 * np.median(changes)), starts, ends)
 
 
 def _finest_step(values: Vector) -> float:
@@ -65,7 +65,7 @@ def frozen(values: Vector) -> Mask:
         turns = (before[1:] * before[:-1] < 0) & (np.abs(before[1:]) > 2.5 * finest)
         chance = max((before == 0).mean(), (lengths > 1).mean())
         chosen[k] = turns.sum() >= 3 and len(values) * chance ** (lengths[k] - 1) < 1e-3
-    found = _spread_over(chosen, starts, ends)
+    found = _rows_of(chosen, starts, ends)
     found[starts] = False
     return found
 

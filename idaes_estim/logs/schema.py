@@ -11,7 +11,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import LogError, TagError, listing, suggestion
-from idaes_estim.logs.clock import Clock
+from idaes_estim.logs.clock import Clock, Stamp
 from idaes_estim.logs.codes import are_codes
 from idaes_estim.logs.columns import MAYBE, has_short_ending, match_columns, possible_unit, split_unit
 from idaes_estim.logs.frame import Log, orphaned_units, stated_units
@@ -124,7 +124,7 @@ class Schema:
             f"read_log(..., units={{{column!r}: ''}}) or --unit '{column}=-'."
         )
 
-    def clock(self, first: Any, stated_unit: str | None = None) -> Clock:
+    def clock(self, first: Stamp, stated_unit: str | None = None) -> Clock:
         """The clock of a log whose first time is `first`."""
         if isinstance(first, Real):
             if not (stated_unit and self.seconds):
@@ -206,7 +206,7 @@ def to_vector(what: str, given: Mapping[str, Any], places: Mapping[str, int], de
     return vector
 
 
-def checked_age(age: float, tag: str, stamp: Any) -> float:
+def checked_age(age: float, tag: str, stamp: Stamp) -> float:
     if age < 0 or age == np.inf:
         raise LogError(
             f"{tag}{AGE} is {age:g} at time {stamp}. Give how long before that time the sample was taken, "

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from idaes_estim.arrays import Mask, Vector
 from idaes_estim.errors import listing
 from idaes_estim.logs import faults
+from idaes_estim.logs.clock import Stamp
 from idaes_estim.logs.codes import error_codes
 from idaes_estim.logs.names import SET_POINT, plain
 from idaes_estim.logs.tidy import tidy_log
@@ -27,8 +28,8 @@ class Finding(NamedTuple):
     fault: str
     samples: int
     longest: int = 0
-    first: Any = None
-    last: Any = None
+    first: Stamp = None
+    last: Stamp = None
     detail: str = ""
 
 
@@ -205,12 +206,12 @@ def _broken_sums(frame: pd.DataFrame) -> Iterator[Finding]:
     for tags in (tags for tags in families.values() if len(tags) >= 3):
         total = usable[tags].median().idxmax()
         parts = [tag for tag in tags if tag != total]
-        mismatch = (usable[total] - usable[parts].sum(axis=1, skipna=False)).abs()
+        imbalance = (usable[total] - usable[parts].sum(axis=1, skipna=False)).abs()
         size = usable[total].abs().median()
         limit = _SUM_TOLERANCE * size
-        if mismatch.count() and mismatch.median() < limit / 10 and (off := (mismatch > limit)).any():
+        if imbalance.count() and imbalance.median() < limit / 10 and (off := (imbalance > limit)).any():
             detail = (
-                f"usually {' + '.join(parts)} to within {mismatch.median():.2g}, "
-                f"but off by over {limit:.3g} in {off.sum() / mismatch.count():.0%} of rows"
+                f"usually {' + '.join(parts)} to within {imbalance.median():.2g}, "
+                f"but off by over {limit:.3g} in {off.sum() / imbalance.count():.0%} of rows"
             )
             yield _finding(usable[total], "sum does not close", off.to_numpy(), detail)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from idaes_estim.errors import LogError
 from idaes_estim.logs import names
 from idaes_estim.logs.cells import Kind, read_cell
+from idaes_estim.logs.clock import Stamp
 from idaes_estim.logs.columns import split_unit
 from idaes_estim.logs.options import option
 from idaes_estim.logs.readings import distinct, read_cells
@@ -201,7 +202,7 @@ class LabelWatch:
         self._changes: Counter[tuple[str, int]] = Counter()
         self._labels: dict[tuple[str, int], set[str]] = {}
 
-    def check(self, row: int, cells: list[str], time: Any, readings: Collection[str]) -> None:
+    def check(self, row: int, cells: list[str], time: Stamp, readings: Collection[str]) -> None:
         """Raise if a label changes in a column named for tags, while time stands, or in most rows.
 
         The columns in `readings` hold numbers with their unit.

@@ -101,7 +101,7 @@ def _with_finer_parts(log: pd.DataFrame, after: int, unit: str | None) -> pd.Dat
     if not (parts := finer_parts(header, after, step, lambda k: set(map(str, log.iloc[:, k].unique())))):
         return log
     past = sum(seconds * log.iloc[:, k].to_numpy(dtype=float) for k, seconds in parts.items())
-    index += past / step if index.dtype.kind == "f" else pd.to_timedelta(past, unit="s").round("us")
+    index += past / step if step and index.dtype.kind == "f" else pd.to_timedelta(past, unit="s").round("us")
     return log.drop(columns=[header[k] for k in parts]).set_axis(index.rename("time"))
 
 

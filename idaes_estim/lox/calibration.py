@@ -16,14 +16,14 @@ _MOST_CELLS = 4_000_000
 
 
 class Calibration(NamedTuple):
-    """Scaled mean squares. Their columns are the tags' errors, and then the forecasts' misses."""
+    """Scaled mean squares. Their columns are the tags' errors, and then the innovations."""
 
     ages: Vector  # Samples since a cold start.
     by_age: Matrix
     silences: Vector  # Samples since a sensor was last read.
     by_silence: Matrix  # What a silence adds: of each sensor alone, and then of all.
     correlation: Matrix  # Of the tags' errors, once settled.
-    drift: Matrix  # The usual and the largest size of the running mean of each sensor's misses.
+    drift: Matrix  # The usual and the largest size of the running mean of each sensor's innovations.
     warm_up: Vector  # One number of samples.
     u_range: Matrix  # Rows of lowest and highest values.
     y_range: Matrix
@@ -78,14 +78,14 @@ def _extent(values: Matrix) -> Matrix:
 
 
 def _drift(trials: list[_Trial], tags: int, ages: Indices, by_age: Matrix) -> Matrix:
-    """Misses count for less during the warm-up, as they do at run time."""
+    """Innovations count for less during the warm-up, as they do at run time."""
     innovations = np.nan_to_num(np.hstack([trial.errors[..., tags:] for trial in trials]))
     variances = by_age[np.searchsorted(ages, np.arange(1, len(innovations) + 1), side="right") - 1, tags:]
     drift, means = np.zeros(innovations.shape[1:]), []
     for innovation, variance in zip(innovations, variances, strict=True):
         drift = drift + RECENT * (innovation * np.sqrt(by_age[-1, tags:] / variance) - drift)
         means.append(drift)
-    # White misses would give at least this, however short the validation runs.
+    # White innovations would give at least this, however short the validation runs.
     usual = np.sqrt(np.maximum(np.mean(np.square(means), axis=(0, 1)), RECENT / 2 * by_age[-1, tags:]))
     return np.array([usual, np.maximum(np.abs(means).max(axis=(0, 1)), 4 * usual)])
 

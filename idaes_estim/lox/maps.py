@@ -1,6 +1,6 @@
 """The observer's equations, written once for NumPy (to run) and for jax (to train).
 
-Everything is scaled: the sensors y and the estimates x to unit spread, and the inputs v to [-1, 1] about
+Everything is scaled: the sensors y and the estimates x to unit variance, and the inputs v to [-1, 1] about
 their nominal value. Each function takes one sample, or any stack of them, and the array module `xp`.
 """
 

@@ -15,6 +15,7 @@ import pandas as pd
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EstimationError, LogError, StorageError, TagError, listing, suggestion
+from idaes_estim.logs.clock import Stamp
 from idaes_estim.logs.codes import is_code
 from idaes_estim.logs.schema import BoundLog, Schema, to_vector
 from idaes_estim.logs.units import RATIO
@@ -38,7 +39,7 @@ _LONGEST_TABLE = 100_000
 class _Running:
     state: State
     u: Vector
-    time: Any = 0.0
+    time: Stamp = 0.0
     tick: Any = 1.0  # One unit of the network's time, on the log's clock.
 
 
@@ -202,7 +203,7 @@ class LOXNetwork:
     def _advance(
         self, state: State, u: Vector, y: Vector, steps: float
     ) -> tuple[State, str, Vector | float, Vector | float]:
-        """The new state and its status, and the readings' misses with their standard deviations."""
+        """The new state and its status, and the innovations with their standard deviations."""
         observer, status = self.observer, "ok"
         if steps:
             if bad := [
@@ -220,7 +221,7 @@ class LOXNetwork:
         state = observer.correct(state, y)
         return state, status + observer.notes(state), y - expected, std
 
-    def moments(self, belief: object, name: Any) -> tuple[float, float]:
+    def moments(self, belief: object, name: object) -> tuple[float, float]:
         raise TagError(f"{name!r} is not one of the network's tags. {suggestion(name, self.tags)}")
 
     def write(self, belief: object, t: float | None) -> None:

@@ -22,7 +22,7 @@ FILTER = "filter state"
 
 # How far a value may pass its range in training, as a share of that range.
 _INPUT_MARGIN, _SENSOR_MARGIN, _FILTER_MARGIN = 0.02, 0.1, 0.3
-# The sensors misfit past this mean of squared misses, or this multiple of the largest drift in validation.
+# The sensors misfit past this mean square innovation, or this multiple of the largest drift in validation.
 _SURPRISE_LIMIT, _DRIFT_LIMIT = 4.0, 1.3
 
 
@@ -37,10 +37,10 @@ class Names:
 
 @stored_as("lox fit")
 class Fit(NamedTuple):
-    """Running means of how the readings miss their forecasts."""
+    """Running means of the innovations."""
 
     surprise: float  # Of the squares, over their variances.
-    drift: tuple[float, ...]  # Of each sensor's miss.
+    drift: tuple[float, ...]  # Of each sensor's innovation.
     inflation: float = 1.0  # What variances are multiplied by. It is one while both are as in validation.
     offset: float = 0.0  # The square of the largest drift since then, fading as `inflation` does.
 
@@ -204,7 +204,7 @@ class Observer:
         return State(z, w, clipped, state.u, state.v, y, age, silent, stale, doubt, fit, outside, state.owed)
 
     def conceding(self, state: State, innovations: dict[int, float]) -> State:
-        """The same estimate, with error bars wide enough for these misses of the sensors."""
+        """The same estimate, with error bars wide enough for these innovations."""
         variance = self._variance(state, 1)[self._count :]
         surprise = max(
             (innovation / self._y_size[i]) ** 2 / variance[i] for i, innovation in innovations.items()

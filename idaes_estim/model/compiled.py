@@ -134,7 +134,7 @@ class CompiledModel:
         return point.moved_to(np.append(point.x[:-1], time / point.chart.scale[-1]))
 
     def without_time(self, derivatives: AnyMatrix) -> AnyMatrix:
-        """Slopes in x, less those in time and in the ramps, which are never uncertain."""
+        """The Jacobian in x, less those in time and in the ramps, which are never uncertain."""
         known = self.variables.n_known
         return (
             derivatives * (np.arange(derivatives.shape[1]) < derivatives.shape[1] - known)
@@ -391,7 +391,7 @@ class CompiledModel:
             by_u = np.abs(readout.input_jacobian(point)) @ np.maximum(np.abs(point.u), 1e-3)
             for ramp in point.chart.ramps:
                 by_u += abs(derivatives[:, [ramp.value, ramp.slope]]).sum(axis=1)
-            # Terms that cancel leave rounding, which is small beside the value and the other slopes.
+            # Terms that cancel leave rounding, which is small beside the value and the other derivatives.
             noise = 1e-9 * (np.abs(values) + by_x + by_u)
             on_x, on_u = on_x | (by_x > noise), on_u | (by_u > noise)
         chart, any_still = self.start.chart, not (on_x | on_u).all()
@@ -403,7 +403,7 @@ class CompiledModel:
 
     @built_once
     def nearby(self) -> list[Point]:
-        """The start, and a point near it at which slopes do not vanish by accident."""
+        """The start, and a point near it at which derivatives do not vanish by accident."""
         start, random = self.start, np.random.default_rng(0)
         for size in (1e-3, -1e-3, 1e-5):
             x = start.x + size * random.uniform(0.5, 1, len(start.x))

@@ -10,7 +10,7 @@ from idaes_estim.model.reading import NO_SOLUTION, Reading, read_point
 _STILL, _STILL_BESIDE_FASTEST = 1e-9, 1e-13
 
 
-def rate_slopes(point: Point) -> Matrix:
+def rate_jacobian(point: Point) -> Matrix:
     """The Jacobian of dx/dt in x, with the algebraic unknowns eliminated."""
     chart, n = point.chart, len(point.x)
     dae, places = chart.dynamics
@@ -24,7 +24,7 @@ def rate_slopes(point: Point) -> Matrix:
 
 def eigenvalues(point: Point, n_states: int) -> np.ndarray:
     """Those of the states, the fastest first, with parts that are only rounding set to zero."""
-    values = np.linalg.eigvals(np.nan_to_num(rate_slopes(point)[:n_states, :n_states])).astype(complex)
+    values = np.linalg.eigvals(np.nan_to_num(rate_jacobian(point)[:n_states, :n_states])).astype(complex)
     floor = max(_STILL, _STILL_BESIDE_FASTEST * np.abs(values).max())
     real = np.where(np.abs(values.real) > np.maximum(floor, 1e-9 * np.abs(values)), values.real, 0.0)
     values = real + 1j * np.where(np.abs(values.imag) > floor, values.imag, 0.0)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import casadi as ca
+from pyomo.core.base.block import BlockData
 from pyomo.core.base.external import ExternalFunction
 
 from idaes_estim.properties.function import SharedCalls
@@ -38,7 +39,7 @@ def _results(kernel: ca.Function, *numbers: float) -> list[float]:
     return kernel(numbers).nonzeros()
 
 
-def kernel_outputs(model: Any, kernel: ca.Function) -> list[KernelOutput]:
+def kernel_outputs(model: BlockData, kernel: ca.Function) -> list[KernelOutput]:
     """Every result of the kernel, as components of the model."""
     names = [f"{kernel.name()}_{hash(kernel):x}_{place}" for place in range(kernel.nnz_out(0))]
     if model.component(names[0]) is None:

@@ -7,6 +7,8 @@ from typing import Any
 from unittest.mock import patch
 
 from pyomo.core import Block, Constraint, Objective
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import Component
 from pyomo.core.base.external import AMPLExternalFunction
 
 from idaes_estim.errors import PropertyError, suggestion
@@ -18,7 +20,7 @@ _HELMHOLTZ, _CUBIC, _CBRT = "general_helmholtz_external", "cubic_roots", "functi
 _STAND_IN = __file__
 
 
-def _library_name(component: Any) -> str | None:
+def _library_name(component: Component) -> str | None:
     """Which of IDAES's libraries a function is in, if any. Where that is not installed, the path is None."""
     if not isinstance(component, AMPLExternalFunction):
         return None
@@ -30,14 +32,14 @@ def _library_name(component: Any) -> str | None:
     return _HELMHOLTZ if component._function in helmholtz.NAMES else None
 
 
-def lacks_library(component: Any) -> bool:
+def lacks_library(component: Component) -> bool:
     """Whether this is a function of IDAES's whose library is not installed."""
     if _library_name(component) is None:
         return False
     return component._library in (None, _STAND_IN) or not Path(component._library).is_file()
 
 
-def own_version(component: Any, texts: Sequence[str]) -> PropertyFunction | None:
+def own_version(component: Component, texts: Sequence[str]) -> PropertyFunction | None:
     """Our version of a function, given its arguments that are text: the fluid, and the folder of its files.
 
     None if the function is not IDAES's, or if an installed library should answer: for a name that we lack, or
@@ -82,7 +84,7 @@ class BuiltinFunction(AMPLExternalFunction):
 _declare, _evaluate_in_library = AMPLExternalFunction.__init__, AMPLExternalFunction._evaluate
 
 
-def _declare_builtin(component: Any, *args: Any, **options: Any) -> None:
+def _declare_builtin(component: Component, *args: Any, **options: Any) -> None:
     component._library, component._function = options.get("library"), options.get("function")
     if not lacks_library(component):
         _declare(component, *args, **options)
@@ -93,7 +95,7 @@ def _declare_builtin(component: Any, *args: Any, **options: Any) -> None:
     component.__class__, component._library = BuiltinFunction, library
 
 
-def _evaluate_declared_earlier(component: Any, *arguments: Any) -> Any:
+def _evaluate_declared_earlier(component: Component, *arguments: Any) -> Any:
     """`cbrt` can be declared with no library, so a model built before the context may hold it."""
     if lacks_library(component):
         component.__class__ = BuiltinFunction
@@ -128,7 +130,7 @@ def _cbrt_available() -> Iterator[None]:
         yield
 
 
-def needs_builtin_functions(block: Any) -> bool:
+def needs_builtin_functions(block: BlockData) -> bool:
     """Whether the block's problem calls a function that no solver outside this process could evaluate."""
     problem = block.component_data_objects((Constraint, Objective), active=True, descend_into=Block)
     waiting, seen = [item.expr for item in problem], set()

@@ -1,12 +1,15 @@
 """Set points and bounds, as every plot of a controller draws them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from idaes_estim.results import plotting
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Targets(NamedTuple):
@@ -16,12 +19,13 @@ class Targets(NamedTuple):
     bounds: Sequence[pd.Series]
 
 
-def draw_targets(panel: Any, targets: Targets) -> None:
+def draw_targets(panel: "Axes", targets: Targets) -> None:
     """Call it last. A bound far out of reach would squeeze the other lines flat, and is left out."""
     low, high = panel.get_ylim()
     reach, shown, is_zone = 2 * (high - low), [low, high], len(targets.setpoints) > 1
     wanted = {"color": plotting.COLOURS[2], "label": "zone" if is_zone else "set point"}
     bound = {"color": plotting.COLOURS[1], "linestyle": ":", "label": "bound"}
+    style: dict[str, Any]
     for lines, style in ((targets.setpoints, wanted), (targets.bounds, bound)):
         for line in lines:
             near = line.between(low - reach, high + reach) if is_zone or style is bound else np.isfinite(line)

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from idaes_estim.arrays import Vector
+from idaes_estim.estimators.base import AnyBelief
+from idaes_estim.logs.clock import Stamp
 
 if TYPE_CHECKING:  # A network alone gives estimates too, and must not need CasADi.
     from idaes_estim.runtime.state import Record
@@ -15,9 +17,9 @@ class Source(Protocol):
     places: dict[str, int]
     inputs: dict[str, int]
 
-    def moments(self, record: "Record", name: Any) -> tuple[float, float]: ...
+    def moments(self, record: "Record", name: object) -> tuple[float, float]: ...
 
-    def write(self, belief: Any, t: float | None) -> None: ...
+    def write(self, belief: AnyBelief, t: float | None) -> None: ...
 
 
 class Estimate(Mapping[str, float]):
@@ -35,18 +37,18 @@ class Estimate(Mapping[str, float]):
 
     __slots__ = ("ok", "record", "source", "status", "time", "u")
 
-    def __init__(self, source: Source, record: "Record", time: Any, u: Vector) -> None:
+    def __init__(self, source: Source, record: "Record", time: Stamp, u: Vector) -> None:
         self.source, self.record, self.time, self.u = source, record, time, u
         self.ok, self.status = record.ok, record.status
 
     @property
-    def belief(self) -> Any:
+    def belief(self) -> AnyBelief:
         return self.record.belief
 
-    def __getitem__(self, name: Any) -> float:
+    def __getitem__(self, name: object) -> float:
         return self._moments(name)[0]
 
-    def std(self, name: Any) -> float:
+    def std(self, name: object) -> float:
         """The standard deviation, which is zero for an input that is known."""
         return self._moments(name)[1]
 
@@ -57,7 +59,7 @@ class Estimate(Mapping[str, float]):
         """
         self.source.write(self.belief, t)
 
-    def _moments(self, name: Any) -> tuple[float, float]:
+    def _moments(self, name: object) -> tuple[float, float]:
         if isinstance(name, str):
             if (place := self.source.places.get(name)) is not None:
                 return float(self.record.mean[place]), float(self.record.std[place])
@@ -69,7 +71,7 @@ class Estimate(Mapping[str, float]):
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and (name in self.source.places or name in self.source.inputs)
 
-    def get(self, name: Any, default: Any = None) -> Any:
+    def get(self, name: object, default: Any = None) -> Any:
         if name not in self:
             return default
         return self[name]

@@ -11,6 +11,7 @@ from idaes_estim.results.text import write_csv
 from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from idaes_estim.results.diagnosis import Diagnosis
@@ -129,7 +130,7 @@ def draw_estimates(
     path: PathLike | None,
     tags: Sequence[str] | None,
     truth: pd.DataFrame | None,
-) -> tuple["Figure", dict[str, Any]]:
+) -> tuple["Figure", dict[str, "Axes"]]:
     first = next(iter(runs.values()))
     tags = plotting.choose_tags(tags, list(first.mean))
     figure, panels = plotting.panels(tags, first.units, first.mean.index, path)

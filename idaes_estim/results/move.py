@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 import pandas as pd
 
+from idaes_estim.logs.clock import Stamp
 from idaes_estim.results import plotting, text
 from idaes_estim.results.control_plot import Targets, draw_targets
 from idaes_estim.storage import PathLike
@@ -47,7 +48,7 @@ class Move:
     >>> print(move.u, move.cost, move.limits)
     """
 
-    time: Any
+    time: Stamp
     u: dict[str, float]
     ok: bool
     status: str

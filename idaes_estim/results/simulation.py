@@ -14,6 +14,7 @@ from idaes_estim.results.text import write_csv
 from idaes_estim.storage import PathLike
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -51,7 +52,7 @@ class Simulation:
         """A panel for each tag (by default the first 16), saved to `path` if one is given."""
         return plotting.finish(self.draw(path, tags)[0], path)
 
-    def draw(self, path: PathLike | None, tags: Sequence[str] | None) -> tuple["Figure", dict[str, Any]]:
+    def draw(self, path: PathLike | None, tags: Sequence[str] | None) -> tuple["Figure", dict[str, "Axes"]]:
         """The figure of `plot` and its panels by tag, still open to additions."""
         if self.estimates is not None:
             tags = plotting.choose_tags(tags, list(self.estimates.mean))
@@ -68,7 +69,7 @@ class Simulation:
                 self._draw_control(self.control, tag, panel)
         return figure, panels
 
-    def _draw_control(self, control: Control, tag: str, panel: Any) -> None:
+    def _draw_control(self, control: Control, tag: str, panel: "Axes") -> None:
         draw_targets(panel, control.targets(tag))
         if tag in self.inputs and not control.ok.all():
             failed = self.truth[tag][~control.ok]

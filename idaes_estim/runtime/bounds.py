@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import NEARLY, RESTING, Estimator
+from idaes_estim.estimators.base import NEARLY, RESTING, AnyBelief, Estimator
 from idaes_estim.model.blockwise import dense
 from idaes_estim.model.chart import Point
 
@@ -38,17 +37,17 @@ class BoundJudge:
             self._without[released] = self._estimator.within(self._estimator.bounds.without(released, tags))
         return self._without[released]
 
-    def depths(self, belief: Any) -> Vector:
+    def depths(self, belief: AnyBelief) -> Vector:
         """How far each bounded quantity is inside its bounds, in standard deviations; negative outside."""
         values, stds = self._estimator.moments(belief, self._estimator.bounds.quantities)
         return self._depths(values) / (stds + self._rounding(values))
 
-    def resting(self, belief: Any) -> set[int]:
+    def resting(self, belief: AnyBelief) -> set[int]:
         values, stds = self._estimator.moments(belief, self._estimator.bounds.quantities)
         near = RESTING * stds + NEARLY * np.abs(values) + self._rounding(values)
         return set(np.flatnonzero(self._depths(values) < near).tolist())
 
-    def crossed_by_model(self, before: Any, u: Vector, dt: float, among: Collection[int]) -> set[int]:
+    def crossed_by_model(self, before: AnyBelief, u: Vector, dt: float, among: Collection[int]) -> set[int]:
         """The bounds that the model passes in a step from the belief `before`, with no noise or reading."""
         estimator = self._estimator
         try:
@@ -60,7 +59,7 @@ class BoundJudge:
         least = np.minimum(_CROSSING * stds, 1e3 * self._rounding(values)) + self._rounding(values)
         return {i for i in among if self._depths(values)[i] < -least[i]}
 
-    def note(self, text: str, i: int, belief: Any) -> str:
+    def note(self, text: str, i: int, belief: AnyBelief) -> str:
         """For a status: the bound on the side where `belief` lies, in a tag's name if there is one."""
         bounds, point = self._estimator.bounds, self._estimator.point(belief)
         name, value = bounds.quantities.names[i], bounds.quantities.values(point)[1][i]

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from idaes_estim.arrays import Indices
 from idaes_estim.errors import EstimationError, EvaluationError, StorageError, listing
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.model.blockwise import side_by_side
 from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.compiled import CompiledModel
@@ -253,7 +253,7 @@ class _Reader:
                     return made
         return known
 
-    def _from_moments(self, entry: dict[str, Any], estimator: Estimator) -> Any:
+    def _from_moments(self, entry: dict[str, Any], estimator: Estimator) -> AnyBelief:
         model, prior = self._model, self._estimator.prior
         values, u = (unpack(entry[key], self._arrays) for key in ("values", "u"))
         start, chart = prior.point, prior.point.chart
@@ -308,7 +308,7 @@ def _layout(chart: Chart) -> list[list[float]]:
     return [part.tolist() for part in (chart.states, chart.scale, chart.unknown_places, chart.unknown_scale)]
 
 
-def _behaviour(estimator: Estimator, belief: Any) -> np.ndarray:
+def _behaviour(estimator: Estimator, belief: AnyBelief) -> np.ndarray:
     """Numbers that change with the model's equations: the sensors' values, and where a step leads."""
     model, point = estimator.model, estimator.point(belief)
     try:

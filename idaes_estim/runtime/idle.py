@@ -13,7 +13,7 @@ from scipy.linalg import null_space
 
 from idaes_estim.arrays import Indices, Matrix, Vector
 from idaes_estim.distributions.roots import square_root
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.model.chart import Point
 from idaes_estim.records import stored_as
 
@@ -47,12 +47,12 @@ class IdleGuard:
     def __call__(
         self,
         estimator: Estimator,
-        belief: Any,
+        belief: AnyBelief,
         rest: Rest | None,
         time: float,
         inputs: Sequence[Any],
         readings: Sequence[Any],
-    ) -> tuple[Any, Rest]:
+    ) -> tuple[AnyBelief, Rest]:
         """The belief to go on from, given the last rows' inputs and readings."""
         point, cov = self._estimator.to_gaussian(belief)
         places = np.flatnonzero(np.isin(point.chart.states, self._parameters))

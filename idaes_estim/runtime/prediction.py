@@ -1,15 +1,14 @@
 """Predicting across a step of any length."""
 
 import math
-from typing import Any
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError, listing
-from idaes_estim.estimators.base import Estimator, strides
+from idaes_estim.estimators.base import AnyBelief, Estimator, strides
 from idaes_estim.model.dae import HUGE, usable
 
 
-def predict(estimator: Estimator, belief: Any, u: Vector, dt: float) -> Any:
+def predict(estimator: Estimator, belief: AnyBelief, u: Vector, dt: float) -> AnyBelief:
     model = estimator.model
     if not dt:
         return belief

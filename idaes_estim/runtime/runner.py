@@ -41,7 +41,7 @@ class Runner(Stepper):
         tick: Callable[[], object] | None = None,
         late: Mapping[int, Sequence[Late]] | None = None,
         resume: bool = False,
-        observer: Callable[[Record], Any] | None = None,
+        observer: Callable[[Record], object] | None = None,
     ) -> Track:
         """From the prior through every row. Row k holds y(k) and the input applied from then on, or NaN.
 

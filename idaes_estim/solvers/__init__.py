@@ -1,1 +1,1 @@
-"""Solving a staged nonlinear program."""
+"""Solving a multi-stage nonlinear program."""

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 from pyomo.core import Block, Constraint, Objective
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
 
 from idaes_estim.arrays import Indices, Vector
 from idaes_estim.compiler.elements import bounds_of, guess_for, is_free, is_variable, stored_value
@@ -49,7 +51,7 @@ class Symbolic(NamedTuple):
         return ca.Function("problem", [self.x, self.p], [self.f, self.g])
 
 
-def active(block: Any, kind: Any) -> list[Any]:
+def active(block: BlockData, kind: Any) -> list[Any]:
     found = block.component_data_objects(kind, active=True, descend_into=Block)
     return list({id(item): item for item in found if item.parent_component().active}.values())
 
@@ -68,7 +70,7 @@ class Program:
 
     def __init__(
         self,
-        block: Any,
+        block: BlockData,
         own: Sequence[Any] = (),
         definitions: Sequence[tuple[Any, Any]] = (),
         shared: Sequence[Any] = (),
@@ -76,7 +78,7 @@ class Program:
     ) -> None:
         elements = {id(element): element for element in own}
 
-        def identify(element: Any) -> tuple[int, None]:
+        def identify(element: ComponentData) -> tuple[int, None]:
             elements[id(element)] = element
             return id(element), None
 
@@ -119,7 +121,7 @@ class Program:
         self.read_bounds()
         self.read_data(np.arange(len(self.parameters)))
 
-    def places(self, elements: Sequence[Any]) -> Indices:
+    def places(self, elements: Sequence[ComponentData]) -> Indices:
         """Of variables in x, or of Params in `data`."""
         return np.array([self._places[id(element)] for element in elements], dtype=int)
 
@@ -183,7 +185,7 @@ class Program:
             self.parameters[i].set_value(float(self.data[i]))
 
 
-def _time_of(element: Any) -> float:
+def _time_of(element: ComponentData) -> float:
     """Its first index is taken for a sample, and a second that is a share for the time within an interval."""
     index = element.index()
     first, second = (*index, 0)[:2] if isinstance(index, tuple) else (index, 0)

@@ -12,6 +12,7 @@ import numpy as np
 from pyomo.common.collections import Bunch
 from pyomo.common.config import ConfigDict
 from pyomo.common.log import LoggingIntercept
+from pyomo.core.base.block import BlockData
 from pyomo.opt import SolverFactory, SolverResults
 
 from idaes_estim.errors import FlowsheetError, listing
@@ -77,7 +78,7 @@ class BuiltinIpopt:
         return 3, 14
 
     def solve(
-        self, model: Any, tee: bool = False, load_solutions: bool = True, **other: Any
+        self, model: BlockData, tee: bool = False, load_solutions: bool = True, **other: Any
     ) -> SolverResults:
         """Also `options`, `options_string`, `solver_options`, `timelimit`, `logfile`, `writer_config`."""
         started = perf_counter()
@@ -202,7 +203,7 @@ def _register(name: str, solver: type, doc: str) -> None:
 def _diverted(solve: Callable[..., Any], stand_in: type[BuiltinIpopt]) -> Callable[..., Any]:
     """An executable's `solve`, which hands over the models whose functions it could not call."""
 
-    def solve_here_if_needed(solver: Any, model: Any, *arguments: Any, **options: Any) -> Any:
+    def solve_here_if_needed(solver: Any, model: BlockData, *arguments: Any, **options: Any) -> Any:
         if not (hasattr(model, "component_data_objects") and needs_builtin_functions(model)):
             return solve(solver, model, *arguments, **options)
         writer = getattr(getattr(solver, "config", None), "writer_config", None)

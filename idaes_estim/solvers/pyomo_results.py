@@ -1,10 +1,10 @@
 """An iterate as Pyomo's solver interface shows it: results, values and Suffixes of multipliers."""
 
-from typing import Any
-
 import numpy as np
 from pyomo.common.collections import ComponentMap
 from pyomo.core import Suffix, SymbolMap
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.label import NumericLabeler
 from pyomo.opt import Solution, SolverResults, SolverStatus, TerminationCondition
 
@@ -41,7 +41,7 @@ def results_of(program: Program, found: Iterate, status: str, seconds: float) ->
     return results
 
 
-def starting_point(block: Any, program: Program) -> Iterate:
+def starting_point(block: BlockData, program: Program) -> Iterate:
     """The stored values, with the multipliers that the model exports for a warm start."""
     guess = program.stored()
     duals = _exported(block, "dual", program.rows) * -program.sense * np.array(program.sides)
@@ -53,7 +53,7 @@ def starting_point(block: Any, program: Program) -> Iterate:
     )
 
 
-def _exported(block: Any, name: str, items: list[Any]) -> np.ndarray:
+def _exported(block: BlockData, name: str, items: list[ComponentData]) -> np.ndarray:
     suffix = block.component(name)
     known = suffix if isinstance(suffix, Suffix) and suffix.export_enabled() else ComponentMap()
     return np.array([known.get(item, 0.0) for item in items], dtype=float)
@@ -74,7 +74,7 @@ def _multipliers(program: Program, found: Iterate) -> dict[str, ComponentMap]:
     return suffixes
 
 
-def load_solution(block: Any, program: Program, found: Iterate) -> None:
+def load_solution(block: BlockData, program: Program, found: Iterate) -> None:
     program.write(found.x, np.arange(0))
     wanted = [s for s in block.component_objects(Suffix, descend_into=False) if s.import_enabled()]
     multipliers = _multipliers(program, found) if wanted else {}

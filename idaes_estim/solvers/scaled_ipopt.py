@@ -7,6 +7,8 @@ from typing import Any
 import casadi as ca
 import numpy as np
 from pyomo.core import Objective
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.component import ComponentData
 from pyomo.core.base.suffix import SuffixFinder
 
 from idaes_estim.arrays import Vector
@@ -26,11 +28,11 @@ class Scaling:
     objective: float
 
 
-def user_scaling(block: Any, program: Program) -> Scaling:
+def user_scaling(block: BlockData, program: Program) -> Scaling:
     """From the Suffixes called `scaling_factor`."""
     finder = SuffixFinder("scaling_factor", default=1.0)
 
-    def factors(items: list[Any]) -> Vector:
+    def factors(items: list[ComponentData]) -> Vector:
         return np.array([abs(finder.find(item) or 1.0) for item in items], dtype=float)
 
     objective = float(factors(active(block, Objective)).prod())

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import casadi as ca
 import numpy as np
+from pyomo.core.base.block import BlockData
 from scipy import sparse
 
 from idaes_estim.model.kernel import jacobian
@@ -20,7 +21,7 @@ from idaes_estim.solvers.nlp import Program
 class _Linearised:
     """As much of PyNumero's `PyomoNLP` as the wrapper uses."""
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: BlockData) -> None:
         self._program = Program(block)
         # A constraint with two bounds has two rows in the program.
         self._rows = list({id(row): i for i, row in enumerate(self._program.rows)}.values())
@@ -55,7 +56,7 @@ def watertap_without_pynumero() -> Iterator[None]:
 
     installed, original = _base.AmplInterface.available(), _base.PyomoNLP
 
-    def linearised(block: Any) -> Any:
+    def linearised(block: BlockData) -> Any:
         return original(block) if installed and not needs_builtin_functions(block) else _Linearised(block)
 
     with patch.multiple(_base, AmplInterface=SimpleNamespace(available=lambda: True), PyomoNLP=linearised):

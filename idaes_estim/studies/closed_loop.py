@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import thread_time
-from typing import Any
 
 import numpy as np
 
@@ -65,7 +64,7 @@ def run_loop(
     times: Vector,
     given: Mapping[str, Vector],
     preview: bool = False,
-    watch: Callable[[int, Record | None], Any] | None = None,
+    watch: Callable[[int, Record | None], object] | None = None,
     sensors: Mapping[str, Sensor] | None = None,
 ) -> Loop:
     """With no runner the controller gets the true state. Both start afresh.

@@ -9,7 +9,7 @@ import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.lox import maps
-from idaes_estim.lox.maps import Weights
+from idaes_estim.lox.maps import Array, Weights
 from idaes_estim.lox.training import soap
 from idaes_estim.lox.training.episodes import Episodes, Lesson, Window, score
 from idaes_estim.lox.training.inverse import root
@@ -22,14 +22,14 @@ _INVERSE = ("inverse", "inverse_first", "inverse_block", "start")
 
 class _Fixed(NamedTuple):
     weights: Weights
-    conditioning: Any  # Turns a change of the inverse map's coefficients into one of unit effect.
-    unwhitening: Any
-    direct: Any
-    importance: Any
-    floor: Any
+    conditioning: Array  # Turns a change of the inverse map's coefficients into one of unit effect.
+    unwhitening: Array
+    direct: Array
+    importance: Array
+    floor: Array
 
 
-def _changed(fixed: _Fixed, changes: dict[str, Any]) -> Weights:
+def _changed(fixed: _Fixed, changes: dict[str, Array]) -> Weights:
     weights, changes = fixed.weights, dict(changes)
     changes["inverse"] = fixed.conditioning @ changes["inverse"]
     if "start" in changes:
@@ -39,10 +39,10 @@ def _changed(fixed: _Fixed, changes: dict[str, Any]) -> Weights:
     return weights._replace(**{name: getattr(weights, name) + change for name, change in changes.items()})
 
 
-def _rollout_loss(changes: dict[str, Any], fixed: _Fixed, z: Any, window: Window) -> tuple[Any, Any]:
+def _rollout_loss(changes: dict[str, Array], fixed: _Fixed, z: Array, window: Window) -> tuple[Any, Any]:
     weights = _changed(fixed, changes)
 
-    def sample(z: Any, row: tuple[Any, ...]) -> tuple[Any, Any]:
+    def sample(z: Array, row: tuple[Any, ...]) -> tuple[Any, Any]:
         v, y, seen = row
         memory, forecast = maps.advance(jnp, weights, z, maps.whiten(jnp, weights, z)[1], v)
         z = memory + jnp.where(seen, y, forecast) @ weights.gain
@@ -54,14 +54,14 @@ def _rollout_loss(changes: dict[str, Any], fixed: _Fixed, z: Any, window: Window
     return score(jnp, window, x, forecasts, fixed.importance, fixed.floor), z
 
 
-def _static_loss(changes: dict[str, Any], fixed: _Fixed, carried: Any, pairs: Any) -> tuple[Any, Any]:
+def _static_loss(changes: dict[str, Array], fixed: _Fixed, carried: Any, pairs: Any) -> tuple[Any, Any]:
     weights, (z, x) = _changed(fixed, changes), pairs
     error = maps.inverse_features(jnp, weights, *maps.whiten(jnp, weights, z)) @ weights.inverse - x
     return jnp.log(jnp.mean(error**2, axis=0) + fixed.floor) @ fixed.importance, carried
 
 
 def _one_round(
-    loss: Callable[..., Any], fixed: _Fixed, state: Any, batches: Any, rates: dict[str, Any]
+    loss: Callable[..., Any], fixed: _Fixed, state: Any, batches: Any, rates: dict[str, Array]
 ) -> Any:
     def step(state: Any, batch: Any) -> tuple[Any, None]:
         changes, optimiser, carried = state

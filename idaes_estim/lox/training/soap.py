@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from idaes_estim.lox.maps import Array
+
 _MEMORY = 0.98
 _LARGEST_ROTATED = 300
 
@@ -17,18 +19,18 @@ _LARGEST_ROTATED = 300
 class Rotated(NamedTuple):
     """For each matrix: the covariances of its gradient's two sides, their eigenvectors, and Adam's state."""
 
-    covariances: dict[str, list[Any]]
-    bases: dict[str, list[Any]]
+    covariances: dict[str, list[Array]]
+    bases: dict[str, list[Array]]
     adam: Any
 
 
 _ADAM = optax.scale_by_adam(b1=0.9, b2=_MEMORY, eps=1e-10)
 
 
-def begin(matrices: dict[str, Any]) -> Rotated:
+def begin(matrices: dict[str, Array]) -> Rotated:
     """`matrices` are zeros of the shapes to be trained."""
 
-    def sides(scale: float) -> dict[str, list[Any]]:
+    def sides(scale: float) -> dict[str, list[Array]]:
         return {
             name: [scale * np.eye(size) if size <= _LARGEST_ROTATED else None for size in matrix.shape]
             for name, matrix in matrices.items()
@@ -37,7 +39,9 @@ def begin(matrices: dict[str, Any]) -> Rotated:
     return Rotated(sides(1e-12), sides(1.0), optax.ScaleByAdamState(np.int32(0), matrices, matrices))
 
 
-def _turned(matrices: dict[str, Any], bases: dict[str, list[Any]], back: bool = False) -> dict[str, Any]:
+def _turned(
+    matrices: dict[str, Array], bases: dict[str, list[Array]], back: bool = False
+) -> dict[str, Array]:
     turned = {}
     for name, matrix in matrices.items():
         left, right = bases[name]
@@ -46,7 +50,7 @@ def _turned(matrices: dict[str, Any], bases: dict[str, list[Any]], back: bool = 
     return turned
 
 
-def direction(gradients: dict[str, Any], state: Rotated) -> tuple[dict[str, Any], Rotated]:
+def direction(gradients: dict[str, Array], state: Rotated) -> tuple[dict[str, Array], Rotated]:
     """The step for a learning rate of one, to be subtracted."""
     gradients = jax.tree.map(jnp.nan_to_num, gradients)
     gradients, _ = optax.clip_by_global_norm(1.0).update(gradients, optax.EmptyState())
@@ -67,7 +71,7 @@ def realign(state: Rotated) -> Rotated:
     In NumPy, since compiling the factorisations takes longer than all their runs.
     """
 
-    def closer(covariance: Any, basis: Any) -> Any:
+    def closer(covariance: Array, basis: Array) -> Array:
         return np.linalg.qr(covariance @ basis / (np.trace(covariance) + 1e-30) + 1e-7 * basis)[0]
 
     state = jax.tree.map(np.asarray, state)

@@ -62,7 +62,7 @@ def commission(
     process_noise: Mapping[Any, Any] | None = None,
     limits: Mapping[Any, tuple[float | None, float | None]] | None = None,
     seed: int = 0,
-    progress: Callable[[str], Any] | None = None,
+    progress: Callable[[str], object] | None = None,
 ) -> Commissioning:
     """Run a loop on the simulated `plant` under upsets, sensor faults, a stuck valve and a restart.
 

@@ -224,7 +224,10 @@ def course(report: Commissioning, name: str, path: PathLike | None, tags: Sequen
             first, last = index[events[0].rows[0]], index[min(events[0].rows[-1] + 1, len(index) - 1)]
             panel.axvspan(first, last, color=plotting.COLOURS[4], alpha=0.12, linewidth=0, label="upset")
         if len(remarked):
-            along_the_top = {"transform": panel.get_xaxis_transform(), "color": plotting.COLOURS[1]}
+            along_the_top: dict[str, Any] = {
+                "transform": panel.get_xaxis_transform(),
+                "color": plotting.COLOURS[1],
+            }
             panel.plot(remarked, np.full(len(remarked), 0.97), "|", label="remark", **along_the_top)
     return plotting.finish(figure, path)
 

@@ -15,6 +15,7 @@ from idaes_estim.storage import PathLike
 from idaes_estim.studies.comparison.tables import as_plain_text, tables
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _COLOURS = (*plotting.COLOURS, "#7F3C8D")
@@ -161,7 +162,7 @@ def _closed_loops(
 
 
 def _draw_line(
-    comparison: Comparison, panel: Any, label: str, line: pd.Series, drawstyle: str = "default"
+    comparison: Comparison, panel: "Axes", label: str, line: pd.Series, drawstyle: str = "default"
 ) -> None:
-    style = {"color": _colour(comparison, label), "linewidth": 1.1, "label": plotting.literal(label)}
-    panel.plot(line.index, line.to_numpy(), zorder=3, drawstyle=drawstyle, **style)
+    colour, name = _colour(comparison, label), plotting.literal(label)
+    panel.plot(line.index, line.to_numpy(), zorder=3, drawstyle=drawstyle, color=colour, lw=1.1, label=name)

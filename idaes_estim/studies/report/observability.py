@@ -12,7 +12,7 @@ from scipy.linalg import expm
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.model.compiled import CompiledModel
-from idaes_estim.model.eigenvalues import eigenvalues, rate_slopes
+from idaes_estim.model.eigenvalues import eigenvalues, rate_jacobian
 from idaes_estim.model.readout import Readout
 from idaes_estim.studies.report.trial_run import Visit, probe
 
@@ -89,7 +89,7 @@ def _afterwards(last: Visit, hidden: Matrix, span: float) -> tuple[Vector, Matri
     times, sizes = [], []
     with np.errstate(all="ignore"):
         try:
-            rates = rate_slopes(last.point)
+            rates = rate_jacobian(last.point)
             transition = expm(rates * span)
             # A stable plant can magnify a change for a while, as from a main species to a trace.
             grows = not np.isfinite(rates).all() or eigenvalues(last.point, len(rates)).real.max() > 0

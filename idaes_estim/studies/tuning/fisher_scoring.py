@@ -6,7 +6,6 @@ A faint pull towards the first guess holds whatever the data leave open.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -15,7 +14,7 @@ from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.studies.tuning.likelihood import Innovations, Likelihood
 
-# The reach of that pull: in the logarithms of a noise level and the prior's, and in a parameter's spreads.
+# The reach of that pull: in the logarithms of a noise level and the prior's, and in a parameter's stds.
 _LEVEL_REACH, _PRIOR_SCALE_REACH, _PARAMETER_REACH = 4.0, 1.0, 30.0
 _LEAST_STEP, _MOST_STEP = -0.48, 50.0
 # In log-likelihood. One standard error is worth 0.5.
@@ -38,7 +37,7 @@ class Search:
     lower: Vector
     upper: Vector
     held: Mask
-    tick: Callable[[], Any] | None = None
+    tick: Callable[[], object] | None = None
 
     def maximise(self, theta: Vector, refine: bool) -> Fit:
         """With `refine`, each iteration takes one more pass for each parameter."""

@@ -1,6 +1,6 @@
-"""The likelihood of a log under the extended Kalman filter, and its slopes in noise levels and parameters.
+"""The likelihood of a log under the extended Kalman filter, and its gradient in noise and parameters.
 
-The slopes ride along in the filter's own pass, on the kernels that the estimator has already built.
+The derivatives ride along in the filter's own pass, on the kernels that the estimator has already built.
 They leave out how the model's Jacobians change with the estimate. A linear plant's do not.
 """
 
@@ -19,7 +19,7 @@ from idaes_estim.uncertainty.correction import Mover
 from idaes_estim.uncertainty.priors_and_noise import Prior
 
 _TOLERANCE = 1e-8
-# In spreads of a parameter.
+# In standard deviations of a parameter.
 _DIFFERENCE = 1e-3
 
 
@@ -68,7 +68,7 @@ class Unknowns:
 
 @dataclass(frozen=True)
 class Innovations:
-    """Each sample's miss in stds, given all before it, the logarithm of that std, and their slopes."""
+    """Each innovation in stds, given all before it, the logarithm of that std, and their Jacobians."""
 
     z: Vector
     log_std: Vector
@@ -92,7 +92,7 @@ class Innovations:
 
 
 def _scaled(cov: Matrix, groups: list[Indices], first: int, theta: Vector) -> tuple[Matrix, Matrix]:
-    """The covariance with each group's stds scaled, and its slope in each entry of θ."""
+    """The covariance with each group's stds scaled, and its derivative in each entry of θ."""
     members = np.zeros((len(theta), len(cov)))
     for i, group in enumerate(groups, first):
         members[i, group] = 1.0
@@ -117,7 +117,7 @@ class Likelihood:
         return innovations
 
     def refined(self, theta: Vector, innovations: Innovations) -> Innovations:
-        """With the parameters' slopes from differences, which also see their effect on the filter's gain."""
+        """With the parameters' derivatives by differences, which also see their effect on the gain."""
         z_jacobian, log_std_jacobian = innovations.z_jacobian.copy(), innovations.log_std_jacobian.copy()
         for i in range(self.unknowns.n_levels, len(theta)):
             moved, step = theta.copy(), _DIFFERENCE * max(1.0, 0.1 * abs(theta[i]))

@@ -43,7 +43,7 @@ def tune(
     parameters: Any = None,
     measurement_noise: Any = None,
     process_noise: Any = None,
-    progress: Callable[[], Any] | None = None,
+    progress: Callable[[], object] | None = None,
 ) -> Tuning:
     """Fit noise levels and model parameters to a log. The estimator and the flowsheet are left as they are.
 

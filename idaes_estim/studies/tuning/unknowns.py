@@ -229,7 +229,7 @@ def _like(original: Distribution, means: Matrix, covs: Matrix) -> Distribution:
 
 
 def _entries(names: list[str], joint: JointDistribution, without: list[str]) -> dict[Any, Any]:
-    """The spread as an option, with some names left out of their distributions."""
+    """The joint distribution as an option, with some names left out of their distributions."""
     entries = {}
     for places, given in joint.groups:
         if kept := [i for i, place in enumerate(places) if names[place] not in without]:
