@@ -147,8 +147,9 @@ class Service:
 
     def _new_cycle(self, periods: int, snapshot: Snapshot | None) -> Cycle:
         previous, tracker = self._previous, self._tracker
-        number, now = 0, self.state.first_time()
-        if previous is not None:
+        if previous is None:
+            number, now = 0, self.state.first_time()
+        else:
             number, now = previous.number + periods, previous.time + periods * tracker.sample_time
         stepped = snapshot is not None and self._has_stepped("The server's", snapshot.now, self.loop.period)
         reach = 0 if tracker.time is None else min(number, self.loop.estimator.config.history)
