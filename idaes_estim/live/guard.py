@@ -79,6 +79,10 @@ class Guard:
             # A node may show a move late or rounded, or one whose answer was lost.
             if tag in written and not abs(node - written[tag]) > _NEAR * rate:
                 starts = [written[tag], node] if isfinite(node) else [written[tag]]
+                if max(lower - measured[tag], measured[tag] - upper) > max(rate, (upper - lower) / 2):
+                    raise UnsafeMove(
+                        f"{tag} reads {measured[tag]:g}, far outside its bounds ({lower:g}, {upper:g})"
+                    )
             else:
                 # A node that did not track the plant while the loop was off must not drag it there.
                 is_near = abs(node - measured[tag]) <= _NEAR * rate and lower - rate <= node <= upper + rate

@@ -59,6 +59,7 @@ class OpcUaLink:
         self._client: Client | None = None
         self._requests: list[ua.ReadValueId] = []
         self._at_once, self._reads, self._beat, self._is_new = _MOST_AT_ONCE, 0, 0, True
+        self._clock: tuple[datetime | None, float] = None, 0.0  # What it last showed, and since when.
         self._loop = BackgroundLoop()
 
     def check(self) -> None:
@@ -232,14 +233,18 @@ class OpcUaLink:
         # Later reads may lag behind our writes, and the count would then stand still.
         if is_first and (beat := found["heartbeat"].get("")) and not beat.fault:
             self._beat = int(beat.value)
-        now, stated = time.time(), content(clock)
-        if (
-            isinstance(stated, datetime)
-            and is_set(stated)
-            and not 0 <= now - stated.timestamp() <= _CLOCK_LAG
-        ):
-            now = stated.timestamp()
+        now = self._server_time(content(clock))
         return Snapshot(now, found["read"], found["enable"].get("", Reading(0.0)), found["move"], is_first)
+
+    def _server_time(self, stated: object) -> float:
+        """This computer's time stands in for a clock that agrees with it, is missing or has stopped."""
+        now = time.time()
+        if not (isinstance(stated, datetime) and is_set(stated)):
+            return now
+        if stated != self._clock[0]:
+            self._clock = stated, time.monotonic()
+        has_stopped = time.monotonic() - self._clock[1] > _CLOCK_LAG
+        return now if has_stopped or 0 <= now - stated.timestamp() <= _CLOCK_LAG else stated.timestamp()
 
     async def _try_statuses(self, targets: Sequence[Variable]) -> None:
         """Some servers accept a status and then show Good. So it is first tried on the old value."""

@@ -32,6 +32,7 @@ _MODES = {
 LONGEST_STOP = 1000
 _CLOCK_STEP = 2.0  # Seconds.
 _NO_DOUBT = "late sample applied"
+_NOT_FOLLOWED = "does not follow its command"  # No fault, if the command was never written.
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Service:
         cycle.troubles, cycle.seconds = list(self._troubles.values()), self.clocks.monotonic() - started
         self.journal.track("troubles", self._troubles)
         self.journal.track("doubts", {doubt: doubt for doubt in doubts})
-        self.journal.track("plan", _notes(move) if move is not None and cycle.moves else {})
+        self.journal.track("plan", _notes(cycle.move_status) if cycle.moves else {})
         if self.latest is None or self.latest.cycle.mode != cycle.mode:
             self.journal.tell(describe(cycle.mode))
         self.latest = Latest(cycle, move, started, None if estimate is None else estimate.time)
@@ -226,7 +227,9 @@ class Service:
         may_move = not self._troubles.keys() - {"no estimate"}
         try:
             move = controller.step(estimate)
-            cycle.move_status = move.status
+            was_moved = self._previous is not None and self._previous.moves
+            notes = [note for note in move.status.split("; ") if was_moved or _NOT_FOLLOWED not in note]
+            cycle.move_status = "; ".join(notes)
             if not move.ok:
                 self._troubles["no plan"] = f"No plan: {move.status.removeprefix('failed: ')}"
             if not may_move or (self._troubles and not written):
@@ -285,10 +288,10 @@ class Service:
         self.journal.track("writing", unwritten if refused else {})
 
 
-def _notes(move: Move) -> dict[str, str]:
+def _notes(status: str) -> dict[str, str]:
     """The controller's own remarks, by what they say apart from their figures."""
-    notes = [note for note in move.status.split("; ")[1:] if not note.startswith("estimate: ")]
-    return {re.sub(r",? by \S+$", "", note): f"Controller: {note}" for note in notes}
+    notes = [note for note in status.split("; ")[1:] if not note.startswith("estimate: ")]
+    return {re.sub(r"(, by |: it is at ).*", "", note): f"Controller: {note}" for note in notes}
 
 
 def _reasons(refused: dict[str, str]) -> str:

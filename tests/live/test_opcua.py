@@ -196,6 +196,14 @@ def test_a_unit_that_has_only_a_code_does_not_pass_for_none():
     assert unit_text(ua.EUInformation(UnitId=int.from_bytes(b"C62"))) == unit_text(None) == ""
 
 
+def test_a_servers_clock_that_has_stopped_is_not_believed(model, tmp_path, monkeypatch):
+    with closing(OpcUaLink(bind(settings_in(tmp_path), model.estimator, model.nmpc))) as link:
+        stated = datetime.now(UTC) - timedelta(hours=1)
+        assert link._server_time(stated) == stated.timestamp()
+        monkeypatch.setattr("idaes_estim.live.opcua._CLOCK_LAG", -1)
+        assert link._server_time(stated) >= stated.timestamp() + 3600
+
+
 def test_the_simulated_plant_a_restart_and_its_watchdog(model, connect):
     with closing(VariableServer(0)) as server:
         plant = SimulatedPlant(model.plant, model.estimator, server, print, seed=0)

@@ -70,10 +70,11 @@ def test_a_node_that_shows_moves_late_is_not_reversed_by_two_steps(compiled_heat
 
 
 def test_a_valve_that_does_not_follow_is_an_event(rig):
-    rig.forced["heat"] = Reading(10.0)
-    rig.run(6)
-    assert not told(rig, "does not follow")
+    assert rig.run(6).move_status == "ok"
     rig.enable = ON
+    rig.run(2)
+    assert not told(rig, "does not follow")
+    rig.forced["heat"] = Reading(rig.x[3])
     rig.run(6)
     assert told(rig, "Controller: heat does not follow its command") == 1
 
@@ -124,7 +125,7 @@ def test_a_required_sensor_must_be_believed_and_recent(model, tmp_path, reading)
         assert rig.beats == 15 and "No usable sample of T" in cycle.troubles[0]
 
 
-@pytest.mark.parametrize("reading", [BAD, Reading(-9999.0), Reading(1e308)])
+@pytest.mark.parametrize("reading", [BAD, Reading(-9999.0), Reading(1e308), Reading(-40.0)])
 def test_a_moved_input_that_is_not_known_stops_the_moves(rig, reading):
     rig.enable = ON
     rig.run(3)
