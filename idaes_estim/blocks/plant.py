@@ -241,8 +241,10 @@ class PlantModelData(CheckedBlockData):
             tag: [names] if isinstance(names, str) else list(names) for tag, names in config.aliases.items()
         }
         seconds = self.seconds_per_time_unit()
-        sizes = {tag: self._size(tag) for tag in (*config.inputs, *config.measured)}
-        sizes |= {tag: found.to_tag(sizes[tag]) for tag, found in conversions.items() if sizes.get(tag)}
+        tags, start = self.compiled.tags, self.compiled.start
+        values = [*start.u.tolist(), *tags.readout.values(start)[1].tolist()]
+        sizes = dict(zip([*tags.inputs, *tags.measured], values, strict=False))
+        sizes |= {tag: self._size(tag) for tag in sizes if not units.get(tag)}
         if seconds is None:
             sizes["time"] = config.sample_time
         return Schema(

@@ -23,9 +23,8 @@ def draw_targets(panel: "Axes", targets: Targets) -> None:
     """Call it last. A bound far out of reach would squeeze the other lines flat, and is left out."""
     low, high = panel.get_ylim()
     reach, shown, is_zone = 2 * (high - low), [low, high], len(targets.setpoints) > 1
-    wanted = {"color": plotting.COLOURS[2], "label": "zone" if is_zone else "set point"}
-    bound = {"color": plotting.COLOURS[1], "linestyle": ":", "label": "bound"}
-    style: dict[str, Any]
+    wanted: dict[str, Any] = {"color": plotting.COLOURS[2], "label": "zone" if is_zone else "set point"}
+    bound: dict[str, Any] = {"color": plotting.COLOURS[1], "linestyle": ":", "label": "bound"}
     for lines, style in ((targets.setpoints, wanted), (targets.bounds, bound)):
         for line in lines:
             near = line.between(low - reach, high + reach) if is_zone or style is bound else np.isfinite(line)
