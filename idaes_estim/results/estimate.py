@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from idaes_estim.arrays import Vector
-from idaes_estim.estimators.base import AnyBelief
 from idaes_estim.logs.clock import Stamp
 
 if TYPE_CHECKING:  # A network alone gives estimates too, and must not need CasADi.
+    from idaes_estim.estimators.base import AnyBelief
     from idaes_estim.runtime.state import Record
 
 
@@ -19,7 +19,7 @@ class Source(Protocol):
 
     def moments(self, record: "Record", name: object) -> tuple[float, float]: ...
 
-    def write(self, belief: AnyBelief, t: float | None) -> None: ...
+    def write(self, belief: "AnyBelief", t: float | None) -> None: ...
 
 
 class Estimate(Mapping[str, float]):
@@ -42,7 +42,7 @@ class Estimate(Mapping[str, float]):
         self.ok, self.status = record.ok, record.status
 
     @property
-    def belief(self) -> AnyBelief:
+    def belief(self) -> "AnyBelief":
         return self.record.belief
 
     def __getitem__(self, name: object) -> float:
