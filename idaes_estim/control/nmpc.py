@@ -9,18 +9,19 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.aims import ROUNDING, aims_at, end_time, within_reach
+from idaes_estim.control.formulation import Formulation
 from idaes_estim.control.limits import Limits
 from idaes_estim.control.offset_free import Learnt, OffsetFree, Situation
 from idaes_estim.control.plan import Plan
-from idaes_estim.control.planner import Planner, Solution
+from idaes_estim.control.planner import Planner
 from idaes_estim.control.request import Aims, Request
 from idaes_estim.control.scales import find_scales
 from idaes_estim.control.scenarios import Scenarios
 from idaes_estim.control.setting import ControlSetting, Schedule
-from idaes_estim.control.shooting import Formulation
 from idaes_estim.control.soft_bounds import SoftBounds
 from idaes_estim.control.state_transfer import Feedback
 from idaes_estim.control.valves import ValveWatch
+from idaes_estim.control.violations import bound_notes, violations_that_matter
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.model.chart import Chart, Point
@@ -37,8 +38,6 @@ __all__ = ["ControlSetting", "Controller", "Decision", "Memory", "Plan", "Schedu
 _NO_DOUBT = "late sample applied"
 # The samples that a move's plot looks back over.
 _REMEMBERED = 40
-# A violation within the estimate's error bar does not matter, up to this share of the quantity's scale.
-_MOST_OVERLOOKED = 0.01
 # An input that is taken over outside its bounds is believed to be there up to this many of its scales.
 _NEAR = 5.0
 
@@ -234,19 +233,24 @@ class Controller:
             if safer is None:
                 raise
             solution = replace(safer, failure=f"{error}, and holding the inputs would do harm")
-        spent, violations = perf_counter() - started, self._violations(request, solution)
+        spent, violations = (
+            perf_counter() - started,
+            violations_that_matter(self._parts, request, solution, self._cov),
+        )
         self._plan = plan = Plan(self._parts, request, solution, violations)
         commands = self._commands(plan)
         self._to_come, self._times_held = commands[1:], 0
         applied = self._admissible(time, commands[0].copy(), request.last_input, request.aims)
         self._past.append((request, applied))
         verdict = f"failed: {solution.failure}; following the safest plan found" if solution.failure else "ok"
-        status = "; ".join([verdict, *solution.notes, *self._notes(request, violations, applied)])
+        notes = [verdict, *solution.notes, *bound_notes(self._parts, request, violations, applied)]
+        if self._scenarios.certain:
+            notes.append(f"{listing(self._scenarios.certain)} has no error bar to draw scenarios from")
         return Decision(
             time,
             applied,
             not solution.failure,
-            status,
+            "; ".join(notes),
             plan,
             True,
             spent,
@@ -257,44 +261,6 @@ class Controller:
     def _commands(self, plan: Plan) -> Matrix:
         """The inputs to give at each sample from now on."""
         return plan.inputs_by_sample()
-
-    def _violations(self, request: Request, solution: Solution) -> dict[int, float]:
-        """By column, how far the plan passes each soft bound, in the user's units, where that matters."""
-        soft = self.soft
-        excess = solution.excess - request.margins / soft.scale
-        if not len(columns := (excess > soft.tolerance).nonzero()[0]):
-            return {}
-        if self._cov is not None:
-            readouts = self.goals.quantities, self._limits.quantities
-            H = np.vstack([readout.linearize(request.start)[2] for readout in readouts])[
-                soft.sources[columns]
-            ]
-            std = np.sqrt(np.abs((H @ self._cov * H).sum(axis=1)))
-            columns = columns[excess[columns] > np.minimum(std / soft.scale[columns], _MOST_OVERLOOKED)]
-        return {i: float(excess[i] * soft.scale[i]) for i in columns.tolist()}
-
-    def _notes(self, request: Request, violations: dict[int, float], applied: Vector) -> list[str]:
-        soft, notes = self.soft, []
-        worst = sorted(violations, key=lambda i: -violations[i] / soft.scale[i])
-        for i in worst[:3]:
-            what = (
-                "the terminal bound on {} cannot be reached"
-                if soft.terminal[i]
-                else "the bound on {} cannot be kept"
-            )
-            notes.append(f"{what.format(soft.names[i])}, by {violations[i]:.3g}")
-        if len(worst) > 3:
-            notes.append(f"nor can those on {listing(soft.names[i] for i in worst[3:])}")
-        if request.rate_limits is not request.aims.rate_limits:
-            moved = applied[self.goals.manipulated]
-            away = np.abs(moved.clip(*request.aims.input_bounds[:, 0]) - moved) * request.aims.free
-            notes += [
-                f"{self._movable[j]} is {away[j]:.3g} past its bound, and returns at its rate limit"
-                for j in np.flatnonzero(away > 1e-9 * np.abs(moved))
-            ]
-        if self._scenarios.certain:
-            notes.append(f"{listing(self._scenarios.certain)} has no error bar to draw scenarios from")
-        return notes
 
     def _valve_notes(self, time: float, u: Vector) -> list[str]:
         if (lagging := self._valves.lagging(time, u)) is None:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from idaes_estim.arrays import Indices, Matrix, Vector
-from idaes_estim.control.planner import Solution
-from idaes_estim.control.request import Multipliers, Request
-from idaes_estim.control.shooting import Formulation
+from idaes_estim.control.formulation import Formulation
+from idaes_estim.control.request import Multipliers, Request, Solution
 from idaes_estim.model.chart import Point
 
 _SIDES = ("lower", "upper")

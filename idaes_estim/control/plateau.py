@@ -1,17 +1,63 @@
-"""Set points on quantities that do not move until a fluid changes its phase.
+"""Plans that only look optimal, because something has no slope there.
 
-The vapour fraction of cold water has no slope, and neither has the temperature of wet steam at a given
-pressure. Every plan that stays on such a plateau looks optimal to a solver that follows slopes.
+An input that enters as u**2 has none at zero. The vapour fraction of cold water has none, and neither has the
+temperature of wet steam at a given pressure. No solver that follows slopes can tell such a plateau from an
+optimum, so plans at some distance are tried.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
+
+import casadi as ca
 import numpy as np
 
-from idaes_estim.arrays import Indices
-from idaes_estim.control.request import Goals
+from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.control.request import Goals, Request, Scales
 from idaes_estim.control.shooting import Rollout, Shooting
-from idaes_estim.model.chart import Point
+from idaes_estim.errors import EvaluationError
+from idaes_estim.model.chart import Chart, Point
+from idaes_estim.model.kernel import jacobian, pick
+from idaes_estim.model.machine.equations import MachineFunction
 
 _FLAT, _BISECTIONS = 1e-9, 8
+# An input whose scaled slopes add up to less than this has none, and is tried at these distances.
+_FLAT_INPUT, _PROBES = 1e-7, (0.03, -0.03, 0.3, -0.3, 1.0, -1.0)
+
+
+class Plateaus:
+    """Looks at each plan that collocation has found."""
+
+    def __init__(self, chart: Chart, goals: Goals, scales: Scales) -> None:
+        self._goals, self._unit = goals, scales.inputs[goals.manipulated]
+        self._input_effects = _input_effects(chart, goals, scales)
+
+    def better_plan(
+        self, shooting: Callable[[], Shooting], request: Request, inputs: Matrix, states: Matrix
+    ) -> Rollout | None:
+        """One at some distance, if an input or a tracked quantity has no slope under this one."""
+        if (flat := self._flat_inputs(request, inputs[0])) is not None:
+            return self._probe(shooting(), inputs[:, self._goals.manipulated], flat)
+        if request.start.chart.can_change_phase:
+            with suppress(EvaluationError):
+                end = Point(request.start.chart, states[-1], request.start.z, inputs[-1])
+                if len(on_plateau(self._goals, end)):
+                    here = (search := shooting()).best_of([inputs[:, self._goals.manipulated]])
+                    return here and leave_plateau(search, self._goals, here)
+        return None
+
+    def _flat_inputs(self, request: Request, u: Vector) -> Mask | None:
+        effects = self._input_effects(np.concatenate([request.start.x, request.start.z]), u)
+        if not min(effects.tolist()) < _FLAT_INPUT:
+            return None
+        flat = (effects < _FLAT_INPUT) & request.aims.free
+        return flat if flat.any() else None
+
+    def _probe(self, search: Shooting, plan: Matrix, flat: Mask) -> Rollout | None:
+        here = search.best_of([plan])
+        if here is None or (here.cost < 1e-9 and not len(self._goals.gained)):
+            return None
+        best = search.best_of(plan + distance * self._unit * flat for distance in _PROBES)
+        return best if best is not None and best.cost < here.cost - 1e-6 * abs(here.cost) else None
 
 
 def on_plateau(goals: Goals, point: Point) -> Indices:
@@ -43,3 +89,16 @@ def leave_plateau(search: Shooting, goals: Goals, here: Rollout) -> Rollout | No
                 break
             share = (too_short + too_far) / 2
     return min(found, key=lambda rollout: rollout.cost, default=None)
+
+
+def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> MachineFunction:
+    """For each manipulated input, the sum of its scaled slopes in the equations and the goals."""
+    x, z, u = chart.symbols
+    f, g = chart.equations(x, z, u, ca.SX.zeros(u.numel()))
+    counted = np.isin(np.arange(len(goals.quantities)), np.append(goals.tracked, goals.gained))
+    y = chart.express(goals.quantities.quantities) * ca.DM(counted / scales.quantities)
+    slopes = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
+    # An input that moves the states by its change has an effect that these slopes do not show.
+    return MachineFunction.of(
+        ca.vertcat(x, z), u, ca.densify(pick(slopes + ca.DM(1.0 * chart.jumps), goals.manipulated))
+    )

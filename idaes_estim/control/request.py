@@ -1,5 +1,6 @@
-"""The structure of a control problem, and the numbers of one solve."""
+"""The structure of a control problem, and the numbers that go into and come out of one solve."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -140,3 +141,19 @@ class Multipliers:
     rates: Matrix  # By decision.
     soft: np.ndarray  # By side, interval and column of `SoftBounds`.
     added: dict[str, float]  # By name, the inequalities that the user has added to the problem.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The inputs of each decision, and the states at each node. With a `failure` it is only the best found.
+
+    `excess` is how far it passes each soft bound, in units of its scale. `cost` is scaled.
+    """
+
+    inputs: Matrix
+    states: Matrix
+    excess: Vector
+    cost: Callable[[], float]
+    multipliers: Callable[[], Multipliers | None]
+    notes: Sequence[str] = ()
+    failure: str = ""

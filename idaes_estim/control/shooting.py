@@ -14,17 +14,15 @@ import casadi as ca
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.limits import Limits
-from idaes_estim.control.request import Goals, Multipliers, Request, Scales, TerminalCost
-from idaes_estim.control.soft_bounds import SoftBounds
+from idaes_estim.control.formulation import Formulation
+from idaes_estim.control.intervals import NUDGE, advance, step_jacobians
+from idaes_estim.control.request import Multipliers, Request, TerminalCost
 from idaes_estim.errors import EvaluationError
-from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Point
 from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 
 MOST_ITERATIONS = 60
-_TOLERANCE, _SENSITIVITY_TOLERANCE, _NUDGE = 1e-7, 1e-4, 1e-4
 # The search has converged when a step gains less than this share of the cost.
 _CONVERGED = 1e-4
 _LEAST_DAMPING, _MOST_DAMPING = 1e-7, 1e9
@@ -52,49 +50,6 @@ class Rollout:
     @property
     def states(self) -> Matrix:
         return np.array([point.x for point in self.points])
-
-
-@dataclass(frozen=True)
-class Formulation:
-    """What collocation and shooting are both built from."""
-
-    model: CompiledModel
-    goals: Goals
-    scales: Scales
-    limits: Limits
-    soft: SoftBounds
-    tree: Tree
-    moves: int
-
-
-def advance(model: CompiledModel, point: Point, u: Vector, span: float = 1.0) -> Point:
-    """`span` samples on, in the same states."""
-    if not span:
-        return point
-    end = model.step(point, u, span * model.sample_time, _TOLERANCE)
-    return end if end.chart is point.chart else model.in_chart(end, point.chart)[0]
-
-
-def step_jacobians(
-    model: CompiledModel,
-    point: Point,
-    u: Vector,
-    directions: Matrix,
-    reached: Vector | None = None,
-    span: float = 1.0,
-) -> tuple[Matrix, Matrix]:
-    """Of the next state: in the state, and along each of the `directions` in which the input may move.
-
-    `reached` is that state as `advance` gives it, if it is known.
-    """
-    if not span:
-        return np.eye(len(point.x)), np.zeros((len(point.x), len(directions)))
-    tolerance = np.full(len(point.x), _SENSITIVITY_TOLERANCE)
-    end, F = model.linearize_step(point, u, span * model.sample_time, tolerance)
-    if end.chart is not point.chart:
-        F = model.in_chart(end, point.chart)[1] @ F
-    x = advance(model, point, u, span).x if reached is None else reached
-    return F, np.array([advance(model, point, u + _NUDGE * d, span).x - x for d in directions]).T / _NUDGE
 
 
 def prepare_shooting(model: CompiledModel, point: Point, readouts: Iterable[Readout]) -> None:
@@ -304,13 +259,13 @@ class Shooting:
             u, point = at.inputs[d], request.branched(k, at.points[d])
             # Differences are taken inwards, since the model may have no value past an input's bound.
             upper = request.input_bounds[1, self._decided[d]]
-            signed = (np.where(u[chosen] + _NUDGE * self._unit > upper, -1, 1) * self._unit)[free]
+            signed = (np.where(u[chosen] + NUDGE * self._unit > upper, -1, 1) * self._unit)[free]
             directions, x = np.eye(len(u))[chosen[free]] * signed[:, None], end.x - span * request.drift
             F, G = step_jacobians(self._model, point, u, directions, x, span)
             sensitivity = F @ sensitivities[d] + (G / signed) @ by_input[d, free]
             if d and point.chart.jumps.any():
-                befores = (Point(point.chart, point.x, point.z, point.u + _NUDGE * way) for way in directions)
-                G = np.array([advance(self._model, before, u, span).x - x for before in befores]).T / _NUDGE
+                befores = (Point(point.chart, point.x, point.z, point.u + NUDGE * way) for way in directions)
+                G = np.array([advance(self._model, before, u, span).x - x for before in befores]).T / NUDGE
                 sensitivity += (G / signed) @ by_input[parents[d - 1], free]
             sensitivities.append(sensitivity)
             readouts = goals.quantities, self._limits.quantities

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
+from idaes_estim.control.intervals import advance, step_jacobians
 from idaes_estim.control.problem import ControlProblem
 from idaes_estim.control.request import Goals, Request, Scales, TerminalCost
-from idaes_estim.control.shooting import advance, step_jacobians
 from idaes_estim.control.terminal_cost import Convexity, closing_rows, convexity
 from idaes_estim.errors import EvaluationError, listing
 from idaes_estim.model.chart import Chart, Point

@@ -11,7 +11,7 @@ import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
-from idaes_estim.control import planner
+from idaes_estim.control import collocation
 from idaes_estim.solvers.nlp import Outcome
 from tests.fault_plants import (
     BATCH,
@@ -93,7 +93,9 @@ def test_shooting_finds_the_plan_that_collocation_does(options, monkeypatch):
         return move.prediction["y"]
 
     expected = plan()
-    monkeypatch.setattr(planner.Planner, "_checked", lambda _, __, found: Outcome(found.iterate, "no"))
+    monkeypatch.setattr(
+        collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
+    )
     np.testing.assert_allclose(plan(), expected, atol=2e-3)
 
 
@@ -164,7 +166,14 @@ def test_the_deadline_stops_the_search_with_a_better_plan_than_holding(monkeypat
     m = REACTOR.flowsheet(bounds=REACTOR_BOUNDS)
     m.nmpc = ie.NMPC(plant=m.plant, setpoints={"T": 330}, bounds={"T": (None, 345)}, horizon=5, time_limit=60)
     ticks = count()
-    for module in ("control.nmpc", "control.planner", "control.shooting", "horizon.problem", "solvers.ipopt"):
+    for module in (
+        "control.nmpc",
+        "control.planner",
+        "control.collocation",
+        "control.shooting",
+        "horizon.problem",
+        "solvers.ipopt",
+    ):
         monkeypatch.setattr(f"idaes_estim.{module}.perf_counter", lambda: next(ticks))
     monkeypatch.setattr("idaes_estim.solvers.stagewise.perf_counter", lambda: next(ticks))
     move = m.nmpc.step({"T": 360, "C": 0.78})

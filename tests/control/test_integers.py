@@ -8,7 +8,7 @@ import pytest
 from scipy.linalg import expm
 
 import idaes_estim as ie
-from idaes_estim.control import planner
+from idaes_estim.control import collocation
 from idaes_estim.solvers.nlp import Outcome
 from tests.fault_plants import Loop, Plant
 
@@ -59,7 +59,9 @@ def test_plans_cost_within_two_percent_of_the_best(domain, values, horizon):
 @pytest.mark.parametrize("shooting", [False, True])
 def test_a_continuous_input_trims_what_the_switch_leaves(shooting, monkeypatch):
     if shooting:
-        monkeypatch.setattr(planner.Planner, "_checked", lambda _, __, found: Outcome(found.iterate, "no"))
+        monkeypatch.setattr(
+            collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
+        )
     m = room(manipulated=None, bounds={"trim": (-0.8, 0.8)}, move_weights={"heater": 1}, horizon=5)
     rows = Loop(ROOM, m).run(15)
     assert set(rows["heater"]) <= {0, 1}

@@ -8,7 +8,7 @@ import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
-from idaes_estim.control import planner
+from idaes_estim.control import collocation
 from idaes_estim.solvers.nlp import Outcome
 from tests.fault_plants import LAG, TANK, Loop, Plant
 
@@ -152,7 +152,9 @@ def test_a_harmful_input_is_not_held_when_there_is_never_time_for_a_plan():
 @pytest.mark.parametrize("method", ["collocation", "shooting", "ipopt"])
 def test_each_price_is_a_finite_difference_of_the_cost(method, monkeypatch):
     if method == "shooting":
-        monkeypatch.setattr(planner.Planner, "_checked", lambda _, __, found: Outcome(found.iterate, "no"))
+        monkeypatch.setattr(
+            collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
+        )
     limits = {"b": 0.9, "w": 0.2, "u": 0.6}
 
     def move(b, w, u):

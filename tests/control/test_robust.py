@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import idaes_estim as ie
-from idaes_estim.control import planner
+from idaes_estim.control import collocation
 from idaes_estim.horizon.tree import Tree
 from idaes_estim.solvers.nlp import Outcome
 from tests.fault_plants import Loop, Plant
@@ -55,7 +55,9 @@ def test_scenarios_share_their_past(length, branches, splits):
 @pytest.mark.parametrize(("robust_horizon", "shooting"), [(1, False), (2, False), (2, True)])
 def test_the_move_is_the_optimum_of_the_tree(robust_horizon, shooting, monkeypatch):
     if shooting:
-        monkeypatch.setattr(planner.Planner, "_checked", lambda _, __, found: Outcome(found.iterate, "no"))
+        monkeypatch.setattr(
+            collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
+        )
     m = controlled(setpoints={"y": 1}, move_weights={"u": 0.3}, robust_horizon=robust_horizon)
     move = m.nmpc.step({"y": 0})
     assert move.status == "ok"
