@@ -46,6 +46,9 @@ class _Running(Cache):
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Running":
         clone = _Running()
         clone.items["memory"] = self.memory()
+        controller = self.items.get("controller")
+        if "additions_lost" in self.items or (controller is not None and controller.is_extended()):
+            clone.items["additions_lost"] = True
         return clone
 
 
@@ -247,6 +250,7 @@ class NMPCData(CheckedBlockData):
         `value[tag, k]` is a tag at sample k from 1 on, or an input held from sample k, counted from 0.
         With `uncertain` it is `value[tag, k, scenario]`.
         """
+        self._cache.items.pop("additions_lost", None)
         controller = self.controller()
         return controller.planner(controller.model.start.chart).control.problem.expose()
 
@@ -256,6 +260,11 @@ class NMPCData(CheckedBlockData):
         Its schedules are on `clock`, by default the one that was last in use.
         """
         items, options = self._cache.items, self.snapshot()
+        if "additions_lost" in items:
+            raise EstimationError(
+                f"{self.name}: this is a clone, and what was added to the original's `problem()` did not "
+                "come along. Call `problem()` here too, and add it again."
+            )
         plant, old = self.config.plant, items.get("controller")
         compilation = plant.compilation(up_to_date)
         serves = old is not None and old.model is compilation.model and unchanged(options, items["options"])

@@ -47,9 +47,18 @@ def timed_bounds(schedules: Schedules, names: list[str]) -> TimedBounds:
 
 
 def aims_at(
-    time: float, dt: float, setting: ControlSetting, schedules: Schedules, scales: Scales, lead: float = 0.0
+    time: float,
+    dt: float,
+    setting: ControlSetting,
+    schedules: Schedules,
+    scales: Scales,
+    lead: float,
+    magnifies: bool,
 ) -> Aims:
-    """For a plan from `time`, whose inputs are given `lead` before the plant feels them."""
+    """For a plan from `time`, whose inputs are given `lead` before the plant feels them.
+
+    With `magnifies`, weights that have been lowered are raised together, to suit the solver's tolerances.
+    """
     goals, length, end = setting.goals, setting.horizon, end_time(schedules)
     spans = np.ones(length) if end is None else spans_to_end((end - time) / dt, length)
     active = int(np.count_nonzero(spans))
@@ -57,9 +66,11 @@ def aims_at(
     movable = goals.manipulated
     free = constants(schedules["manipulated"], goals.inputs, 0.0)[movable] > 0
     weights, input_weights, move_weights, objective = weights_in_force(goals, schedules, scales)
+    magnification = max(scales.objective / objective, 1.0) if magnifies else 1.0
+    weighed = magnification * spans[:, None]
 
-    gains = spans[:, None] * goals.gains[goals.gained]
-    gains[active - 1] += goals.final_gains[goals.gained]
+    gains = weighed * goals.gains[goals.gained]
+    gains[active - 1] += magnification * goals.final_gains[goals.gained]
     # After a longer interval an input may have moved for longer.
     gaps = np.maximum(np.append(1.0, spans[:-1]), 1.0)[:, None]
     move_weights, rates = move_weights[movable] / gaps, goals.rate_limits[movable] * gaps
@@ -69,7 +80,7 @@ def aims_at(
     on_quantities, on_inputs = (timed_bounds(schedules, n) for n in (goals.quantities.names, goals.inputs))
     bounds = np.array([-np.inf, np.inf])[:, None, None].repeat(length, 1)
     bounds = bounds.repeat(len(goals.quantities) + len(goals.terminal), 2)
-    bounds[:, :active, : len(goals.quantities)] = on_quantities.at_ends(time + ahead)
+    bounds[:, :active, : len(goals.quantities)] = on_quantities.at_ends(time + ahead, until_sample(lead, dt))
     bounds[:, active - 1, len(goals.quantities) :] = goals.terminal_bounds[:, goals.terminal]
     # In a conflict the flowsheet's bounds count.
     own = setting.limits.input_bounds
@@ -78,16 +89,25 @@ def aims_at(
         spans=spans,
         ahead=ahead,
         free=free,
-        weights=spans[:, None] * weights[goals.tracked],
+        weights=weighed * weights[goals.tracked],
         gains=gains,
-        input_weights=spans[:, None] * input_weights[movable] * free,
-        move_weights=move_weights * free,
+        input_weights=weighed * input_weights[movable] * free,
+        move_weights=magnification * move_weights * free,
         rate_limits=np.where(free, rates, np.inf),
         input_bounds=_plannable(input_bounds[:, rows][:, :, movable], goals, setting.moves, active),
         bounds=bounds,
         emphasis=max(objective / scales.objective, 1.0),
+        magnification=magnification,
         varies=end is not None or on_quantities.varies or on_inputs.varies or own.varies,
     )
+
+
+def until_sample(lead: float, dt: float) -> float:
+    """From a time of a plan that starts `lead` from now, to the plant's next sample.
+
+    A bound that tightens there is kept from that time on, or the plant would be seen on its way to it.
+    """
+    return max(ceil(lead / dt - ROUNDING) * dt - lead, 0.0)
 
 
 def end_time(schedules: Schedules) -> float | None:

@@ -17,7 +17,7 @@ from idaes_estim.control.request import Request, TerminalCost
 from idaes_estim.control.setting import ControlSetting
 from idaes_estim.control.steady_target import SteadyTarget, conserved_inventories
 from idaes_estim.errors import EvaluationError
-from idaes_estim.horizon.interval import LARGEST_EXACTING, Discretisation, choose_interval
+from idaes_estim.horizon.interval import LARGEST_EXACTING, Discretisation, Interval, choose_interval
 from idaes_estim.horizon.problem import Problem, SolverChoice
 from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Chart, Point
@@ -44,9 +44,16 @@ class Collocation:
         self._unit = scales.inputs[goals.manipulated]
         self._decided = parts.tree.depths[: parts.tree.n_decisions]
         self._interval = choose_interval(model, chart, setting.discretisation, setting.longest_span, True)
+        if parts.stagger.n_parts > 1:
+            scheme = self._interval.scheme
+            self._interval = Interval(
+                chart, replace(scheme, elements=scheme.elements * parts.stagger.n_parts)
+            )
         build = partial(ControlProblem, chart, goals, scales, parts.soft, self._interval.scheme)
         settles = setting.settle is not False and bool(goals.gains.any())
-        layout = Layout(parts.tree, setting.moves, bool(setting.schedules["end_time"]), settles)
+        layout = Layout(
+            parts.tree, setting.moves, bool(setting.schedules["end_time"]), settles, stagger=parts.stagger
+        )
         self.control = build(setting.solver, layout, model.variables.lower[chart.states] / chart.scale)
         self._controls, self._target = [self.control], None
         if settles:
@@ -133,7 +140,7 @@ class Collocation:
             span = float(request.aims.spans[0])
             for k in np.flatnonzero(self._tree.parents == 0).tolist():
                 start, planned = request.branched(k, request.start), states[k + 1]
-                end = advance(self._model, start, inputs[0], span).x + span * request.drift
+                end = advance(self._model, start, inputs[0], span, request.lags).x + span * request.drift
                 share = _LOST if len(end) <= LARGEST_EXACTING else 10 * _LOST
                 if (np.abs(end - planned) > _LOST + share * np.abs(planned - start.x)).any():
                     return Outcome(outcome.iterate, "the discretised model does not follow the plant")

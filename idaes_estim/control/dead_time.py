@@ -2,7 +2,8 @@
 
 The moves already made decide the plant's course until a new one can be felt. So the state is predicted that
 far ahead, and the plan starts there, in the inputs as the plant feels them. An input with a longer delay is
-committed for its first intervals.
+committed for its first intervals. Where the delays differ by a part of a sample, no one time suits all:
+the plan then keeps to the plant's samples, and each input switches within the intervals.
 """
 
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.control.aims import ROUNDING
+from idaes_estim.control.intervals import Stagger
 from idaes_estim.control.nmpc import Controller, Decision, Memory
 from idaes_estim.control.offset_free import Situation
 from idaes_estim.control.plan import Plan
@@ -34,14 +36,26 @@ class DelayedController(Controller):
         assert model.dead_time is not None
         self._delays, inputs = model.dead_time, setting.goals.inputs
         moved = [inputs.index(name) for name, on in setting.schedules["manipulated"].items() if on.values[0]]
-        slowest = max(moved, key=lambda j: self._delays.inputs[j])
-        waiting = ceil(np.ptp(self._delays.inputs[moved]) / model.sample_time - 0.5)
+        movable, in_samples = setting.goals.manipulated, self._delays.inputs / model.sample_time
+        # A state that jumps with an input, and the flowsheet's own grid, let inputs switch only all at once.
+        can_split = model.grid is None and not model.start.chart.jumps.any()
+        self._phases = np.round(in_samples % 1, 6) % 1 * can_split
+        self._keeps_to_samples = len(set(self._phases[moved])) > 1
+        starts = in_samples - self._phases * self._keeps_to_samples
+        self._leads = self._delays.inputs - self._phases * self._keeps_to_samples * model.sample_time
+        slowest, waiting = max(moved, key=lambda j: starts[j]), ceil(np.ptp(starts[moved]) - 0.5)
         if waiting >= setting.horizon:
             raise EstimationError(
                 f"a move of {inputs[slowest]} is felt {waiting} samples after one of the quickest input, "
                 f"which is past the horizon of {setting.horizon}. Give a `horizon` well above {waiting}."
             )
-        super().__init__(model, replace(setting, moves=min(setting.moves + waiting, setting.horizon)))
+        switches = {*self._phases[movable], *[0.0] * self._keeps_to_samples}
+        late = movable[starts[movable] > starts[movable].min() + 0.5]
+        super().__init__(
+            model,
+            replace(setting, moves=min(setting.moves + waiting, setting.horizon)),
+            Stagger(len(switches), tuple(late.tolist())),
+        )
 
     def reset(self) -> None:
         super().reset()
@@ -50,9 +64,7 @@ class DelayedController(Controller):
 
     @property
     def lead(self) -> float:
-        return min(
-            (float(self._delays.inputs[self.goals.inputs.index(n)]) for n in self.manipulated), default=0
-        )
+        return min((float(self._leads[self.goals.inputs.index(n)]) for n in self.manipulated), default=0)
 
     def memory(self) -> Memory:
         return replace(super().memory(), history=self._history)
@@ -86,13 +98,16 @@ class DelayedController(Controller):
         aims, chosen = self._aims_at(time), self.goals.manipulated
         course = self._course(time, self._last_input(u, aims), aims)
         if self._is_predicted:
-            point = self.model.at_time(point, time + self.lead)
+            request = super()._request(time, self.model.at_time(point, time + self.lead), u)
         else:
-            point = self._predicted(point, course, time)
-        request = super()._request(time, point, u)
-        edges, committed = request.time + aims.ahead, self._committed(aims)
+            cov, ahead = self._cov, self._predicted(point, course, time)
+            if ahead.chart is not point.chart and cov is not None:
+                change = np.linalg.inv(self.model.in_chart(ahead, point.chart)[1])
+                self._cov = change @ cov @ change.T
+            request = self._branched_now(super()._request(time, ahead, u), point, cov, course)
+        edges, committed, lags = request.time + aims.ahead, self._committed(aims), self._lags()
         rows = np.minimum(np.arange(self.setting.horizon), aims.n_active - 1)
-        inputs = self._mean_felt(course, edges)[rows]
+        inputs = self._mean_felt(course, edges, lags * self.model.sample_time)[rows]
         bounds, rates = request.input_bounds.copy(), request.rate_limits.copy()
         for place, (j, count) in enumerate(zip(chosen.tolist(), committed.tolist(), strict=True)):
             if not aims.free[place]:
@@ -100,11 +115,40 @@ class DelayedController(Controller):
                 continue
             inputs[:, j] = request.inputs[:, j]
             if count:
-                inputs[:count, j] = [self._felt_at_middle(course, edges, k)[j] for k in range(count)]
+                middles = (edges[:count] + edges[1 : count + 1]) / 2 + lags[j] * self.model.sample_time
+                inputs[:count, j] = [self._delays.felt(course, middle)[j] for middle in middles.tolist()]
                 bounds[:, count:, place] = request.input_bounds[:, :-count, place]
                 bounds[:, :count, place] = inputs[:count, j]
                 rates[count:, place], rates[:count, place] = request.rate_limits[:-count, place], np.inf
-        return replace(request, inputs=inputs, input_bounds=bounds, rate_limits=rates, committed=committed)
+        return replace(
+            request,
+            inputs=inputs,
+            input_bounds=bounds,
+            rate_limits=rates,
+            committed=committed,
+            lags=lags if lags.any() else None,
+        )
+
+    def _branched_now(
+        self, request: Request, now: Point, cov: Matrix | None, course: InputHistory
+    ) -> Request:
+        """The scenarios part at the present, so each goes its own way through the dead time."""
+        if not len(request.shifts) or not self.lead:
+            return request
+        shifts, start = request.shifts.copy(), request.start
+        for k, shift in enumerate(self._scenarios.shifts(now, cov)[: self.setting.uncertainty.n_branches]):
+            end = self._predicted(now.moved_to(now.x + shift), course, request.now)
+            shifts[k] = (
+                end if end.chart is start.chart else self.model.in_chart(end, start.chart)[0]
+            ).x - start.x
+        return replace(request, shifts=shifts)
+
+    def _lags(self) -> Vector:
+        """For every input, the share of a sample into each interval at which it switches."""
+        movable, lags = self.goals.manipulated, np.zeros(len(self._phases))
+        first = 0.0 if self._keeps_to_samples else self._phases[np.abs(self._leads - self.lead).argmin()]
+        lags[movable] = (self._phases[movable] - first) % 1
+        return lags
 
     def _commands(self, plan: Plan) -> Matrix:
         request, felt = plan.request, plan.inputs_by_sample()
@@ -121,11 +165,9 @@ class DelayedController(Controller):
 
     def _committed(self, aims: Aims) -> np.ndarray:
         """For each movable input, the intervals that are mostly over before a move of it is felt."""
-        later = self._delays.inputs[self.goals.manipulated] - self.lead - ROUNDING * self.model.sample_time
-        return ((aims.ahead[:-1] + aims.ahead[1:]) / 2).searchsorted(later) * aims.free
-
-    def _felt_at_middle(self, course: InputHistory, edges: Vector, k: int) -> Vector:
-        return self._delays.felt(course, (edges[k] + edges[k + 1]) / 2)
+        later = self._delays.inputs - self.lead - (self._lags() + ROUNDING) * self.model.sample_time
+        middles = (aims.ahead[:-1] + aims.ahead[1:]) / 2
+        return middles.searchsorted(later[self.goals.manipulated]) * aims.free
 
     def _without_moves(self, times: Vector, u: Vector) -> Matrix:
         """The inputs that would be given at these times if the controller did nothing."""
@@ -155,15 +197,12 @@ class DelayedController(Controller):
                 point = self.model.step(point, piece.u, piece.dt)
             if point.chart is chart:
                 point = point.moved_to(point.x + self._offset_free.drift_over(before, point.u, share))
-        if point.chart is not chart and self._cov is not None:
-            change = np.linalg.inv(self.model.in_chart(point, chart)[1])
-            self._cov = change @ self._cov @ change.T
         return point
 
-    def _mean_felt(self, course: InputHistory, edges: Vector) -> Matrix:
-        """Each input's mean between the edges, or for a ramp its value at the later one."""
+    def _mean_felt(self, course: InputHistory, edges: Vector, lags: Vector) -> Matrix:
+        """Each input's mean between the edges, moved on by its lag. A ramp has its value at the later one."""
         inputs = np.empty((len(edges) - 1, len(self._delays.inputs)))
-        for j, (delay, values) in enumerate(zip(self._delays.inputs, course.values.T, strict=True)):
+        for j, (delay, values) in enumerate(zip(self._delays.inputs - lags, course.values.T, strict=True)):
             if j in self._delays.ramped:
                 inputs[:, j] = np.interp(edges[1:] - delay, course.times, values)
             else:

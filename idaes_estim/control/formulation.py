@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from idaes_estim.control.intervals import Stagger
 from idaes_estim.control.limits import Limits
 from idaes_estim.control.request import Goals, Scales
 from idaes_estim.control.soft_bounds import SoftBounds
@@ -18,3 +19,4 @@ class Formulation:
     soft: SoftBounds
     tree: Tree
     moves: int
+    stagger: Stagger

@@ -70,14 +70,14 @@ class Limits:
         self._given, self._bounds = given, None
         return True
 
-    def bounds(self, times: Vector, length: int) -> Matrix:
+    def bounds(self, times: Vector, length: int, reach: float) -> Matrix:
         """The lower and the upper bounds at each of `times` but the first, and open ones up to `length`."""
         bounds, timed, count = self._bounds, self._given.bounds, len(times) - 1
         if bounds is None or count < length:
             rest = np.where(
                 self._held,
                 np.array(timed.while_held(times))[:, :, self._rows],
-                np.array(timed.at_ends(times))[:, :, self._rows],
+                np.array(timed.at_ends(times, reach))[:, :, self._rows],
             )
             bounds = np.array([-np.inf, np.inf])[:, None, None] + np.zeros((length, len(self.scale)))
             bounds[:, :count] = np.concatenate([np.repeat(self._constant[:, None], count, 1), rest], axis=2)

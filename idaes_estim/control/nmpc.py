@@ -8,8 +8,9 @@ from time import perf_counter
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
-from idaes_estim.control.aims import ROUNDING, aims_at, end_time, within_reach
+from idaes_estim.control.aims import ROUNDING, aims_at, end_time, until_sample, within_reach
 from idaes_estim.control.formulation import Formulation
+from idaes_estim.control.intervals import Stagger
 from idaes_estim.control.limits import Limits
 from idaes_estim.control.offset_free import Learnt, OffsetFree, Situation
 from idaes_estim.control.plan import Plan
@@ -74,7 +75,7 @@ class Memory:
 class Controller:
     """`setpoints` and `disturbances` may be changed between steps, and all other schedules by `change`."""
 
-    def __init__(self, model: CompiledModel, setting: ControlSetting) -> None:
+    def __init__(self, model: CompiledModel, setting: ControlSetting, stagger: Stagger | None = None) -> None:
         self.model, self.setting, self.goals = model, setting, setting.goals
         goals = self.goals
         self._scales = scales = find_scales(model, goals, setting.schedules, setting.horizon)
@@ -82,7 +83,14 @@ class Controller:
         self.soft = SoftBounds(goals, scales, self._limits, setting.priorities)
         self._scenarios = Scenarios(model, setting.uncertainty, setting.horizon)
         self._parts = Formulation(
-            model, goals, scales, self._limits, self.soft, self._scenarios.tree, setting.moves
+            model,
+            goals,
+            scales,
+            self._limits,
+            self.soft,
+            self._scenarios.tree,
+            setting.moves,
+            stagger or Stagger(),
         )
         self._planners: dict[Chart, Planner] = {}
         self._tracked = [goals.quantities.names[i] for i in goals.tracked]
@@ -121,7 +129,7 @@ class Controller:
 
     @property
     def lead(self) -> float:
-        """The time from a move to the start of its plan, which is the shortest dead time."""
+        """The time from a move to the start of its plan, which is at most the shortest dead time."""
         return 0.0
 
     def planner(self, chart: Chart) -> Planner:
@@ -140,6 +148,9 @@ class Controller:
     def is_extended(self) -> bool:
         """Whether the user has added to the horizon problem."""
         return any(planner.control.problem.is_extended() for planner in self._planners.values())
+
+    def _exposed(self) -> list[Planner]:
+        return [planner for planner in self._planners.values() if planner.control.problem.exposed]
 
     def memory(self) -> Memory:
         return Memory(self.goals.inputs, self._applied, self._to_come, self._offset_free.learnt())
@@ -208,16 +219,15 @@ class Controller:
 
     def _after_end(self, time: float, u: Vector) -> Decision | None:
         """At its end a batch is done, and a step after that is a mistake."""
-        end = end_time(self.schedules)
-        if end is None or (left := (end - time) / self.model.sample_time) > ROUNDING:
+        end, dt = end_time(self.schedules), self.model.sample_time
+        if end is None or (left := (end - time) / dt) > ROUNDING + self.lead / dt:
             return None
         self._to_come = self._to_come[:0]
         decision = self._fall_back(time, u, "the batch's end time has passed")
         if left <= -1 + ROUNDING:
             return decision
-        return replace(
-            decision, ok=True, status=f"ok; the batch has ended; {decision.status.split('; ')[-1]}"
-        )
+        cause = "the batch has ended" if left <= ROUNDING else "the batch ends before a move can be felt"
+        return replace(decision, ok=True, status=f"ok; {cause}; {decision.status.split('; ')[-1]}")
 
     def _decide(self, request: Request) -> Decision:
         time, planner = request.now, self.planner(request.start.chart)
@@ -302,14 +312,17 @@ class Controller:
         return list({plan.tobytes(): plan for plan in (following, held, fallback)}.values())
 
     def _aims_at(self, time: float) -> Aims:
-        if self._aims is None or self._aims.varies:
+        if self._aims is None or self._aims.varies or self._aims.magnification > 1:
             dt, lead = self.model.sample_time, self.lead
-            self._aims = aims_at(time + lead, dt, self.setting, self.schedules, self._scales, lead)
+            # An added objective would not be magnified with the rest.
+            magnifies = not any(planner.control.problem.added_objectives() for planner in self._exposed())
+            self._aims = aims_at(time + lead, dt, self.setting, self.schedules, self._scales, lead, magnifies)
         return self._aims
 
     def _request(self, time: float, point: Point, u: Vector) -> Request:
         goals, aims, chosen = self.goals, self._aims_at(time), self.goals.manipulated
-        times, drift = time + self.lead + aims.ahead, self._offset_free.drift
+        lead = self.lead
+        times, drift = time + lead + aims.ahead, self._offset_free.drift
         if not (usable(u) and usable(point.x)):
             names = [name for j, name in enumerate(goals.inputs) if not usable(u[j : j + 1])]
             if set(names) - set(self.disturbances) or not usable(point.x):
@@ -322,7 +335,9 @@ class Controller:
             if planner.control.problem.exposed and chart is not point.chart:
                 point, change = self.model.in_chart(point, chart)
                 drift, self._cov = 0 * drift, None if self._cov is None else change @ self._cov @ change.T
-        stated, penalties = self._soft_data(aims, self._limits.bounds(times, len(inputs)))
+        stated, penalties = self._soft_data(
+            aims, self._limits.bounds(times, len(inputs), until_sample(lead, self.model.sample_time))
+        )
         soft_bounds, margins = stated, np.zeros(stated.shape[2])
         if self._limits.is_sensed and self.setting.memory:
             soft_bounds = stated.copy()
@@ -340,7 +355,7 @@ class Controller:
             input_bounds = np.where(aims.free, input_bounds, inputs[:, chosen])
         return Request(
             now=time,
-            time=time + self.lead,
+            time=time + lead,
             start=point,
             aims=aims,
             last_input=u,

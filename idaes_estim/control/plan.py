@@ -40,6 +40,10 @@ class Plan:
     def times(self) -> Vector:
         return self.request.time + self.request.aims.ahead
 
+    @property
+    def _cost_unit(self) -> float:
+        return self.parts.scales.objective / self.request.aims.magnification
+
     def path(self, scenario: int) -> tuple[Vector, Matrix, Matrix]:
         """The times, the inputs held from each but the last, and the states."""
         nodes = self.parts.tree.paths[scenario, : len(self.request.aims.ahead)]
@@ -58,7 +62,7 @@ class Plan:
         return np.array(rows)
 
     def cost(self) -> float:
-        return self.solution.cost() * self.parts.scales.objective
+        return self.solution.cost() * self._cost_unit
 
     def limits(self) -> list[Limit]:
         """Those that bind or are broken. A plan that is no optimum has no prices."""
@@ -68,7 +72,7 @@ class Plan:
             return [
                 Limit(soft.names[i], "bound", nan, nan, size, nan, 0) for i, size in self.violations.items()
             ]
-        objective = self.parts.scales.objective
+        objective = self._cost_unit
         added = [
             Limit(name, "added", np.nan, force * objective, 0.0, np.nan, 0)
             for name, force in multipliers.added.items()
@@ -127,6 +131,6 @@ class Plan:
     ) -> Limit:
         """`rows` are the forces' intervals. The limit holds `lag` samples after their starts."""
         binding = np.unique(rows[forces * scale > _BINDING])
-        price, first = float(forces.sum()) * self.parts.scales.objective, binding[0]
+        price, first = float(forces.sum()) * self._cost_unit, binding[0]
         time = self.times[min(first + lag, len(self.times) - 1)]
         return Limit(name, kind, float(bounds[first]), price, float(violation), float(time), len(binding))

@@ -29,7 +29,9 @@ from idaes_estim.solvers.nlp import Iterate, Outcome
 _COLLOCATION_SHARE, _SHOOTING_SHARE = 0.6, 0.95
 # Shooting follows the true plant, which passes a bound by a little where the plan only touches it.
 _NOTICED_BY_SHOOTING = 1e-4
-_MOST_RAISES, _LAST_RESORT_ITERATIONS = 2, 5
+# A scaled objective below this has too little to gain from passing a bound, against the penalty.
+_MODEST_COST = 100.0
+_MOST_RAISES, _LAST_RESORT_ITERATIONS = 4, 5
 
 Standbys = Callable[[], list[Matrix]]
 
@@ -73,7 +75,7 @@ class Planner:
 
         `started` is a time of `perf_counter`. `standbys` gives the inputs that would otherwise be applied.
         """
-        problem, soft = self.control.problem, self._soft
+        problem = self.control.problem
         if self._last is not None and not problem.fits(self._last):
             self._last = None
         if self._last is not None and self._in_step:
@@ -83,18 +85,27 @@ class Planner:
             self._shot = self._shot[np.where(later < len(later), later, np.arange(len(later)))]
         self._in_step = request.aims.longest_span <= 1
         solution = self._solve(request, started, standbys)
-        for _ in range(_MOST_RAISES if soft.is_ranked else 0):
+        if np.count_nonzero(solution.excess > self._soft.tolerance):
+            return self._insist(request, solution, started, standbys)
+        return solution
+
+    def _insist(self, request: Request, solution: Solution, started: float, standbys: Standbys) -> Solution:
+        """Solve again with higher penalties, for as long as that keeps the broken bounds better."""
+        soft = self._soft
+        for _ in range(_MOST_RAISES):
             broken = solution.excess > soft.tolerance
-            if solution.failure or not broken.any() or (multipliers := solution.multipliers()) is None:
+            if solution.failure or not broken.any():
                 break
-            binding = broken | (multipliers.soft.sum(axis=(0, 1)) * soft.scale > 1e-6)
-            if (penalties := soft.raised(request.penalties, broken, binding)) is None:
+            before = solution.penalised()
+            may_be_outranked = soft.ranks[broken].any()
+            if not may_be_outranked and abs(solution.cost() - request.penalties @ before) < _MODEST_COST:
                 break
+            penalties = soft.raised(request.penalties, broken)
             request, highest = replace(request, penalties=penalties), penalties > request.penalties
             kept = self._last, self._shot
             with suppress(EvaluationError):
                 other = self._solve(request, started, standbys)
-                if not other.failure and other.excess[highest].sum() < 0.99 * solution.excess[highest].sum():
+                if not other.failure and other.penalised()[highest].sum() < 0.99 * before[highest].sum():
                     solution = other
                     continue
             self._last, self._shot = kept
@@ -171,7 +182,9 @@ class Planner:
         multipliers: Callable[[], Multipliers | None] = self.control.multipliers(iterate)
         if self._setting.solver.solver is not None:  # An executable's are not read back.
             multipliers = partial(self._multipliers_by_shooting, request, terminal, inputs)
-        return Solution(inputs, states, excess, cost, multipliers, notes)
+        return Solution(
+            inputs, states, excess, partial(self.control.penalised, iterate), cost, multipliers, notes
+        )
 
     def _multipliers_by_shooting(
         self, request: Request, terminal: TerminalCost | None, inputs: Matrix
@@ -275,7 +288,8 @@ class Planner:
         excess = search.worst_excess(best)
         excess[excess <= _NOTICED_BY_SHOOTING] = 0.0
         multipliers = _unknown if failure else partial(search.multipliers, best.inputs[:, chosen])
-        return Solution(best.inputs, best.states, excess, partial(float, best.cost), multipliers, (), failure)
+        penalised, cost = partial(search.penalised, best), partial(float, best.cost)
+        return Solution(best.inputs, best.states, excess, penalised, cost, multipliers, (), failure)
 
     def _late(self) -> str:
         return f"time limit of {self._setting.solver.time_limit or 0:g} s exceeded"

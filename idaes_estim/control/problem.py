@@ -5,7 +5,7 @@ nodes of the scenario tree, which are the samples if there is one scenario.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 import pyomo.environ as pyo
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.control.intervals import Stagger, parts_of
 from idaes_estim.control.request import Aims, Goals, Multipliers, Request, Scales
 from idaes_estim.control.soft_bounds import SoftBounds
 from idaes_estim.horizon.problem import Problem, SolverChoice, sample_key
-from idaes_estim.horizon.transcription import Scheme, Transcription, numbers
+from idaes_estim.horizon.transcription import Part, Scheme, Transcription, numbers
 from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Chart
 from idaes_estim.model.readout import Readout
@@ -39,6 +40,7 @@ class Layout:
     has_end: bool = False  # Whether the intervals' lengths are data.
     settles: bool = False  # Whether there is a terminal cost from the best steady state.
     inventories: Matrix | None = None
+    stagger: Stagger = field(default_factory=Stagger)
 
 
 class ControlProblem:
@@ -83,6 +85,9 @@ class ControlProblem:
         m.scaled_input = pyo.Var(m.decisions, m.manipulated)
         self._add_dynamics()
         self._add_values()
+        self._late = [] if tree.is_chain else list(layout.stagger.late)
+        if self._late:
+            self._add_first_moves()
         violations = self._add_own_bounds("soft", self._first_sides(tree.n_intervals * len(chart.states)))
         terminal = self._add_proximity() if self._steady else self._add_moves() + self._add_terminal_cost()
         m.objective = pyo.Objective(expr=self._add_cost() + terminal + violations)
@@ -135,12 +140,23 @@ class ControlProblem:
             problem.set(last_input=request.last_input[self._goals.manipulated])
             if len(request.shifts):
                 problem.set(shift=request.shifts)
+            if request.committed is not None:
+                self._set_stagger(request, request.committed)
         bounds_set, rates_set = self._input_limits
         if bounds_set is not request.input_bounds:
             self.bound_inputs(request.input_bounds[:, rows][:, self._sample_of])
         if rates_set is not request.rate_limits and not self._steady:
             problem.set(largest_move=np.minimum(request.rate_limits / self._unit, _ANY_MOVE))
         self._input_limits = request.input_bounds, request.rate_limits
+
+    def _set_stagger(self, request: Request, committed: Indices) -> None:
+        if request.lags is not None:
+            spans, waiting = parts_of(request.aims.spans, request.lags)
+            self.problem.set(part_span=spans, waiting=waiting)
+        if self._late:
+            first = committed[self._goals.manipulated.searchsorted(self._late)].clip(max=self._rows[-1])
+            room = np.where(self._sample_of[:, None] == first, 0.0, np.inf)
+            self.problem.set_bounds("from_first_move", -room, room)
 
     def bound_inputs(self, bounds: Matrix) -> None:
         """For each decision. Past the control horizon an equation holds the inputs, so they have none."""
@@ -157,6 +173,14 @@ class ControlProblem:
             violations = iterate.x[self.problem.places(f"{name}_violation")].max(axis=0)
             worst[columns] = np.maximum(worst[columns], violations)
         return worst
+
+    def penalised(self, iterate: Iterate) -> Vector:
+        """What the penalty of each soft bound multiplies."""
+        total = np.zeros(len(self._soft.names))
+        for name, columns in self._groups.items():
+            violations = iterate.x[self.problem.places(f"{name}_violation")]
+            total[columns] += (violations + violations**2).sum(axis=0)
+        return total
 
     def multipliers(self, iterate: Iterate) -> Callable[[], Multipliers]:
         """They are read on request, whatever has become of the problem by then."""
@@ -188,9 +212,9 @@ class ControlProblem:
 
     def _role(self, floors: Vector, variable: Any) -> tuple[bool, float]:
         name, k, rest = sample_key(variable)
-        chosen = (
-            self._depths[k] < self._layout.moves if name == "scaled_input" else name.endswith("_violation")
-        )
+        if name == "scaled_input":
+            return self._depths[k] < self._layout.moves, -np.inf
+        chosen = name == "first_move" or name.endswith("_violation")
         return chosen, floors[rest[-1]] if name in ("state", "path") else -np.inf
 
     def _held(self, k: int) -> list[Any]:
@@ -219,7 +243,9 @@ class ControlProblem:
             state = horizon.state(self._parents[k])
             return [x + m.shift[k, i] for i, x in enumerate(state)] if k in branching else state
 
-        horizon.collocate(self._held, span, start)
+        horizon.collocate(
+            self._held, span, start, self._add_parts() if self._layout.stagger.n_parts > 1 else None
+        )
         m.link = pyo.Constraint(
             self._later,
             m.entries,
@@ -237,6 +263,29 @@ class ControlProblem:
 
         m.begin = pyo.Constraint([0], m.entries, rule=begin)
 
+    def _add_parts(self) -> Callable[[int], list[Part]]:
+        """Inputs with different dead times switch at different times within an interval."""
+        m, parts = self._horizon.model, range(self._layout.stagger.n_parts)
+        m.part_span, m.waiting = numbers(self._rows, parts), numbers(parts, m.inputs)
+
+        def split(k: int) -> list[Part]:
+            old, new = self._held(self._parents[k] - 1), self._held(k)
+            inputs = [[u + m.waiting[p, j] * (old[j] - u) for j, u in enumerate(new)] for p in parts[:-1]]
+            return [(u, m.part_span[self._depths[k + 1] - 1, p]) for p, u in enumerate([*inputs, new])]
+
+        return split
+
+    def _add_first_moves(self) -> None:
+        """A slow input's present move is felt after the tree has branched, but is one for all scenarios."""
+        m = self._horizon.model
+        m.first_move = pyo.Var([0], self._late, initialize=0.0)
+        m.from_first_move = pyo.Var(m.decisions, self._late, initialize=0.0)
+        m.shared_move = pyo.Constraint(
+            m.decisions,
+            self._late,
+            rule=lambda m, d, j: m.from_first_move[d, j] == m.scaled_input[d, j] - m.first_move[0, j],
+        )
+
     def _add_values(self) -> None:
         m, goals, tree = self._horizon.model, self._goals, self._horizon.tree
         observed = self._horizon.observe("sample", goals.quantities, self._later)
@@ -250,9 +299,13 @@ class ControlProblem:
             for k, node in enumerate(path[1:], 1):
                 for name, value in zip(goals.inputs, self._held(node - 1), strict=True):
                     m.value[name, k - 1, *rest] = value
-                for i, (name, value) in enumerate(zip(goals.quantities.names, observed[node], strict=True)):
-                    m.value[name, k, *rest] = value + m.offset[i]
-                self._values.setdefault(node, [m.value[name, k, *rest] for name in goals.quantities.names])
+                read = [value + m.offset[i] for i, value in enumerate(observed[node])]
+                for i, name in enumerate(goals.quantities.names):
+                    # An input has the index of the sample that it is held from, and is read at the next.
+                    if name not in goals.inputs:
+                        m.value[name, k, *rest] = read[i]
+                        read[i] = m.value[name, k, *rest]
+                self._values.setdefault(node, read)
 
     def _add_cost(self) -> Any:
         m, goals, rows = self._horizon.model, self._goals, self._rows

@@ -10,6 +10,9 @@ from idaes_estim.arrays import Indices, Mask, Matrix, Vector
 from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
 
+# A plan is kept sample by sample up to this far ahead, for the steps that may have no new one.
+_MOST_SAMPLES = 10_000
+
 
 @dataclass(frozen=True)
 class Goals:
@@ -69,6 +72,7 @@ class Aims:
     input_bounds: Matrix
     bounds: Matrix  # Of every quantity, and then the terminal bounds.
     emphasis: float  # How much larger the weights are than those that the problem was scaled for.
+    magnification: float  # Where they are smaller, what they have been multiplied by to make up for it.
     varies: bool  # Whether any of this depends on the time.
 
     @property
@@ -85,7 +89,8 @@ class Aims:
 
     @cached_property
     def interval_of_sample(self) -> Indices:
-        return np.arange(len(self.spans)).repeat(np.ceil(self.spans).astype(int))
+        ends = np.ceil(self.spans).cumsum()
+        return ends.searchsorted(np.arange(min(ends[-1], _MOST_SAMPLES)), side="right")
 
     @cached_property
     def reach(self) -> list[list[float]]:
@@ -116,6 +121,9 @@ class Request:
     drift: Vector
     offset: Vector
     committed: Indices | None = None  # For each input, the intervals that its earlier moves have settled.
+    lags: Vector | None = (
+        None  # For every input, the share of a sample into an interval at which it switches.
+    )
 
     def branched(self, k: int, point: Point) -> Point:
         """Where interval k starts, given its parent."""
@@ -147,12 +155,14 @@ class Multipliers:
 class Solution:
     """The inputs of each decision, and the states at each node. With a `failure` it is only the best found.
 
-    `excess` is how far it passes each soft bound, in units of its scale. `cost` is scaled.
+    `excess` is how far it passes each soft bound, at worst, in units of its scale. `penalised` gives the sum
+    over the horizon that each bound's penalty multiplies. `cost` is scaled.
     """
 
     inputs: Matrix
     states: Matrix
     excess: Vector
+    penalised: Callable[[], Vector]
     cost: Callable[[], float]
     multipliers: Callable[[], Multipliers | None]
     notes: Sequence[str] = ()

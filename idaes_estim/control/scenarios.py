@@ -46,34 +46,52 @@ class Scenarios:
             return self._none
         _, now, H = self._parameters.linearize(point)
         to_state = (H / (H**2).sum(axis=1)[:, None]).T
-        if self._listed is not None:
+        if self._listed is None:
+            errors = _Errors(H, np.zeros(2 * [len(point.x)]) if cov is None else cov)
+            self.certain = [
+                name for name, std in zip(self._uncertainty.names, errors.std, strict=True) if not std
+            ]
+            deviations = _within(errors.around(self._uncertainty.stds), now, *self._bounds)
+            first = self._possible(point, errors.of_state(deviations, np.inf))
+        else:
             deviations = self._listed - now
             first = deviations @ to_state.T
-        else:
-            deviations, first = self._drawn(
-                point, now, H, np.zeros(2 * [len(point.x)]) if cov is None else cov
-            )
+            if cov is not None:
+                whole = self._possible(point, _Errors(H, cov).of_state(deviations, self._uncertainty.stds))
+                first += whole - whole @ H.T @ to_state.T
         tree, children = self.tree, self._children
         branches, parents = tree.branches[children], tree.parents[children - 1]
         later = (deviations[branches] - deviations[tree.branches[parents]]) @ to_state.T
         return np.where((parents == 0)[:, None], first[branches], later)
 
-    def _drawn(self, point: Point, now: Vector, H: Matrix, cov: Matrix) -> tuple[Matrix, Matrix]:
-        """The parameters' deviations, and the whole state's. A hidden state errs together with them."""
-        std = np.sqrt(np.abs(np.einsum("ij,jk,ik->i", H, cov, H)))
-        known = std <= 1e-12 * np.abs(H).sum(axis=1)
-        self.certain = [name for name, sure in zip(self._uncertainty.names, known, strict=True) if sure]
-        inverse_std = np.divide(1.0, std, out=np.zeros(len(std)), where=~known)
-        H = H * inverse_std[:, None]
-        correlation = H @ cov @ H.T
-        values, vectors = np.linalg.eigh(correlation)
-        root = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
-        deviations = self._uncertainty.stds * _around_unit_ball(len(std)) @ root * std
-        deviations = _within(deviations, now, *self._bounds)
-        whole = (deviations * inverse_std) @ np.linalg.pinv(correlation, 1e-10, hermitian=True) @ H @ cov
+    def _possible(self, point: Point, shifts: Matrix) -> Matrix:
         variables, chart = self._model.variables, point.chart
         bounds = (side[chart.states] / chart.scale for side in (variables.lower, variables.upper))
-        return deviations, _within(whole, point.x, *bounds)
+        return _within(shifts, point.x, *bounds)
+
+
+class _Errors:
+    """Of the estimates of the parameters, whose Jacobian in the state is `H`."""
+
+    def __init__(self, H: Matrix, cov: Matrix) -> None:
+        std = np.sqrt(np.abs(np.einsum("ij,jk,ik->i", H, cov, H)))
+        self.std = std * (std > 1e-12 * np.abs(H).sum(axis=1))
+        self._inverse_std = np.divide(1.0, std, out=np.zeros(len(std)), where=self.std > 0)
+        H = H * self._inverse_std[:, None]
+        values, self._axes = np.linalg.eigh(H @ cov @ H.T)
+        self._lengths = np.sqrt(values * (values > 1e-10 * values.max()))
+        self._with_state = self._axes.T @ H @ cov
+
+    def around(self, stds: float) -> Matrix:
+        """Deviations that surround the error ellipse."""
+        root = (self._axes * self._lengths) @ self._axes.T
+        return stds * _around_unit_ball(len(self.std)) @ root * self.std
+
+    def of_state(self, deviations: Matrix, most_stds: float) -> Matrix:
+        """How a hidden state errs with them. Far from the estimate, the covariance says nothing of that."""
+        inverse = np.divide(1.0, self._lengths, out=np.zeros(len(self.std)), where=self._lengths > 0)
+        along_axes = (deviations * self._inverse_std).clip(-most_stds, most_stds) @ self._axes * inverse
+        return (along_axes.clip(-most_stds, most_stds) * inverse) @ self._with_state
 
 
 def _around_unit_ball(count: int) -> Matrix:

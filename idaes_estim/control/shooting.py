@@ -109,7 +109,10 @@ class Shooting:
         self._choice_of = np.arange(len(decided))
         for d in np.flatnonzero(decided >= parts.moves):
             self._choice_of[d] = self._choice_of[self._before[d - 1]]
-        self.is_exact = tree.is_chain or (self._choice_of.max() + 1) * len(self._unit) <= _MOST_CHOICES
+        # A slow input's present move is felt after the tree has branched, and must not branch with it.
+        waits = request.committed is not None and request.committed.any()
+        is_small = (self._choice_of.max() + 1) * len(self._unit) <= _MOST_CHOICES
+        self.is_exact = tree.is_chain or (is_small and not waits)
         if not self.is_exact:
             self._choice_of = np.minimum(decided, parts.moves - 1)
         self._deciding = np.unique(self._choice_of, return_index=True)[1]
@@ -145,7 +148,9 @@ class Shooting:
         try:
             for k, (parent, span) in enumerate(zip(tree.parents.tolist(), self._spans.tolist(), strict=True)):
                 self._check_time()
-                end = advance(self._model, request.branched(k, points[parent]), inputs[parent], span)
+                end = advance(
+                    self._model, request.branched(k, points[parent]), inputs[parent], span, request.lags
+                )
                 end, own = goals.quantities.values(end.moved_to(end.x + span * request.drift))
                 end, limited = self._limits.quantities.values(end)
                 points.append(end)
@@ -180,6 +185,12 @@ class Shooting:
         worst = np.zeros(len(self._request.penalties))
         worst[self._columns] = rollout.excess.max(axis=0).clip(0)
         return worst
+
+    def penalised(self, rollout: Rollout) -> Vector:
+        """What the penalty of each of those columns multiplies."""
+        total, violations = np.zeros(len(self._request.penalties)), rollout.excess.clip(0)
+        total[self._columns] = (violations + violations**2).sum(axis=0)
+        return total
 
     def multipliers(self, plan: Matrix) -> Multipliers | None:
         """Of a plan that is an optimum, from the quadratic programme there. None if that has no solution."""
@@ -242,6 +253,8 @@ class Shooting:
 
     def _admissible(self, plan: Matrix) -> Matrix:
         plan = plan.copy() if len(plan) == len(self._decided) else plan[self._decided]
+        if not self.is_exact:
+            plan = plan[self._tree.paths[0, self._decided]]
         for d in range(len(plan)):
             before = plan[self._before[d - 1]] if d else self._request.last_input[self._chosen]
             wanted = np.clip(plan[d], before - self._rates[d], before + self._rates[d])
@@ -261,11 +274,16 @@ class Shooting:
             upper = request.input_bounds[1, self._decided[d]]
             signed = (np.where(u[chosen] + NUDGE * self._unit > upper, -1, 1) * self._unit)[free]
             directions, x = np.eye(len(u))[chosen[free]] * signed[:, None], end.x - span * request.drift
-            F, G = step_jacobians(self._model, point, u, directions, x, span)
+            F, G = step_jacobians(self._model, point, u, directions, x, span, request.lags)
             sensitivity = F @ sensitivities[d] + (G / signed) @ by_input[d, free]
-            if d and point.chart.jumps.any():
+            if d and (point.chart.jumps.any() or request.lags is not None):
                 befores = (Point(point.chart, point.x, point.z, point.u + NUDGE * way) for way in directions)
-                G = np.array([advance(self._model, before, u, span).x - x for before in befores]).T / NUDGE
+                G = (
+                    np.array(
+                        [advance(self._model, before, u, span, request.lags).x - x for before in befores]
+                    ).T
+                    / NUDGE
+                )
                 sensitivity += (G / signed) @ by_input[parents[d - 1], free]
             sensitivities.append(sensitivity)
             readouts = goals.quantities, self._limits.quantities

@@ -37,16 +37,12 @@ class SoftBounds:
             for name, terminal in zip(self.names, self.terminal, strict=True)
         ]
         self.ranks = np.unique(wanted, return_inverse=True)[1]
-        self.is_ranked = bool(self.ranks.any())
         ratio = min(_RATIO, _WIDEST_RATIO ** (1 / max(self.ranks.max(), 1)))
         self.penalties = PENALTY * ratio**self.ranks
 
-    def raised(self, penalties: Vector, broken: Mask, binding: Mask) -> Vector | None:
-        """Penalties that put the highest `broken` bound further above the `binding` ones below it, if any.
+    def raised(self, penalties: Vector, broken: Mask) -> Vector:
+        """Penalties that put the highest `broken` bound further above the objective and the lower bounds.
 
         No fixed ratio can do that, since a little of one quantity may buy any amount of another.
         """
-        rank = self.ranks[broken].max()
-        if not (binding & (self.ranks < rank)).any():
-            return None
-        return np.where(self.ranks >= rank, _RATIO * penalties, penalties)
+        return np.where(self.ranks >= self.ranks[broken].max(), _RATIO * penalties, penalties)

@@ -45,8 +45,9 @@ def bound_notes(
     if request.rate_limits is not request.aims.rate_limits:
         moved = applied[goals.manipulated]
         away = np.abs(moved.clip(*request.aims.input_bounds[:, 0]) - moved) * request.aims.free
+        names = [goals.inputs[j] for j in goals.manipulated]
         notes += [
-            f"{goals.inputs[goals.manipulated[j]]} is {away[j]:.3g} past its bound, and returns at its rate limit"
+            f"{names[j]} is {away[j]:.3g} past its bound, and returns at its rate limit"
             for j in np.flatnonzero(away > 1e-9 * np.abs(moved))
         ]
     return notes

@@ -6,6 +6,7 @@ length and the state can be disturbed between them. States and unknowns are scal
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import pyomo.environ as pyo
@@ -21,6 +22,9 @@ from idaes_estim.model.readout import Readout
 
 # A bound on an unknown is there to choose a root, and must not make the problem infeasible.
 _BOUND_MARGIN = 0.02
+
+# The inputs over a part of an interval, and its length in samples.
+Part = tuple[list[Any], Any]
 
 
 @dataclass(frozen=True)
@@ -98,10 +102,12 @@ class Transcription:
         held: Callable[[int], list[Any]],
         span: Callable[[int], Any],
         start: Callable[[int], list[Any]] | None = None,
+        split: Callable[[int], list[Part]] | None = None,
     ) -> None:
         """`held(k)` is the input over interval k, or before the first if k is -1. `span(k)` is in samples.
 
-        `start(k)` is where the interval begins, by default at its parent's state.
+        `start(k)` is where the interval begins, by default at its parent's state. Where inputs switch within
+        it, `split(k)` gives its parts, which share the elements equally.
         """
         self._held, parents = held, self.tree.parents.tolist()
         intervals = range(len(parents))
@@ -110,14 +116,13 @@ class Transcription:
             ramps = self.chart.ramps
             ends = (jump_ends(ramps, starts[k], held(parents[k] - 1), held(k), span(k)) for k in intervals)
             changes = [before + after for before, after in ends]
-            starts = [
-                end[:-1] for end in self._add("jump", [[*s, 0.0] for s in starts], changes, lambda k: 1.0)
-            ]
-        self.ends = self._add("path", starts, [held(k) for k in intervals], span)
+            jumps = self._add("jump", [[*s, 0.0] for s in starts], [[(change, 1.0)] for change in changes])
+            starts = [end[:-1] for end in jumps]
+        self.ends = self._add(
+            "path", starts, [split(k) if split else [(held(k), span(k))] for k in intervals]
+        )
 
-    def _add(
-        self, part: str, starts: list[list[Any]], inputs: list[list[Any]], span: Callable[[int], Any]
-    ) -> list[list[Any]]:
+    def _add(self, part: str, starts: list[list[Any]], courses: list[list[Part]]) -> list[list[Any]]:
         m, dae = self.model, self._systems[part]
         path, rate, moving = (m.component(part + suffix) for suffix in ("", "_rate", "_entries"))
         unknown, unknowns = self._unknowns(f"{part}_unknown", dae.unknowns, m.intervals, m.nodes)
@@ -136,15 +141,16 @@ class Transcription:
         if self._scheme.rounds_roots:
             equations.round_roots(*dae.unknowns.anchor)
         ends = []
-        for k, start in enumerate(starts):
+        for k, (start, course) in enumerate(zip(starts, courses, strict=True)):
             for i in moving:
                 begins[k, i] = path[k, 0, i] - start[i] == 0
                 self.definitions.append((path[k, 0, i], begins[k, i]))
             for t in m.nodes:
                 x = [path[k, t, i] if i in moving else value for i, value in enumerate(start)]
-                f, g = equations(x, [unknown[k, t, j] for j in unknowns], inputs[k])
+                inputs, span = course[ceil(t * len(course) - 1e-4) - 1]  # Pyomo rounds t to six digits.
+                f, g = equations(x, [unknown[k, t, j] for j in unknowns], inputs)
                 for i in moving:
-                    balance[k, t, i] = rate[k, t, i] == span(k) * f[i]
+                    balance[k, t, i] = rate[k, t, i] == len(course) * span * f[i]
                     self.definitions.append((rate[k, t, i], discretisation[k, t, i]))
                     self.implied.append((path[k, t, i], balance[k, t, i], k + 1))
                 for j in unknowns:

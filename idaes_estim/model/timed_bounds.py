@@ -26,10 +26,11 @@ class TimedBounds:
         slack = 1e-6 * (samples[1] - samples[0])
         return self._tightest(self._row_at(samples[:-1] + slack), self._row_at(samples[1:] - slack))
 
-    def at_ends(self, samples: Vector) -> tuple[Matrix, Matrix]:
-        """For the end of each interval. A time point inside an interval counts at its end too."""
-        rows = self._row_at(samples + 1e-6 * (samples[1] - samples[0]))
-        return self._tightest(np.minimum(rows[:-1] + 1, rows[1:]), rows[1:])
+    def at_ends(self, samples: Vector, reach: float = 0.0) -> tuple[Matrix, Matrix]:
+        """For the end of each interval. Time points inside it count too, and those up to `reach` after it."""
+        nudged = samples + 1e-6 * (samples[1] - samples[0])
+        rows = self._row_at(nudged)
+        return self._tightest(np.minimum(rows[:-1] + 1, rows[1:]), self._row_at(nudged[1:] + reach))
 
     def _row_at(self, times: Vector) -> np.ndarray:
         return np.maximum(np.searchsorted(self.times, times, side="right") - 1, 0)

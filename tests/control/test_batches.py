@@ -104,3 +104,7 @@ def test_a_conserved_inventory_does_not_make_a_batch():
     m.nmpc = ie.NMPC(plant=m.plant, maximize="profit", bounds={"u": (0, 3)}, horizon=4)
     last = Loop(circuit, m).run(60).iloc[-1]
     assert (last["u"], last["upper"]) == pytest.approx((1, 2), abs=0.01)
+
+
+def test_an_end_that_is_very_far_takes_no_memory():
+    assert filling(end_time=1e12).nmpc.step({"level": 3}).u["u"] == pytest.approx(0, abs=1e-6)

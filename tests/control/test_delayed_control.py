@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import idaes_estim as ie
+from idaes_estim.control import collocation
+from idaes_estim.solvers.nlp import Outcome
 from tests.plants import ode
 from tests.runtime.test_dead_time import estimator, lag
 
@@ -58,12 +60,17 @@ def test_set_points_are_previewed_by_the_plants_time_and_input_bounds_by_the_mov
     assert run.log["u"][25] == pytest.approx(0.25)
 
 
-def two_inputs(delays):
+def two_inputs(delays, **options):
     return ode(
         {"a": 0.0, "b": 0.0},
-        lambda v: {"a": (v["u"] + 0.5 * v["w"] - v["a"]) / 4, "b": (v["w"] - 0.4 * v["u"] - v["b"]) / 6},
+        lambda v: {
+            "a": (v["u"] + 0.5 * v["w"] - v["a"]) / 4,
+            "b": (v["gain"] * v["w"] - 0.4 * v["u"] - v["b"]) / 6,
+        },
         inputs={"u": 0.0, "w": 0.0},
+        constants={"gain": 1.0},
         delays=delays,
+        **options,
     )
 
 
@@ -118,3 +125,57 @@ def test_in_commissioning_a_restart_changes_nothing(delayed):
     )
     assert report.table.loc["normal", "findings"] == "passed"
     assert "changed by the restart" not in report.table.loc["restart", "findings"]
+
+
+PUSHING = {
+    "setpoints": {"a": 1, "b": 2},
+    "bounds": {"b": (None, 1), "u": (0, 0.5), "w": (0, 9)},
+    "horizon": 7,
+}
+
+
+@pytest.mark.parametrize("shooting", [False, True])
+def test_delays_that_differ_by_a_part_of_a_sample_are_exact(shooting, monkeypatch):
+    if shooting:
+        monkeypatch.setattr(
+            collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
+        )
+    m = two_inputs({"u": 0.5, "w": 2.75})
+    m.nmpc = ie.NMPC(plant=m.plant, **PUSHING)
+    run = ie.simulate(m.plant, steps=7, controller=m.nmpc)
+    assert set(run.control.status) == {"ok"}
+    assert (run.truth["b"][4], run.truth["b"].max()) == pytest.approx((1, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("delays", [{"u": 2.5, "w": 2.5}, {"u": 1, "w": 3}])
+def test_a_bound_holds_for_each_scenario_through_the_dead_time(delays):
+    m, true = two_inputs(delays, parameters=["gain"]), two_inputs(delays)
+    true.gain = 1.4
+    m.nmpc = ie.NMPC(plant=m.plant, uncertain={"gain": [1, 1.4, 0.7]}, **PUSHING)
+    run = ie.simulate(true.plant, steps=10, controller=m.nmpc)
+    assert set(run.control.status) == {"ok"}
+    assert run.truth["b"].max() == pytest.approx(1, abs=1e-4)
+
+
+def test_a_listed_scenario_has_the_state_that_a_delayed_sensor_has_yet_to_show():
+    m, true = lag({"u": 2.5, "y": 1.5}, parameters=["gain"]), lag({"u": 2.5, "y": 1.5})
+    usual, true.gain = m.gain.value, 1.4 * m.gain.value
+    prior = {"gain": ie.Gaussian(usual, 0.2 * usual), "x": ie.Gaussian(0, 1e-3)}
+    m.ekf = ie.EKF(plant=m.plant, prior=prior, measurement_noise={"y": 0.002}, process_noise={"x": 1e-4})
+    options = {"setpoints": {"y": 2}, "bounds": {"y": (None, 1), "u": (0, 5)}, "horizon": 6}
+    nmpc = controller(m, uncertain={"gain": [usual, 1.4 * usual]}, **options)
+    run = ie.simulate(true.plant, steps=10, estimator=m.ekf, controller=nmpc)
+    assert run.truth["y"].max() == pytest.approx(1, abs=2e-3)
+
+
+def test_a_bound_that_tightens_holds_from_its_own_sample(delayed):
+    nmpc = controller(delayed, bounds={"y": (None, pd.Series({0: 2.0, 10: 0.5})), "u": (-9, 9)})
+    assert ie.simulate(delayed.plant, steps=11, controller=nmpc).truth["y"][10] <= 0.5 + 1e-5
+
+
+def test_moves_that_a_batch_will_not_feel_go_to_the_fallback(delayed):
+    nmpc = controller(delayed, end_time=9, terminal_bounds={"y": (1.2, None)}, fallback={"u": 0})
+    run = ie.simulate(delayed.plant, steps=9, controller=nmpc)
+    assert run.truth["y"][9] == pytest.approx(1.2, abs=1e-5)
+    assert run.control.ok.all()
+    assert not run.log["u"].loc[5:].any()

@@ -226,3 +226,39 @@ def test_a_priority_may_be_on_an_inequality_of_the_flowsheet():
             f"nmpc_{kept}", block := ie.NMPC(plant=m.plant, setpoints={"y": 1}, horizon=3, **options)
         )
         assert block.step({"y": 1.5}).prediction["y"].iloc[-1] == pytest.approx(kept, abs=1e-4)
+
+
+def test_lowering_all_weights_together_changes_neither_the_move_nor_the_prices():
+    m = controlled(setpoints={"a": 2, "b": 2}, move_weights={"u": 1, "w": 1}, bounds={"b": (None, 0.6)})
+    state, usual = TWO.states | TWO.inputs, m.nmpc.step(TWO.states)
+    move = m.nmpc.step(state, weights={"a": 1e-8, "b": 1e-8}, move_weights={"u": 1e-8, "w": 1e-8})
+    assert move.u == pytest.approx(usual.u, rel=1e-5)
+    assert 1e8 * move.cost == pytest.approx(usual.cost, rel=1e-5)
+    assert 1e8 * move.limits["price"]["b"] == pytest.approx(usual.limits["price"]["b"], rel=1e-4)
+
+
+def test_a_bound_is_kept_however_much_the_objective_would_gain():
+    """At the start the input hardly moves y, so the objective is far larger than it is scaled for."""
+    cubic = Plant(lambda v, f: {"y": (v.u**3 - v.y) / 4, "z": (v.u - v.z) / 3}, {"y": 0, "z": 0}, {"u": 0.1})
+    m = controlled(cubic, setpoints={"y": 100}, bounds={"z": (None, 3), "u": (0, 10)})
+    rows = Loop(cubic, m).run(6)
+    assert set(rows["move_status"]) == {"ok"}
+    assert rows["z"].max() == pytest.approx(3, abs=1e-4)
+
+
+@pytest.mark.parametrize("settle", [None, False])
+def test_an_input_can_be_the_cost(settle):
+    rows = Loop(LAG, controlled(LAG, minimize="u", bounds={"y": (1.4, 2), "u": (0, 3)}, settle=settle)).run(3)
+    assert rows["y"].to_numpy() == pytest.approx(1.4, abs=1e-5)
+
+
+def test_a_clone_does_not_move_without_the_constraints_that_were_added():
+    m = controlled(LAG, setpoints={"y": 2})
+    problem = m.nmpc.problem()
+    problem.low = pyo.Constraint(expr=problem.value["u", 0] <= 1.6)
+    clone = m.clone().clone()
+    with pytest.raises(ie.EstimationError, match="this is a clone"):
+        clone.nmpc.step(LAG.states)
+    problem = clone.nmpc.problem()
+    problem.low = pyo.Constraint(expr=problem.value["u", 0] <= 1.6)
+    assert clone.nmpc.step(LAG.states).u["u"] == pytest.approx(1.6)
