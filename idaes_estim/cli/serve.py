@@ -124,15 +124,15 @@ def _run(
             # A service that has run before waits for its server, as it must after a power cut.
             if not (settings.state / ESTIMATOR).exists():
                 raise
-        if loop.controller is not None:
-            loop.controller.controller()
+        loop.warm_up()
+        # A second signal must not cut short the closing, which saves the state and marks the estimates.
+        stack.enter_context(stop.on_signals())
         service = stack.enter_context(closing(Service(loop, link, _say)))
         if settings.port is not None:
             _say(f"The page is at {stack.enter_context(closing(Page(service, settings.port))).url}")
-        with stop.on_signals():
-            for periods in stop.between(islice(ticks(loop.period), cycles)):
-                before_cycle(periods)
-                service.cycle(periods)
+        for periods in stop.between(islice(ticks(loop.period), cycles)):
+            before_cycle(periods)
+            service.cycle(periods)
 
 
 def _demo(cycles: int | None) -> None:

@@ -1,6 +1,7 @@
 """Checking the settings against the flowsheet."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import isclose
 
@@ -24,6 +25,20 @@ class Loop:
     period: float
     max_age: float
     remarks: list[str]
+
+    def warm_up(self) -> None:
+        """Build and compile on a trial step, or the first cycle would overrun with readings already old."""
+        if self.controller is None:
+            return
+        model = self.controller.controller().model
+        if self.estimator.session().runner.started:
+            return
+        # What fails here fails again in a cycle, where it is told.
+        with suppress(Exception):
+            inputs = dict(zip(model.tags.inputs, model.start.u.tolist(), strict=True))
+            self.controller.step(self.estimator.step(u_prev=inputs, y={}))
+        self.estimator.reset()
+        self.controller.reset()
 
 
 def bind(settings: Settings, estimator: EstimatorBlockData, controller: NMPCData | None) -> Loop:

@@ -64,8 +64,9 @@ def follow_feed(
         output.sync()
         tracker.save()
 
-    try:
-        with stop.on_signals():
+    # The last save is inside too, so that a second signal does not cut it short.
+    with stop.on_signals():
+        try:
             for estimate in tracker.estimator.follow(gate.admit(stop.between(rows)), units=units, ages=ages):
                 if with_header and not count:
                     output.write(header_of(tracker))
@@ -76,14 +77,13 @@ def follow_feed(
                 if tracker.checkpoint is not None and (now := time.monotonic()) >= next_save:
                     save()
                     saved, next_save = count, now + (time.monotonic() - now) / _SAVING_SHARE
-    except OutputError:
-        saved = (
-            count  # The estimator has taken a row that the output lacks, so the last checkpoint must stay.
-        )
-        raise
-    finally:
-        if tracker.checkpoint is not None and count > saved:
-            save()
+        except OutputError:
+            # The estimator has taken a row that the output lacks, so the last checkpoint must stay.
+            saved = count
+            raise
+        finally:
+            if tracker.checkpoint is not None and count > saved:
+                save()
     if not (stop.count or stop.asked):
         raise LogError("standard input has a header but no rows.")
     if not (count or stop.asked) and gate.is_behind:

@@ -45,6 +45,8 @@ class Stop:
                 signal.signal(number, handler)
 
     def between(self, items: Iterable[Item]) -> Iterator[Item]:
+        if self.asked:
+            return
         self._waiting = True
         for item in items:
             self._waiting, self.count = False, self.count + 1

@@ -7,12 +7,12 @@ import re
 import threading
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from html import escape
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import isnan
 
-from idaes_estim.errors import EstimationError
 from idaes_estim.live.samples import NORMAL
 from idaes_estim.live.service import CONTROLLING, Latest, Service, describe
 from idaes_estim.live.settings import is_loopback
@@ -21,13 +21,15 @@ from idaes_estim.results import html
 from idaes_estim.results.text import Table, number
 
 # Drawing takes the loop's processor, so all viewers share one picture of at most this age, in seconds.
-_REDRAWN_AFTER = 5.0
+_REDRAWN_AFTER, _OUTDATED_AFTER = 5.0, 60.0
 _STYLE = """<style>
 body {max-width: 96rem; margin-top: 1rem} h1 {font-size: 1.4rem; margin: .4rem 0} h3 {margin-top: 1.2rem}
 .banner {padding: .6rem 1rem; border-radius: .3rem; font-weight: 600; background: #e4e7eb; max-width: none}
 .good {background: #d5efe3} .doubt {background: #fdeec5} .alarm {background: #b3261e; color: #fff}
 #down {position: sticky; top: 0; z-index: 1} .stale {opacity: .35; filter: grayscale(1)}
-.tables {display: flex; flex-wrap: wrap; gap: 0 3rem}
+.columns {display: flex; flex-wrap: wrap-reverse; align-items: flex-end; gap: 0 2rem}
+.trends {flex: 3 1 36rem} .tables {flex: 2 1 26rem; min-width: 0}
+tbody th {white-space: nowrap; font-weight: 400}
 </style>"""
 _SCRIPT = """
 const down = document.getElementById("down"), panel = document.getElementById("panel");
@@ -71,7 +73,8 @@ class Page:
 
     def close(self) -> None:
         self._server.shutdown()
-        self._server.server_close()
+        with self._drawing:  # Python must not end while a thread is inside Matplotlib.
+            self._server.server_close()
 
     def whole(self) -> str:
         down = f'<p id="down" class="banner alarm" role="alert" hidden>{_DOWN}</p>'
@@ -84,10 +87,11 @@ class Page:
         told = html.table(Table("Events", ["Time", "Event"], rows))
         if latest is None:
             return _banner("", "Starting.") + told
-        tables = "".join(f"<div>{html.table(table)}</div>" for table in self._tables(latest) if table.rows)
-        return "\n".join(
-            [*self._banners(latest), self._trends(latest), f'<div class="tables">{tables}</div>', told]
-        )
+        banners = self._banners(latest)  # Before the drawing, whose time is no stall of the loop.
+        sensors, inputs, estimates = (html.table(one) if one.rows else "" for one in self._tables(latest))
+        trends = f'<div class="trends">{self._trends(latest)}{estimates}</div>'
+        tables = f'<div class="tables">{sensors}{inputs}{told}</div>'
+        return "\n".join([*banners, f'<div class="columns">{trends}{tables}</div>'])
 
     def _banners(self, latest: Latest) -> list[str]:
         service, cycle = self._service, latest.cycle
@@ -122,15 +126,9 @@ class Page:
 
         def bounds(tag: str) -> str:
             lower, upper = limits.get(tag, (float("nan"),) * 2)
-            if isnan(lower) or isnan(upper):
-                return (
-                    ""
-                    if isnan(lower) and isnan(upper)
-                    else f"≤ {upper:g}"
-                    if isnan(lower)
-                    else f"≥ {lower:g}"
-                )
-            return f"{lower:g} to {upper:g}"
+            if isnan(lower):
+                return "" if isnan(upper) else f"≤ {upper:g}"
+            return f"≥ {lower:g}" if isnan(upper) else f"{lower:g} to {upper:g}"
 
         sensors = sorted(map(read, tracker.sensors), key=lambda row: row[2] in NORMAL)
         moved = {tag: number(value, 5) for tag, value in cycle.moves.items()}
@@ -148,19 +146,24 @@ class Page:
         ]
 
     def _trends(self, latest: Latest) -> str:
+        """A recent picture is shown while the next is drawn, so that a busy computer answers in time."""
+        drawn, at, _ = self._picture
+        age = self._service.clocks.monotonic() - at
+        if drawn is not latest and age >= _REDRAWN_AFTER and self._drawing.acquire(blocking=False):
+            drawing = threading.Thread(target=self._draw, args=[latest], name="trends", daemon=True)
+            drawing.start()
+            drawing.join(_OUTDATED_AFTER if age >= _OUTDATED_AFTER else 0)
+        return self._picture[2]
+
+    def _draw(self, latest: Latest) -> None:
         service = self._service
-        with self._drawing:
-            drawn, at, picture = self._picture
-            if drawn is not latest and service.clocks.monotonic() - at >= _REDRAWN_AFTER:
-                history = service.state.recorder.path
-                try:
-                    picture = html.picture(
-                        "Trends", lambda path: plot_trends(service.loop, latest, history, self._units, path)
-                    )
-                except EstimationError as error:
-                    picture = html.paragraph(f"There are no trends: {error}")
-                self._picture = latest, service.clocks.monotonic(), picture
-            return picture
+        plot = partial(plot_trends, service.loop, latest, service.state.recorder.path, self._units)
+        try:
+            picture = html.picture("Trends", plot)
+        except Exception as error:  # The rest of the page is still of use.
+            picture = html.paragraph(f"There are no trends: {error}")
+        self._picture = latest, service.clocks.monotonic(), picture
+        self._drawing.release()
 
 
 class _Server(ThreadingHTTPServer):

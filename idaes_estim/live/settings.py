@@ -1,7 +1,6 @@
 """The TOML file of `idaes-estim serve`. Every refusal names its line."""
 
 import ipaddress
-import math
 import os
 import re
 import tomllib
@@ -15,7 +14,7 @@ from idaes_estim.errors import EstimationError, listing, suggestion
 
 POLICIES = ("Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss")
 MOST_NODES = 20_000
-_MOST_BYTES = 10**7
+_MOST_BYTES, _LARGEST = 10**7, 1e9
 _CERTIFICATES = ("certificate", "private_key", "server_certificate")
 _NODE_ID = re.compile(r"(ns=\d{1,5};|nsu=[^;]+;)?(i=\d{1,10}|s=.+|g=[0-9a-fA-F-]{36}|b=.+)")
 _KINDS = {
@@ -92,7 +91,7 @@ class Source:
         self._lines: dict[tuple[str, ...], int] = {}
         table: tuple[str, ...] = ()
         for number, line in enumerate(text.split("\n"), 1):
-            if header := re.match(r"\s*\[([^\]]+)\]", line):
+            if header := re.match(r"\s*\[+([^\]]+)\]", line):
                 table = _parts(header[1])
                 self._lines.setdefault(table, number)
             elif key := re.match(r"""\s*((?:"[^"]*"|'[^']*'|[^=#"'])+)=""", line):
@@ -142,8 +141,8 @@ class _Table:
 
     def number(self, key: str, least: float) -> float | None:
         value = self.values.get(key)
-        if value is not None and (type(value) not in (int, float) or not least <= value < math.inf):
-            raise self.error(key, f"`{key}` must be a number from {least:g} up, not {value!r}.")
+        if value is not None and (type(value) not in (int, float) or not least <= value <= _LARGEST):
+            raise self.error(key, f"`{key}` must be a number from {least:g} to {_LARGEST:g}, not {value!r}.")
         return value
 
     def path(self, key: str, required: bool = False) -> Path | None:
@@ -199,10 +198,12 @@ def read_settings(path: Path) -> Settings:
     port = page.get("port", int, required="page" in values)
     if port is not None and not 0 <= port < 2**16:
         raise page.error("port", f"`port` must be from 0 to 65535, not {port}.")
+    if (state := top.path("state") or path.with_name(f"{path.stem}-state")).is_file():
+        raise top.error("state", f"`state` must be a folder, and {state} is a file.")
     return Settings(
         source=top.source,
         case=str(top.path("case")) if case.lower().endswith(".py") else case,
-        state=top.path("state") or path.with_name(f"{path.stem}-state"),
+        state=state,
         period=top.number("period", 0.001),
         max_age=top.number("max_age", 0.001),
         keep_days=top.number("keep_days", 0.001) or 30.0,

@@ -48,7 +48,9 @@ def plot_trends(loop: Loop, latest: Latest, history: Path, units: Mapping[str, s
 
     index = dates(past.cycles["cycle"].to_numpy() - latest.cycle.number)
     plan = latest.move.prediction if latest.move is not None and latest.move.ok else pd.DataFrame()
-    if len(plan):
+    if len(plan) < 2:
+        plan = pd.DataFrame()
+    else:
         ahead = np.asarray((plan.index - plan.index[0]) / (plan.index[1] - plan.index[0]))
         plan = plan.set_axis(dates(ahead))
     figure, axes = plotting.panels(list(past.mean), units, index, path)

@@ -1,6 +1,7 @@
 """Against two independent servers on loopback."""
 
 import logging
+import signal
 import socket
 import sys
 from contextlib import ExitStack, closing
@@ -255,6 +256,17 @@ def test_check_writes_nothing_and_serve_resumes(server, operator, command):
     command("serve", "loop.toml", "--cycles", "3")
     assert "Resuming" in command("serve", "loop.toml", "--cycles", "2")
     assert len(ie.read_log("state/history.sqlite")) == 5 and operator.value("wall.EST") > 0
+
+
+def test_a_second_signal_does_not_cut_the_closing_short(server, operator, command, monkeypatch):
+    def signalled(method):
+        return lambda *given: signal.raise_signal(signal.SIGINT) or method(*given)
+
+    for name in ("cycle", "close"):
+        monkeypatch.setattr(Service, name, signalled(getattr(Service, name)))
+    Path("loop.toml").write_text(text_for(server[0]))
+    assert "Stopped." in command("serve", "loop.toml")
+    assert operator.get("wall.EST").StatusCode.name == "UncertainLastUsableValue"
 
 
 def test_a_server_that_is_down_gets_one_line(command):
