@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from idaes_estim.arrays import Indices, Matrix, Vector
+from idaes_estim.identification.extrapolation import Extrapolation
 from idaes_estim.identification.gels import Recursion
 from idaes_estim.identification.model import SwitchedModel
 
@@ -90,9 +91,11 @@ class Forecaster:
         else:
             weights = model.gate_weights(np.concatenate([self._outputs, inputs]))
         if model.blended:
-            # Each mode stands for the blend, whose disturbance also covers the errors of its coefficients.
+            # Each mode stands for the blend, whose disturbance covers the usual errors of its coefficients.
             self._coefficients = np.tile(weights.dot(model.coefficients), (model.n_modes, 1))
             variances = self._variances.copy()
+            if self._extrapolation is not None:
+                variances += self._extrapolation.variance(regressor, weights)
         else:
             variances = self._variances + np.abs(self._covariances.dot(regressor).dot(regressor))
         means = self._coefficients.dot(regressor)
@@ -155,6 +158,7 @@ class Forecaster:
             np.where(np.arange(len(self._places)) < na, self._uncertain_start, 0.0)
         )
         self._cold, self._measured, self._age = na, 0, 0
+        self._extrapolation = Extrapolation.at_start(self._model)
 
     def _remember(self, y: float) -> None:
         self._outputs[1:] = self._outputs[:-1]
@@ -163,6 +167,7 @@ class Forecaster:
     def _advance_blind(self, y: float) -> None:
         """Without a forecast, the state is rebuilt from measured outputs."""
         structure, shift = self._structure, self._shift
+        self._extrapolation = Extrapolation.at_start(self._model)
         cov = np.zeros_like(shift) if self._cov is None else shift @ self._cov @ shift.T
         noise = self._variances.mean()
         fresh = noise * (~shift.any(axis=1) & structure.box_jenkins)
@@ -177,6 +182,8 @@ class Forecaster:
         structure, seen = self._structure, not math.isnan(y)
         na, plant = structure.na, structure.n_plant
         self._remember(y if seen else weights.dot(outlook.means))
+        if self._extrapolation is not None:
+            self._extrapolation = self._extrapolation.advanced(outlook.regressor, outlook.weights, seen)
         if not structure.box_jenkins and seen and self._measured >= na - 1:
             self._state, self._cov = self._outputs.copy(), None
             return

@@ -32,6 +32,7 @@ class SwitchedModel:
     """Every array has an entry for each mode, except `typical`: the mean of each lagged term.
 
     The modes of a `blended` model are not alternatives. Their weighted sum is the output, and runs free.
+    It has the `joint_covariance` of its modes and gates, which gave the fitted run the `usual_variance`.
     """
 
     structure: Structure
@@ -42,6 +43,8 @@ class SwitchedModel:
     switching: Switching
     typical: Vector
     blended: bool = False
+    joint_covariance: Matrix | None = None
+    usual_variance: float = 0.0
 
     @property
     def n_modes(self) -> int:

@@ -258,8 +258,12 @@ def _model(
     noise, variance = _autoregression(fitted, held_out, scored, structure.nc)
     variance = max(variance, least_std**2 / 4)
     # A sandwich, since the errors of a free run are far from independent.
-    inverse = np.linalg.pinv(objective.normal_equations(parameters)[0], 1e-14, hermitian=True)
+    hessian, by_row = objective.normal_equations(parameters)[0], jacobian[scored]
+    inverse = np.linalg.pinv(hessian, 1e-14, hermitian=True)
     root = lfilter([1.0], np.append(1, -noise), (jacobian * scored[:, None])[::-1], axis=0) @ inverse
+    # What only the penalties decide is as unsure as a prior of their weight, against the errors' slow part.
+    penalties = variance / (1 - noise.sum()) ** 2 * (hessian - by_row.T @ by_row)
+    joint = variance * root.T @ root + inverse @ penalties @ inverse
     covariances = np.zeros((modes, structure.n_coefficients, structure.n_coefficients))
     for k, own in enumerate(np.split(root, modes, axis=1)):
         covariances[k, :n, :n] = variance * own[:, :n].T @ own[:, :n]
@@ -274,6 +278,8 @@ def _model(
         Switching(weights[scored].mean(axis=0), gate=gate),
         run.typical,
         blended=True,
+        joint_covariance=joint,
+        usual_variance=float((by_row @ joint * by_row).sum(axis=1).mean()),
     )
     return model, weights
 

@@ -213,6 +213,7 @@ def _write(identified: Identification, path: PathLike) -> None:
     arrays = {name: getattr(model, name) for name in _OWN}
     arrays |= {"centre": model.scaling.centre, "spread": model.scaling.std}
     arrays |= {"shares": switching.shares, "transition": switching.transition}
+    arrays["joint_covariance"] = model.joint_covariance
     arrays |= asdict(switching.gate) if switching.gate else {}
     arrays |= {
         "times": (index.tz_convert(None) if zone else index).to_numpy(),
@@ -224,6 +225,7 @@ def _write(identified: Identification, path: PathLike) -> None:
         "structure": asdict(model.structure),
         "sampling": asdict(identified.sampling),
         "blended": model.blended,
+        "usual_variance": model.usual_variance,
         "method": identified.method,
         "notes": list(identified.notes),
         "units": dict(identified.units),
@@ -267,9 +269,14 @@ def _model(facts: dict[str, Any], arrays: dict[str, np.ndarray]) -> SwitchedMode
         Scaling(arrays["centre"], arrays["spread"]),
         switching=Switching(arrays["shares"], arrays.get("transition"), gate),
         blended=bool(facts.get("blended")),
+        joint_covariance=arrays.get("joint_covariance"),
+        usual_variance=float(facts.get("usual_variance", 0.0)),
         **{name: arrays[name] for name in _OWN},
     )
     shape = model.n_modes, structure.n_coefficients
     if model.coefficients.shape != shape or model.covariances.shape != (*shape, shape[1]):
+        raise ValueError
+    size = model.n_modes * (structure.n_plant + structure.n_lagged + 1)
+    if model.joint_covariance is not None and model.joint_covariance.shape != (size, size):
         raise ValueError
     return model

@@ -1,5 +1,6 @@
 """`fit="simulation"`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +22,10 @@ def held_inputs(random, rows):
     return random.uniform(-1, 1, rows // 15).repeat(15)
 
 
-def blended(rows=600, seed=0):
+def blended(rows=600, seed=0, size=1.0):
     """A plant that is quicker at high outputs, under white noise on its sensor."""
     random = np.random.default_rng(seed)
-    u, x = held_inputs(random, rows), np.zeros(rows)
+    u, x = size * held_inputs(random, rows), np.zeros(rows)
     for t in range(1, rows):
         high = 1 / (1 + np.exp(-3 * x[t - 1]))
         x[t] = (0.95 - 0.25 * high) * x[t - 1] + 0.2 * u[t - 1]
@@ -72,6 +73,23 @@ def test_a_gated_plant_is_followed_on_new_inputs_with_honest_intervals(found):
     assert 0.92 < found.predict(log).coverage < 0.99
 
 
+def test_beyond_the_data_the_interval_widens_by_the_error_of_the_parameters(found):
+    log, model = blended(150, seed=3, size=4.0)[0], found.model
+    scaled = (log[["y", "u"]].to_numpy() - model.scaling.centre) / model.scaling.std
+    gate, n = model.switching.gate, model.structure.n_plant
+    parameters = np.column_stack([model.coefficients[:, :n], gate.linear, gate.constant])
+    J = FreeRun.of(model.structure, scaled, model.typical)(parameters, with_jacobian=True)[2]
+    excess = np.clip((J @ model.joint_covariance * J).sum(axis=1) - model.usual_variance, 0, 1)
+    free, plain = (
+        found.simulate(log),
+        replace(found, model=replace(model, joint_covariance=None)).simulate(log),
+    )
+    assert (free.std**2 - plain.std**2).to_numpy()[1:] == pytest.approx(
+        excess[1:] * model.scaling.std[0] ** 2
+    )
+    assert free.coverage > plain.coverage
+
+
 def test_it_runs_free_by_the_equations_that_it_prints_and_is_saved_whole(found, tmp_path):
     log = blended(60, seed=2)[0]
     found.save(tmp_path / "model.npz")
@@ -81,7 +99,7 @@ def test_it_runs_free_by_the_equations_that_it_prints_and_is_saved_whole(found, 
     )
     expected = (by_mode.to_numpy() * free.probabilities.to_numpy()).sum(axis=1)
     assert free.mean.to_numpy()[2:] == pytest.approx(expected[2:])
-    assert free.mean.equals(found.simulate(log).mean)
+    assert free.to_frame().equals(found.simulate(log).to_frame())
 
 
 def test_a_stored_blend_still_runs_free():
