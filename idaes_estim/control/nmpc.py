@@ -312,7 +312,7 @@ class Controller:
         return list({plan.tobytes(): plan for plan in (following, held, fallback)}.values())
 
     def _aims_at(self, time: float) -> Aims:
-        if self._aims is None or self._aims.varies or self._aims.magnification > 1:
+        if self._aims is None or self._aims.varies or (self._aims.magnification > 1 and self._exposed()):
             dt, lead = self.model.sample_time, self.lead
             # An added objective would not be magnified with the rest.
             magnifies = not any(planner.control.problem.added_objectives() for planner in self._exposed())
