@@ -72,6 +72,17 @@ def test_links_lead_to_files():
     assert [(page.name, link) for page in ALL_PAGES for link in links(page) if not link.exists()] == []
 
 
+def test_links_lead_to_headings():
+    broken = []
+    for page in ALL_PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#:\s]*)#([^)\s]+)\)", page.read_text(encoding="utf-8")):
+            text = (page.parent / (file or page.name)).read_text(encoding="utf-8")
+            headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+            if anchor not in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]:
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
 def test_a_stock_reactor_needs_few_added_lines():
     code = blocks(ROOT / "docs" / "guides" / "own-flowsheet.md")
     estimator, controller = (

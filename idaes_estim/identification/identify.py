@@ -65,7 +65,7 @@ def identify_switched(
         hard: Round the posteriors to 0 or 1 in every iteration. By default False.
         naive_bayes: Relabel the clusters of "gmm" with a naive Bayes classifier. By default False.
         nc: The noise's autoregressive order. With `nc` or `nd`, models are Box-Jenkins instead of ARX.
-        nd: The noise's moving-average order.
+        nd: The noise's moving-average order. With `nc=0` and no `nd`, models are output-error.
         innovations: The number of samples in each update of a Box-Jenkins fit. By default 3.
         offset: Whether each model has a constant. By default True.
         labels: Each row's mode from 0, or the column that holds it, if the modes are known.
