@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.core.base.block import BlockData
+from pyomo.core.base.var import VarData
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.compiler.elements import Term
 from idaes_estim.control.intervals import Stagger, parts_of
 from idaes_estim.control.request import Aims, Goals, Multipliers, Request, Scales
 from idaes_estim.control.soft_bounds import SoftBounds
@@ -210,14 +213,14 @@ class ControlProblem:
         on_inputs = iterate.on_bounds[inputs]
         return Multipliers(on_inputs * (np.abs(on_inputs) > least) / self._unit, rates, soft, added)
 
-    def _role(self, floors: Vector, variable: Any) -> tuple[bool, float]:
+    def _role(self, floors: Vector, variable: VarData) -> tuple[bool, float]:
         name, k, rest = sample_key(variable)
         if name == "scaled_input":
             return self._depths[k] < self._layout.moves, -np.inf
         chosen = name == "first_move" or name.endswith("_violation")
         return chosen, floors[rest[-1]] if name in ("state", "path") else -np.inf
 
-    def _held(self, k: int) -> list[Any]:
+    def _held(self, k: int) -> list[Term]:
         """The inputs over interval k, or before the first if k is -1."""
         m, k = self._horizon.model, 0 if self._steady else k
         if k < 0:
@@ -236,10 +239,10 @@ class ControlProblem:
         branching = range(sum(0 < depth <= horizon.tree.splits for depth in depths))
         m.shift = numbers(branching, m.entries)
 
-        def span(k: int) -> Any:
+        def span(k: int) -> Term:
             return m.span[depths[k + 1] - 1] if self._layout.has_end else 1.0
 
-        def start(k: int) -> list[Any]:
+        def start(k: int) -> list[Term]:
             state = horizon.state(self._parents[k])
             return [x + m.shift[k, i] for i, x in enumerate(state)] if k in branching else state
 
@@ -254,7 +257,7 @@ class ControlProblem:
         # An inventory comes back to where it began whatever that is, so it is held at its present value.
         held = self.inventories @ self.inventories.T
 
-        def begin(m: Any, k: int, i: int) -> Any:
+        def begin(m: BlockData, k: int, i: int) -> Term:
             if not self._steady or i not in m.path_entries:
                 return m.start[i] - m.state[0, i] == 0
             members = np.flatnonzero(held[i]).tolist() if i < len(held) else []
@@ -293,7 +296,7 @@ class ControlProblem:
         names = list(dict.fromkeys(goals.inputs + goals.quantities.names))
         index = (pyo.Any,) if tree.is_chain else (names, range(tree.length + 1), range(len(tree.paths)))
         m.value = pyo.Expression(*index)
-        self._values: dict[int, list[Any]] = {}
+        self._values: dict[int, list[Term]] = {}
         for scenario, path in enumerate(tree.paths.tolist()):
             rest = () if tree.is_chain else (scenario,)
             for k, node in enumerate(path[1:], 1):
@@ -307,7 +310,7 @@ class ControlProblem:
                         read[i] = m.value[name, k, *rest]
                 self._values.setdefault(node, read)
 
-    def _add_cost(self) -> Any:
+    def _add_cost(self) -> Term:
         m, goals, rows = self._horizon.model, self._goals, self._rows
         tracked, gained = goals.tracked.tolist(), goals.gained.tolist()
         m.setpoint, m.input_setpoint = (
@@ -339,12 +342,12 @@ class ControlProblem:
             sides[:, np.concatenate([goals.tracked, goals.gained, np.nonzero(goals.sides)[1]])] = True
         return sides
 
-    def _add_own_bounds(self, name: str, sides: Mask) -> Any:
+    def _add_own_bounds(self, name: str, sides: Mask) -> Term:
         sources = self._soft.sources[sides.any(axis=0)].tolist()
         values = {node: [every[i] for i in sources] for node, every in self._values.items()}
         return self._add_soft_bounds(name, values, sides)
 
-    def _add_soft_bounds(self, name: str, values: dict[int, list[Any]], sides: Mask) -> Any:
+    def _add_soft_bounds(self, name: str, values: dict[int, list[Term]], sides: Mask) -> Term:
         """A side that is open at some sample has the factor zero there."""
         m, columns = self._horizon.model, np.flatnonzero(sides.any(axis=0))
         if not len(columns):
@@ -363,7 +366,7 @@ class ControlProblem:
                 bound[node, side, i] = passed - violation[node, i] <= 0
         return sum(penalty[i] * (v + v**2) for (_, i), v in violation.items())
 
-    def _add_moves(self) -> Any:
+    def _add_moves(self) -> Term:
         m, goals, scale = self._horizon.model, self._goals, self._scales.inputs.tolist()
         m.last_input = numbers(m.manipulated)
         m.move_weight, m.largest_move = (numbers(self._rows, m.manipulated) for _ in range(2))
@@ -383,7 +386,7 @@ class ControlProblem:
                     m.rate_limit[d, j] = pyo.inequality(-m.largest_move[k, j], move, m.largest_move[k, j])
         return sum(terms) / self._scales.objective
 
-    def _add_terminal_cost(self) -> Any:
+    def _add_terminal_cost(self) -> Term:
         """What the last state is worth, and a pull towards the best steady input, for economics only."""
         if not self._layout.settles:
             return 0.0
@@ -398,7 +401,7 @@ class ControlProblem:
         pulls = (self._probability(d) * (u - m.steady_input[j]) ** 2 for (d, j), u in m.scaled_input.items())
         return sum(terms) + m.pull[0] * sum(pulls)
 
-    def _add_proximity(self) -> Any:
+    def _add_proximity(self) -> Term:
         """Where many steady states are equally good, as for a tank's level, the nearest is taken."""
         m = self._horizon.model
         return 1e-7 * sum((m.state[0, i] - m.start[i]) ** 2 for i in m.entries)
@@ -407,7 +410,7 @@ class ControlProblem:
 _SIGNS = np.array([-1.0, 1.0])[:, None, None]
 
 
-def _outside(value: Any, zones: Any, k: int, i: int) -> Any:
+def _outside(value: Any, zones: Any, k: int, i: int) -> Term:
     """The signed distance from a zone."""
     low, high = zones[0, k, i], zones[1, k, i]
     return pyo.Expr_if(value - low <= 0, value - low, pyo.Expr_if(value - high <= 0, 0, value - high))

@@ -10,9 +10,11 @@ from math import ceil
 from typing import Any
 
 import pyomo.environ as pyo
+from pyomo.core.base.block import BlockData
 from pyomo.dae import ContinuousSet, DerivativeVar
 
 from idaes_estim.arrays import Indices
+from idaes_estim.compiler.elements import Term
 from idaes_estim.horizon.to_pyomo import Replay
 from idaes_estim.horizon.tree import Tree
 from idaes_estim.model.chart import Chart
@@ -24,7 +26,7 @@ from idaes_estim.model.readout import Readout
 _BOUND_MARGIN = 0.02
 
 # The inputs over a part of an interval, and its length in samples.
-Part = tuple[list[Any], Any]
+Part = tuple[list[Term], Any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Scheme:
     elements: int
     rounds_roots: bool = False
 
-    def apply(self, model: Any, time: Any) -> None:
+    def apply(self, model: BlockData, time: ContinuousSet) -> None:
         if self.points:
             options = {"ncp": self.points, "scheme": "LAGRANGE-RADAU"}
             pyo.TransformationFactory("dae.collocation").apply_to(
@@ -65,7 +67,7 @@ class Transcription:
         self.definitions: list[tuple[Any, Any]] = []
         # Variables with the equations that determine them, and the node that they lead to or belong to.
         self.implied: list[tuple[Any, Any, int]] = []
-        self.ends: list[list[Any]] = []
+        self.ends: list[list[Term]] = []
         self.observed: dict[str, Indices] = {}  # The places in z of the unknowns that each observation needs.
         m = self.model
         m.samples, m.intervals = pyo.RangeSet(0, length), pyo.RangeSet(0, length - 1)
@@ -86,7 +88,7 @@ class Transcription:
         m.nodes = pyo.Set(initialize=list(m.tau)[1:])
         m.state = pyo.Var(m.samples, m.entries, initialize=lambda m, k, i: float(chart.anchor.x[i]))
 
-    def state(self, k: int) -> list[Any]:
+    def state(self, k: int) -> list[Term]:
         return [self.model.state[k, i] for i in self.model.entries]
 
     def later(self, component: str, k: int) -> int:
@@ -99,9 +101,9 @@ class Transcription:
 
     def collocate(
         self,
-        held: Callable[[int], list[Any]],
-        span: Callable[[int], Any],
-        start: Callable[[int], list[Any]] | None = None,
+        held: Callable[[int], list[Term]],
+        span: Callable[[int], Term],
+        start: Callable[[int], list[Term]] | None = None,
         split: Callable[[int], list[Part]] | None = None,
     ) -> None:
         """`held(k)` is the input over interval k, or before the first if k is -1. `span(k)` is in samples.
@@ -122,7 +124,7 @@ class Transcription:
             "path", starts, [split(k) if split else [(held(k), span(k))] for k in intervals]
         )
 
-    def _add(self, part: str, starts: list[list[Any]], courses: list[list[Part]]) -> list[list[Any]]:
+    def _add(self, part: str, starts: list[list[Term]], courses: list[list[Part]]) -> list[list[Term]]:
         m, dae = self.model, self._systems[part]
         path, rate, moving = (m.component(part + suffix) for suffix in ("", "_rate", "_entries"))
         unknown, unknowns = self._unknowns(f"{part}_unknown", dae.unknowns, m.intervals, m.nodes)
@@ -159,7 +161,7 @@ class Transcription:
             ends.append(x)
         return ends
 
-    def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Any]]:
+    def observe(self, name: str, readout: Readout, samples: Sequence[int]) -> dict[int, list[Term]]:
         """The quantities at those samples, each read just before the input changes."""
         m, y = self.model, self.chart.express(readout.quantities)
         dae, self.observed[name] = self.chart.subsystem(y, dynamics=False)
