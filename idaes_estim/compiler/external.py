@@ -38,13 +38,13 @@ class ExternalCall:
         self.name: str = function.name
         self.failure = ""
         self.numeric = [i for i, argument in enumerate(expression.args) if _is_number(argument)]
-        self._arguments = [
-            a.value if isinstance(a, NonNumericValue) or _is_text(a) else a for a in expression.args
-        ]
+        # A list or the like stays in its wrapper, since Pyomo takes the value of each argument of a call.
+        self._arguments = [a.value if _is_text(a) else a for a in expression.args]
         for i in self.numeric:
             self._arguments[i] = 0.0
+        plain = [a.value if isinstance(a, NonNumericValue) else a for a in self._arguments]
         self._highest_order = 2
-        self._builtin = own_version(function, [a for a in self._arguments if isinstance(a, str)])
+        self._builtin = own_version(function, [a for a in plain if isinstance(a, str)])
         source: tuple[Any, ...] = (function,)
         # IDAES declares the same function anew on each time point's block.
         if isinstance(function, AMPLExternalFunction):
@@ -53,7 +53,7 @@ class ExternalCall:
             source = function._fgh, function._fcn, function._grad, function._hess
             if function._fgh is None:
                 self._highest_order = 0 if function._grad is None else 1 if function._hess is None else 2
-        constants = (a for a in self._arguments if not isinstance(a, _PythonCallbackFunctionID))
+        constants = (a for a in plain if not isinstance(a, _PythonCallbackFunctionID))
         self._key = tuple(map(_identity, source)), tuple(map(_identity, constants))
 
     def __hash__(self) -> int:
