@@ -47,6 +47,7 @@ def misfit(system: System, values: Vector) -> Vector:
     return np.nan_to_num(shares, nan=np.inf)
 
 
+@np.errstate(over="ignore")  # A wild trial overflows, and is refused.
 def project(system: System, values: Vector, mobility: Vector, rows: Indices | None = None) -> Vector | None:
     """The nearest solution by Gauss-Newton steps, each variable moving in proportion to its mobility."""
     rows = np.arange(len(system.equations)) if rows is None else rows

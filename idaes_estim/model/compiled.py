@@ -13,6 +13,7 @@ from idaes_estim.errors import EvaluationError, FlowsheetError, listing
 from idaes_estim.model.blockwise import AnyMatrix
 from idaes_estim.model.chart import Chart, Point, incidence
 from idaes_estim.model.dead_time import DeadTime
+from idaes_estim.model.eigenvalues import eigenvalues
 from idaes_estim.model.integrators.dormand_prince import Probe
 from idaes_estim.model.integrators.jump import jump
 from idaes_estim.model.integrators.stepping import integrate_point
@@ -33,6 +34,7 @@ _MOST_CHARTS_A_STEP = 1000
 LEFT_REGION = "the model has left the region that it was reduced for"
 # A variable this many times its usual size has run away.
 _RUNAWAY = 1e3
+_EXPLOSIVE = 10.0  # A rate of growth, per sample.
 _NO_PROBE, _NO_JACOBIAN = (np.empty(0), np.empty(0)), np.empty((0, 0))
 
 
@@ -415,6 +417,16 @@ class CompiledModel:
         return [start]
 
 
+def _growth_at_start(model: CompiledModel) -> float:
+    """The largest real part of an eigenvalue, per sample. Zero where it would take long to find."""
+    if model.n_states > _MANY_STATES:
+        return 0.0
+    try:
+        return model.charts[0].built("growth", lambda: eigenvalues(model.start, model.n_states).real.max())
+    except EvaluationError:
+        return 0.0
+
+
 def why_stuck(model: CompiledModel, point: Point) -> str:
     """Why an integration could not go on, in the flowsheet's own names."""
     try:
@@ -439,6 +451,11 @@ def why_stuck(model: CompiledModel, point: Point) -> str:
         causes.append(f"{listing((f'{name} ({away[name]:.3g})' for name in ranked), 3)} ran away")
     if spent := [variables.names[i] for i in np.argsort(room) if room[i] < 1e-2]:
         causes.append(f"{listing(spent, 3)} reached a bound")
+    if not causes and (growth_rate := _growth_at_start(model)) > _EXPLOSIVE:
+        tenfold = np.log(10) * model.sample_time / growth_rate
+        causes.append(
+            f"the plant is unstable: at its start, an upset grows tenfold in a time of {tenfold:.2g}"
+        )
     what = "the equations have no solution part of the way through the step"
     cause = f", as {', and '.join(causes)}" if causes else ""
     return (LEFT_REGION if len(point.chart.dependent) and not ranked else what) + cause + model.advice
