@@ -18,7 +18,8 @@ from idaes_estim.records import stored_as
 from idaes_estim.uncertainty.setting import Setting
 
 # Where the model has no value at a sigma point, all are drawn in by these factors in turn. At the very
-# edge of its domain, as in an empty tank, that does not help, and the model is linearised.
+# edge of its domain, as in an empty tank, that does not help, and the model is linearised. So it is where the
+# points lie on both sides of a saturation line: slopes jump there by 1e5, and one point would set the mean.
 _SHRINKAGES = (1.0, 0.3, 0.1, 0.01)
 
 
@@ -116,6 +117,8 @@ class UnscentedKalmanFilter(Estimator[Unscented]):
             alpha = self._alpha * shrinkage
             cloud, values = function(Cloud.around(point, point.x + alpha * directions), alpha)
             if cloud.ok.all():
+                if cloud.base.chart.crosses_saturation(map(cloud.point, range(len(cloud)))):
+                    return None
                 # Measured from the centre, the sums have no negative weight that could cancel the rest.
                 offsets, weight = values - values[0], 0.5 / (alpha * self._reach) ** 2
                 shift = weight * offsets.sum(axis=0)

@@ -22,7 +22,7 @@ import idaes_estim as ie
 from idaes_estim.cli.cases import load_case
 from idaes_estim.errors import EstimationError, PropertyError
 from tests.cases import boiling_vessel
-from tests.published.harness import pip_alone, slow
+from tests.published.harness import pip_alone
 
 NOISE = {"T": 0.1, "F": 0.1}
 
@@ -190,6 +190,18 @@ def test_estimators_follow_steam_across_the_saturation_line_and_back(
         assert errors.iloc[-1] < 4
 
 
+def test_sigma_points_on_both_sides_of_the_line_do_not_mislead_the_ukf(boiling):
+    inputs = pd.DataFrame({"Q": [3e4] * 7 + [-3e4] * 10})
+    ukf = ie.UKF(plant=boiling.plant, measurement_noise=NOISE)
+    ukf.construct()
+    for seed in range(3):
+        run = ie.simulate(boiling.plant, inputs=inputs, measurement_noise=NOISE, seed=seed)
+        estimates = ukf.run(run.log)
+        errors = ((estimates.mean - run.truth).abs() / estimates.std)[["h", "T", "F"]]
+        assert estimates.ok.all()
+        assert (errors < 4).all(axis=None)
+
+
 def test_nmpc_dries_wet_steam(drying):
     estimator = ie.EKF(plant=drying.plant, measurement_noise=NOISE)
     controller = ie.NMPC(plant=drying.plant, horizon=4, setpoints={"T": 445}, bounds={"Q": (0, 1e5)})
@@ -244,7 +256,7 @@ def test_a_run_that_leaves_the_range_names_the_state(drying):
         ie.simulate(drying.plant, inputs={"Q": 1e6}, steps=8)
 
 
-@slow
+@pytest.mark.slow
 def test_the_compiled_model_steps_in_another_process(drying):
     model = drying.plant.compiled
     script = (
