@@ -14,6 +14,11 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, max_exa
 settings.load_profile("repeatable")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and os.environ.get("IDAES_ESTIM_SLOW") != "1":
+        pytest.skip("set IDAES_ESTIM_SLOW=1")
+
+
 @pytest.fixture(scope="session")
 def measured_data():
     """Find a folder of measured data, which the project may not redistribute; skip if it is absent."""

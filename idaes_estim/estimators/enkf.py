@@ -21,7 +21,7 @@ from idaes_estim.model.compiled import CompiledModel
 from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
 from idaes_estim.uncertainty.localisation import EquationGraph, reach_of, taper
-from idaes_estim.uncertainty.sampling import Fence, RandomKey
+from idaes_estim.uncertainty.sampling import Fence, RandomKey, check_phases
 from idaes_estim.uncertainty.setting import Setting
 
 MOST_NUMBERS = 50_000_000
@@ -188,7 +188,10 @@ class EnsembleKalmanFilter(Estimator[Ensemble]):
             if not self._is_ample:
                 # A chance correlation narrows the ensemble by as much as it adds to the error.
                 anomalies *= np.sqrt(1 + 2 * weights * variance / (variance + 1) / degrees)
-        return self._admitted(members.moved_to(mean[:n] + anomalies[:, :n]), belief.key)
+        corrected = self._admitted(members.moved_to(mean[:n] + anomalies[:, :n]), belief.key)
+        if members.base.chart.can_change_phase:
+            check_phases(members, y - self.sensor_mean, self.sensor_cov, *self.outputs(corrected))
+        return corrected
 
     # Localisation.
 

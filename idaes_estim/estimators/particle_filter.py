@@ -20,6 +20,7 @@ from idaes_estim.uncertainty.flowsheet_bounds import Bounds
 from idaes_estim.uncertainty.sampling import (
     Fence,
     RandomKey,
+    check_phases,
     gaussian_draws,
     squared_distance,
     weighted_moments,
@@ -181,6 +182,12 @@ class BootstrapFilter(Estimator[Particles]):
     def correct(self, belief: Particles, y: Vector) -> Particles:
         if np.isnan(y).all():
             return belief
+        corrected = self._in_stages(belief, y)
+        if belief.base.chart.can_change_phase:
+            check_phases(belief.cloud, y - self.sensor_mean, self.sensor_cov, *self.outputs(corrected))
+        return corrected
+
+    def _in_stages(self, belief: Particles, y: Vector) -> Particles:
         left, travelled = 1.0, 0.0
         from_prediction = squared_distance(*weighted_moments(belief.weights, belief.x))
 

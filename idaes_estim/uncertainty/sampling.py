@@ -23,6 +23,7 @@ _MOST_PROJECTIONS = 4
 _MOST_SWEEPS = 30
 # The number of Metropolis moves in a stir, and their length as a share of the cloud's spread.
 _MOVES, _STRIDE = 3, 0.8
+_FAR_FROM_READING = 6.0  # In standard deviations.
 
 
 @stored_as("random key")
@@ -192,3 +193,18 @@ class Fence:
             moves += pulls * directions[worst]
             values[:, self._first :] += pulls * couplings[worst]
         return moves
+
+
+def check_phases(predicted: Cloud, y: Vector, sensor_cov: Matrix, means: Vector, stds: Vector) -> None:
+    """Refuse a correction, to these output tags, that a cloud in two phases has left far from the readings.
+
+    Noise that suits wet steam gives a vessel full of liquid an enormous pressure. No reading then looks
+    remarkable, and only the points that have boiled by mistake survive it.
+    """
+    allowed = _FAR_FROM_READING * np.sqrt(sensor_cov.diagonal() + stds[: len(y)] ** 2)
+    points = map(predicted.point, np.flatnonzero(predicted.ok))
+    if (np.abs(y - means[: len(y)]) > allowed).any() and predicted.base.chart.crosses_saturation(points):
+        raise EvaluationError(
+            "the samples lie on both sides of a saturation line, and could not be brought near the readings; "
+            "use EKF, UKF or MHE there"
+        )

@@ -17,15 +17,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import pytest
 from pyomo.common import Executable
 
 import idaes_estim as ie
 
 FOLDER = Path(__file__).parent / "cases"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.json"))
-
-slow = pytest.mark.skipif(os.environ.get("IDAES_ESTIM_SLOW") != "1", reason="set IDAES_ESTIM_SLOW=1")
 
 
 @contextmanager

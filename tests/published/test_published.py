@@ -3,21 +3,27 @@
 import pytest
 
 import idaes_estim as ie
-from tests.published.harness import NAMES, Case, slow
+from tests.published.cases import moving_bed
+from tests.published.harness import NAMES, Case, pip_alone
 
 LARGE = {"fixed_bed", "solid_oxide_cell", "subcritical_boiler"}
-QUICK = {"mpc_cstr", "akzo_nobel", "tga_reduction", "peng_robinson_vessel"}
+QUICK = {"mpc_cstr", "akzo_nobel", "peng_robinson_vessel"}
 
 
 def case_named(name):
     case = Case(name)
-    if missing := case.missing_packages():
-        pytest.skip(f"needs {missing}")
+    # Only the slow ones need other packages, and whoever asks for those must not get a silent skip.
+    assert not case.missing_packages()
     return case
 
 
 @pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=slow) for name in NAMES if name not in LARGE]
+    "name",
+    [
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow)
+        for name in NAMES
+        if name not in LARGE
+    ],
 )
 def test_reference_filter_and_closed_loop(name):
     case = case_named(name)
@@ -39,6 +45,14 @@ def test_reference_filter_and_closed_loop(name):
         assert loop.estimates.ok.all()
         assert loop.control.ok.all()
         assert case.setpoint_error(loop.truth) < 0.8
+
+
+@pytest.mark.slow
+def test_the_continuous_moving_bed_is_called_unstable_and_offered_its_own_grid():
+    with pip_alone():
+        m = moving_bed.build(integration="adaptive")
+    with pytest.raises(ie.EstimationError, match=r"is unstable.* tenfold .* integration='flowsheet'"):
+        ie.simulate(m.plant, inputs={"F": 135}, steps=1)
 
 
 def test_the_pipeline_takes_sharp_corners_and_settles_where_it_must():
