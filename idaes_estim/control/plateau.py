@@ -5,8 +5,9 @@ temperature of wet steam at a given pressure. No solver that follows slopes can 
 optimum, so plans at some distance are tried.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 
 import casadi as ca
 import numpy as np
@@ -19,7 +20,9 @@ from idaes_estim.model.chart import Chart, Point
 from idaes_estim.model.kernel import jacobian, pick
 from idaes_estim.model.machine.equations import MachineFunction
 
-_FLAT, _BISECTIONS = 1e-9, 8
+_FLAT, _BISECTIONS, _FITTING_ITERATIONS = 1e-9, 8, 15
+_MISSED = 0.1  # A distance from a set point, in scales.
+_COST = attrgetter("cost")
 # An input whose scaled slopes add up to less than this has none, and is tried at these distances.
 _FLAT_INPUT, _PROBES = 1e-7, (0.03, -0.03, 0.3, -0.3, 1.0, -1.0)
 
@@ -29,6 +32,7 @@ class Plateaus:
 
     def __init__(self, chart: Chart, goals: Goals, scales: Scales) -> None:
         self._goals, self._unit = goals, scales.inputs[goals.manipulated]
+        self._tracked_scales = scales.quantities[goals.tracked]
         self._input_effects = _input_effects(chart, goals, scales)
 
     def better_plan(
@@ -43,7 +47,24 @@ class Plateaus:
                 if len(on_plateau(self._goals, end)):
                     here = (search := shooting()).best_of([inputs[:, self._goals.manipulated]])
                     return here and leave_plateau(search, self._goals, here)
+                if self._is_held_by_saturation(request, end):
+                    here = (search := shooting()).best_of([inputs[:, self._goals.manipulated]])
+                    return here and _leave_dome(search, self._goals, here)
         return None
+
+    def _is_held_by_saturation(self, request: Request, end: Point) -> bool:
+        """Whether wet steam ties a missed set point to another or to a bound, as T is tied to P."""
+        goals = self._goals
+        end, values, slopes = goals.quantities.linearize(end)
+        if not (end.chart.phases(end) == 1).any():
+            return False
+        tracked = values[goals.tracked]
+        misses = np.abs(tracked - np.clip(tracked, *request.setpoints[:, -1]))
+        missed = goals.tracked[misses > _MISSED * self._tracked_scales]
+        others = np.union1d(goals.tracked, np.flatnonzero(goals.sides.any(axis=0)))
+        directions = slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
+        parallel = np.abs(directions[missed] @ directions[others].T) > 1 - _FLAT
+        return bool((parallel & (missed[:, None] != others)).any())
 
     def _flat_inputs(self, request: Request, u: Vector) -> Mask | None:
         effects = self._input_effects(np.concatenate([request.start.x, request.start.z]), u)
@@ -75,20 +96,44 @@ def leave_plateau(search: Shooting, goals: Goals, here: Rollout) -> Rollout | No
     """A better plan that moves those quantities, if bisection towards the inputs' bounds finds one."""
     if not len(flat := on_plateau(goals, here.points[-1])):
         return None
-    plan, found = here.inputs[:, goals.manipulated], []
+
+    def has_moved(trial: Rollout) -> bool:
+        return not np.allclose(trial.values[:, flat], here.values[:, flat], 1e-7, 1e-9)
+
+    found = [trial for trials in _departures(search, goals, here, has_moved) for trial in trials]
+    return min((trial for trial in found if trial.cost < here.cost), key=_COST, default=None)
+
+
+def _leave_dome(search: Shooting, goals: Goals, here: Rollout) -> Rollout | None:
+    """A better plan that ends in another phase. It pays only once the other inputs have been fitted to it."""
+
+    def has_left(trial: Rollout) -> bool:
+        ends = here.points[-1], trial.points[-1]
+        return not np.array_equal(*(end.chart.phases(end) for end in ends))
+
+    nearest = [trials[-1] for trials in _departures(search, goals, here, has_left) if trials]
+    fitted = [search.improve(trial, _FITTING_ITERATIONS)[0] for trial in nearest]
+    return min((plan for plan in fitted if plan.cost < here.cost and has_left(plan)), key=_COST, default=None)
+
+
+def _departures(
+    search: Shooting, goals: Goals, here: Rollout, differs: Callable[[Rollout], bool]
+) -> Iterator[list[Rollout]]:
+    """On the way to each bound of each input, the plans that differ from this one, ever nearer to it."""
+    plan = here.inputs[:, goals.manipulated]
     for extreme in search.extremes():
-        too_short, too_far, share = 0.0, 1.0, 1.0
+        too_short, too_far, share, found = 0.0, 1.0, 1.0, []
         for _ in range(_BISECTIONS):
             trial = search.best_of([plan + share * (extreme - plan)])
-            if trial is not None and np.allclose(trial.values[:, flat], here.values[:, flat], 1e-7, 1e-9):
+            if trial is not None and not differs(trial):
                 too_short = share
             else:
                 too_far = share
-                found += [trial] if trial is not None and trial.cost < here.cost else []
+                found += [] if trial is None else [trial]
             if too_short == too_far:
                 break
             share = (too_short + too_far) / 2
-    return min(found, key=lambda rollout: rollout.cost, default=None)
+        yield found
 
 
 def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> MachineFunction:

@@ -105,11 +105,14 @@ class Chart:
 
     def crosses_saturation(self, points: Iterable["Point"]) -> bool:
         """Whether a fluid is liquid, wet or dry at one of these solved points, and not so at another."""
+        return self.can_change_phase and bool(np.ptp([self.phases(p) for p in points], axis=0).any())
+
+    def phases(self, point: "Point") -> Vector:
+        """For each fluid at a solved point: 0 if it is liquid, 1 if wet and 2 if dry."""
         if (fractions := self._vapour_fractions) is None:
-            return False
-        held = np.zeros(len(self.jumps))
-        values = np.array([fractions(np.concatenate([p.x, p.z, p.u, held])) for p in points])
-        return bool(np.ptp(np.sign(values) + (values >= 1), axis=0).any())
+            return np.empty(0)
+        values = fractions(np.concatenate([point.x, point.z, point.u, np.zeros(len(self.jumps))]))
+        return np.sign(values) + (values >= 1)
 
     def is_at_saturation(self, point: "Point") -> bool:
         """Whether a slight change of its unknowns would take a fluid across its saturation line."""

@@ -16,15 +16,19 @@ def build(feed_enthalpy, duty, volume, outlet_valve):
     m.fs = fs = FlowsheetBlock(dynamic=True, time_set=[0, 1], time_units=pyo.units.s)
     fs.water = Iapws95ParameterBlock()
     fs.vessel = vessel = Heater(property_package=fs.water, has_pressure_change=outlet_valve)
+    fs.opening = pyo.Var(fs.time, initialize=1)
     if outlet_valve:
         fs.outflow = pyo.Constraint(
             fs.time,
-            rule=lambda _, t: vessel.outlet.flow_mol[t] == FEED * vessel.outlet.pressure[t] / PRESSURE,
+            rule=lambda _, t: (
+                vessel.outlet.flow_mol[t] == FEED * fs.opening[t] * vessel.outlet.pressure[t] / PRESSURE
+            ),
         )
     pyo.TransformationFactory("dae.finite_difference").apply_to(m, nfe=2, wrt=fs.time)
 
     vessel.control_volume.volume.fix(volume)
     vessel.heat_duty.fix(duty)
+    fs.opening.fix(1)
     vessel.inlet.flow_mol.fix(FEED)
     vessel.inlet.enth_mol.fix(feed_enthalpy)
     vessel.inlet.pressure.fix(PRESSURE)

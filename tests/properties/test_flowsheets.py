@@ -202,6 +202,20 @@ def test_sigma_points_on_both_sides_of_the_line_do_not_mislead_the_ukf(boiling):
         assert (errors < 4).all(axis=None)
 
 
+@pytest.mark.parametrize(
+    ("kind", "options"), [(ie.EnKF, {"n_members": 30}), (ie.ParticleFilter, {"n_particles": 50})]
+)
+def test_a_sampling_filter_is_not_ok_while_lost_in_a_vessel_that_has_filled(boiling, kind, options):
+    inputs = pd.DataFrame({"Q": [3e4] * 7 + [-3e4] * 7})
+    run = ie.simulate(boiling.plant, inputs=inputs, measurement_noise=NOISE, seed=3)
+    estimator = kind(plant=boiling.plant, measurement_noise=NOISE, **options)
+    estimator.construct()
+    estimates = estimator.run(run.log)
+    errors = (estimates.mean["F"] - run.truth["F"]).abs() / estimates.std["F"]
+    assert estimates.ok.iloc[:11].all()
+    assert (errors[estimates.ok] < 4).all()
+
+
 def test_nmpc_dries_wet_steam(drying):
     estimator = ie.EKF(plant=drying.plant, measurement_noise=NOISE)
     controller = ie.NMPC(plant=drying.plant, horizon=4, setpoints={"T": 445}, bounds={"Q": (0, 1e5)})
@@ -213,6 +227,26 @@ def test_nmpc_dries_wet_steam(drying):
     assert loop.control.ok.all()
     assert loop.truth["vapour"].iloc[0] < 1 == loop.truth["vapour"].iloc[-1]
     assert loop.truth["T"].iloc[-1] == pytest.approx(445, abs=0.5)
+
+
+def test_nmpc_superheats_steam_though_saturation_ties_its_temperature_to_its_pressure():
+    m = vessel(45e3, 2e4, 0.2, outlet_valve=True)
+    steam = m.fs.vessel.control_volume.properties_out
+    m.with_valve = ie.PlantModel(
+        inputs={"Q": m.fs.vessel.heat_duty, "opening": m.fs.opening},
+        measured={"T": steam[:].temperature, "P": steam[:].pressure},
+        sample_time=1,
+    )
+    m.nmpc = ie.NMPC(
+        plant=m.with_valve,
+        horizon=5,
+        setpoints={"T": 448, "P": 5e5},
+        weights={"T": 1, "P": 1e-6},
+        bounds={"Q": (0, 1e5), "opening": (0.4, 2)},
+    )
+    loop = ie.simulate(m.with_valve, steps=14, controller=m.nmpc)
+    assert loop.control.ok.all()
+    assert loop.truth[["T", "P"]].iloc[-1].tolist() == pytest.approx([448, 5e5], rel=1e-3)
 
 
 def test_nmpc_reaches_a_set_point_that_it_has_no_slope_towards(boiling):
