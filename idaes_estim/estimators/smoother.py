@@ -73,11 +73,11 @@ class Smoother:
             if k + 1 < count and not run.fresh[k + 1]:
                 (point, cov), bounds = run.beliefs[k], run.bounds[k]
                 try:
-                    evidence = self._carried_back(later, run, k)
-                    move, root = combine(square_root(cov), evidence)
-                    _, cov, values, jacobian, _ = self._mover(bounds)(point, move, root @ root.T, cov)
-                    mean[k] = bounds.clip(values[:n_tags]) if bounds else values
-                    std[k] = stds_of(jacobian[:n_tags], cov)
+                    if len(evidence := self._carried_back(later, run, k)):
+                        move, root = combine(square_root(cov), evidence)
+                        _, cov, values, jacobian, _ = self._mover(bounds)(point, move, root @ root.T, cov)
+                        mean[k] = bounds.clip(values[:n_tags]) if bounds else values
+                        std[k] = stds_of(jacobian[:n_tags], cov)
                 except EvaluationError:
                     failed[k], evidence = True, None
             if tick is not None:

@@ -72,12 +72,16 @@ class Evidence:
     def estimator(self) -> Estimator:
         return self.services.bounds.without(self.released)
 
-    def forecast(self, estimator: Estimator, belief: Any, u: Vector) -> Forecast:
+    def forecast(
+        self, estimator: Estimator, belief: Any, u: Vector, ignored: Collection[int] = ()
+    ) -> Forecast:
+        """What the `ignored` sensors have said against the model inflates nothing."""
         belief, noise = predict(estimator, belief, u, self.dt), None
-        if self.inflations and self.dt:
+        inflations = {i: item for i, item in self.inflations.items() if i not in ignored}
+        if inflations and self.dt:
             # Where the model has no value for a wider belief, the step is still a good one.
             with suppress(EvaluationError):
-                loading = self.services.inflator.process_noise(belief, self.inflations, self.samples)
+                loading = self.services.inflator.process_noise(belief, inflations, self.samples)
                 belief, noise = estimator.disturbed(belief, loading), loading
         expected, std = estimator.expected(belief)
         return Forecast(belief, expected, std, self.y - expected, noise)

@@ -69,7 +69,8 @@ def forecast(row: Evidence, rival: Rival) -> Forecast | None:
     for i, value in rival.inputs:
         u[i] = value
     with suppress(EvaluationError):
-        return None if rival.belief is None else row.forecast(_estimator_of(row, rival), rival.belief, u)
+        if rival.belief is not None:
+            return row.forecast(_estimator_of(row, rival), rival.belief, u, rival.ignores)
     return None
 
 
