@@ -9,14 +9,14 @@ from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
 from idaes_estim.estimators.base import Estimator
 from idaes_estim.runtime.bounds import BoundJudge
-from idaes_estim.runtime.inflation import Inflator
+from idaes_estim.runtime.inflator import Inflator, Suspects
 from idaes_estim.runtime.innovation_tests import InnovationTests
 from idaes_estim.runtime.prediction import predict
 from idaes_estim.runtime.screening import (
     SURPRISE,
     Screen,
 )
-from idaes_estim.runtime.state import Cover, State
+from idaes_estim.runtime.state import Cover, Rival, State
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,27 @@ class Evidence:
     def estimator(self) -> Estimator:
         return self.services.bounds.without(self.released)
 
-    def forecast(
-        self, estimator: Estimator, belief: Any, u: Vector, ignored: Collection[int] = ()
-    ) -> Forecast:
-        """What the `ignored` sensors have said against the model inflates nothing."""
-        belief, noise = predict(estimator, belief, u, self.dt), None
-        inflations = {i: item for i, item in self.inflations.items() if i not in ignored}
-        if inflations and self.dt:
+    def forecast(self, estimator: Estimator, start: Any, u: Vector, rival: Rival | None = None) -> Forecast:
+        belief, noise, inflator = predict(estimator, start, u, self.dt), None, self.services.inflator
+        # If a sensor is stuck, it is the cause of the inflation.
+        if self.inflations and self.dt and not (rival and rival.ignores):
             # Where the model has no value for a wider belief, the step is still a good one.
             with suppress(EvaluationError):
-                loading = self.services.inflator.process_noise(belief, inflations, self.samples)
+                suspects = None
+                if not (rival and rival.suspects_all):
+                    suspects = Suspects(self._witnesses(), inflator.input_effects(start, belief, u, self.dt))
+                loading = inflator.process_noise(belief, self.inflations, self.samples, suspects)
                 belief, noise = estimator.disturbed(belief, loading), loading
         expected, std = estimator.expected(belief)
         return Forecast(belief, expected, std, self.y - expected, noise)
+
+    def _witnesses(self) -> list[int]:
+        """The sensors that are read in this row, are in no doubt, and have nothing against the model."""
+        return [
+            i
+            for i, (state, reading) in enumerate(zip(self.before.sensors, self.y.tolist(), strict=True))
+            if reading == reading and reading != state[0] and state[5] is None and i not in self.inflations
+        ]
 
     def gate_stds(self, forecast: Forecast) -> list[float]:
         stds = forecast.std.tolist()

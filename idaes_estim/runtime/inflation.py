@@ -5,22 +5,10 @@ process noise. So the filter's own corrections measure d, and q is raised to sev
 only the innovations' excess variance would leave the bias in the states that no sensor reads.
 """
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
 from math import sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.distributions import Gaussian
-from idaes_estim.estimators.base import Estimator
-from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix, dense, side_by_side
-from idaes_estim.model.chart import Point
-from idaes_estim.model.readout import Readout
 from idaes_estim.records import stored_as
-from idaes_estim.uncertainty.priors_and_noise import DEFAULT_NOISE, ProcessNoise, complete, default_std
-from idaes_estim.uncertainty.setting import JointDistribution, Uncertain
 
 BIASED = "contradicts the model, process noise inflated"
 NOISY = "noisier than stated, error bars inflated"
@@ -29,12 +17,6 @@ _NOISE_PER_DRIFT = 4.0
 _RECENT, _LATELY, _SCATTER = 1 / 12, 1 / 6, 1 / 16  # Rates of exponentially weighted means.
 _LONGEST_MEAN, _FEWEST_QUIET = 200, 20  # In readings.
 _DEFLATION = 0.88  # The most that the added noise falls from one reading to the next.
-# On the states at large, noise is added up to this many times the default, and until their standard
-# deviations are this many times the default spread. The rest goes on the measured variable alone.
-_MOST_INFLATION, _WIDEST = 30.0, 3.0
-# No sensor shows how far the model is off in a hidden state, and it may well be further than where one reads.
-_HIDDEN_MARGIN = 3.0
-_UNIT = JointDistribution(1, [(np.array([0]), Gaussian(0.0, 1.0))])
 
 
 @stored_as("inflation")
@@ -128,99 +110,3 @@ def after_reading(old: Inflation, innovation: float, std: float, noise: float) -
         change_square=change_square,
         change_product=change_product,
     )
-
-
-class Inflator:
-    """Turns what the sensors have shown into noise on the state."""
-
-    def __init__(self, estimator: Estimator) -> None:
-        self._estimator, self._model = estimator, estimator.model
-        self._alone: dict[int, ProcessNoise] = {}
-
-    def process_noise(self, belief: Any, inflations: Mapping[int, Inflation], samples: float) -> AnyMatrix:
-        """The loading of the noise to add to a prediction over so many samples."""
-        point, _, jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))
-        coordinates, noise, stds, widest, is_parameter = self._everywhere
-        estimator, sensor_std = self._estimator, self._estimator.sensor_std
-        loading = noise.loading(point) * stds
-        wanted = {i: item.added / sqrt(item.interval) for i, item in inflations.items() if jacobian[i].any()}
-        effects = {i: float(np.linalg.norm(jacobian[i] @ loading)) for i in wanted}
-        level = max((wanted[i] / effects[i] for i in wanted if effects[i]), default=0.0)
-        is_read = np.abs(jacobian[: len(self._estimator.sensor_std)] @ loading).sum(axis=0) > 0
-        margin = np.where(is_read | is_parameter, 1.0, _HIDDEN_MARGIN)
-        sizes = np.minimum(level * margin, _MOST_INFLATION) * stds
-        # The stated noise says where disturbances enter, such as in a speed where a position is read.
-        factor = max(
-            (wanted[i] / (inflations[i].stated_noise(sensor_std[i]) + 1e-100) for i in wanted), default=0.0
-        )
-        stated = coordinates.linearize_sparsely(point)[2] @ estimator.process_noise.loading(point)
-        stated = np.sqrt(stated**2 @ estimator.process_noise.distribution.std**2)
-        stated[is_parameter] = 0.0
-        sizes = np.maximum(sizes, min(factor, _MOST_INFLATION) * stated)
-        widest = np.maximum(widest, _WIDEST / DEFAULT_NOISE * stated)
-        room = np.maximum(widest**2 - estimator.moments(belief, coordinates)[1] ** 2, 0.0)
-        added = np.minimum(sizes * sqrt(samples), np.sqrt(room))
-        columns = [noise.loading(point) * added]
-        for i, size in wanted.items():
-            left = size**2 * samples - np.square(jacobian[i] @ columns[0]).sum()
-            alone = self._moving_alone(i, point) * sqrt(max(left, 0.0))
-            # A sensor that barely responds to the state must not throw it further than its own size.
-            columns.append(alone / max(1.0, np.abs(alone / (1 + np.abs(point.x))).max()))
-        return side_by_side(columns) if estimator.is_factored else dense(side_by_side(columns))
-
-    def opened(self, estimator: Estimator, belief: Any, innovations: Mapping[int, float]) -> Any:
-        """The belief with room for a jump, so that the next correction reaches these readings.
-
-        A jump may be in the measured variable alone, or in the states that are correlated with it. The
-        second gets no more of the blame than the filter's own gain would give it, since a step of a hundred
-        standard deviations would otherwise throw every parameter as far.
-        """
-        if (own := estimator.inflated(belief, innovations)) is not None:
-            return own
-        point, _, jacobian = self._model.tags.readout.linearize(estimator.point(belief))
-        columns = []
-        for i, innovation in innovations.items():
-            if jacobian[i].any():
-                along = estimator.covariance_times(belief, jacobian[i])
-                variance = jacobian[i].dot(along)
-                share = min(variance / (variance + estimator.sensor_cov[i, i]), 0.5)
-                columns.append(sqrt(1 - share) * innovation * self._moving_alone(i, point))
-                if variance > 0:
-                    columns.append(sqrt(share) * innovation * along / variance)
-        return estimator.disturbed(belief, np.column_stack(columns)) if columns else belief
-
-    def from_sensor_noise(self, belief: Any, noisy: Sequence[tuple[int, float]]) -> Matrix:
-        """The loading of the estimate's error from each (sensor, ratio of its variance to the stated one)."""
-        jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))[2]
-        columns = []
-        for i, ratio in noisy:
-            along = self._estimator.covariance_times(belief, jacobian[i])
-            columns.append(along * sqrt((ratio - 1) / max(jacobian[i].dot(along), 1e-300)))
-        return np.column_stack(columns)
-
-    def _moving_alone(self, sensor: int, point: Point) -> Vector:
-        """The change of state that moves the sensor by one, and holds other physical variables still."""
-        if len(point.x) > MOST_DENSE:
-            # The least change of the physical variables, which needs no new choice of coordinates.
-            _, noise, stds, *_ = self._everywhere
-            loading = noise.loading(point) * stds
-            effects = self._model.tags.readout.linearize(point)[2][sensor] @ loading
-            return loading @ effects / max(effects.dot(effects), 1e-300)
-        if sensor not in self._alone:
-            named = Uncertain(self._model.tags.readout.select([sensor]), _UNIT)
-            self._alone[sensor] = ProcessNoise(self._model, named)
-        return self._alone[sensor].at(point)[0][:, 0]
-
-    @cached_property
-    def _everywhere(self) -> tuple[Readout, ProcessNoise, Vector, Vector, Mask]:
-        """Physical variables and parameters, noise on them, its default size, their widest stds and kinds."""
-        model, prior = self._model, self._estimator.prior
-        places = complete(model, model.start, model.readout_of(np.arange(0)))
-        coordinates, is_parameter = model.readout_of(places), np.isin(places, model.variables.parameters)
-        at_first = np.sqrt(((coordinates.linearize_sparsely(prior.point)[2] @ prior.root) ** 2).sum(axis=1))
-        # A parameter is never less sure than its prior, and so one that was given as exact stays so.
-        usual = np.where(is_parameter, at_first, default_std(model, places))
-        widest = np.where(is_parameter, at_first, np.maximum(_WIDEST * usual, at_first))
-        stds = DEFAULT_NOISE * usual
-        noise = ProcessNoise(model, Uncertain(coordinates, JointDistribution.independent(0 * stds, stds)))
-        return coordinates, noise, stds, widest, is_parameter

@@ -23,6 +23,7 @@ _ROUNDING, _NEAR = 1e-6, 0.02
 _FEWEST_ROWS, _RARELY = 10, 0.1
 # How far an unknown input may have moved, as a share of its size, unless it has been seen to move further.
 _UNCERTAINTY, _ABSOLUTE_TEMPERATURE = 0.1, 0.015
+_FAULT = 2.5  # A valve that sticks may be off by this many times that.
 
 
 @stored_as("absence")
@@ -42,7 +43,10 @@ class InputScreen:
         self._trusted = [tag in trusted for tag in tags.inputs]
         self._ranges = [ranges.get(tag, unlimited) for tag in tags.inputs]
         self._bounds = [unlimited if tag in trusted else tags.bounds[tag] for tag in tags.inputs]
-        self._is_absolute = [tags.units.get(tag) in ("K", "degR") for tag in tags.inputs]
+        self._shares = [
+            _ABSOLUTE_TEMPERATURE if tags.units.get(tag) in ("K", "degR") else _UNCERTAINTY
+            for tag in tags.inputs
+        ]
         self._usual = [
             (max(valid[0], bounds[0], -OVERFLOW / 2), min(valid[1], bounds[1], OVERFLOW / 2))
             for valid, bounds in zip(self._ranges, self._bounds, strict=True)
@@ -96,9 +100,13 @@ class InputScreen:
             return given
         seen = [value for value in earlier if low <= value <= high and not is_code(value)]
         seen = [value for value in seen if self._ranges[i][0] <= value <= self._ranges[i][1]] or [held]
-        share = _ABSOLUTE_TEMPERATURE if self._is_absolute[i] else _UNCERTAINTY
-        distance = max(share * (abs(held) or size), (max(seen) - min(seen)) / 2)
+        distance = max(self._shares[i] * (abs(held) or size), (max(seen) - min(seen)) / 2)
         return min(held + distance, high) if high - held >= held - low else max(held - distance, low)
+
+    def largest_error(self, i: int, value: float) -> float:
+        """How far the plant's input may be from `value`, signed away from the nearer bound."""
+        (low, high), size = self._bounds[i], max(abs(value), self._size(i, value))
+        return _FAULT * self._shares[i] * (size if high - value >= value - low else -size)
 
     def _judge_value(self, i: int, value: float, last: float) -> tuple[str, float]:
         if not self._ranges[i][0] <= value <= self._ranges[i][1]:

@@ -1,8 +1,8 @@
 """Second explanations of the data, filtered beside the estimate until the data tell them apart.
 
-A surprising reading may be a spike or a runaway, a zero an outage or a trip, and a bound may be wrong. The
-estimate follows the cautious explanation, and a `Rival` follows the other. The error bars cover both, until
-the rival takes the estimate's place or is dropped.
+A surprising reading may be a spike or a runaway, a zero an outage or a trip. A bound may be wrong, and so may
+a part of the model that no sensor points to. The estimate follows one explanation, and a `Rival` follows the
+other. The error bars cover both, until the rival takes the estimate's place or is dropped.
 """
 
 import math
@@ -48,6 +48,8 @@ def so_far(row: Evidence) -> list[Rival]:
     for rival in row.before.doubts.rivals:
         inputs = tuple((i, waiting.pop(i)) for i, _ in rival.inputs if i in waiting)
         rivals.append(_past_crossed_bounds(row, rival._replace(inputs=inputs, age=rival.age + 1)))
+    if row.inflations and len(row.estimator.model.start.x) > 1 and not any(r.suspects_all for r in rivals):
+        rivals.append(Rival(row.start, suspects_all=True))
     return rivals + [Rival(row.start, inputs=(entry,)) for entry in waiting.items()]
 
 
@@ -70,7 +72,7 @@ def forecast(row: Evidence, rival: Rival) -> Forecast | None:
         u[i] = value
     with suppress(EvaluationError):
         if rival.belief is not None:
-            return row.forecast(_estimator_of(row, rival), rival.belief, u, rival.ignores)
+            return row.forecast(_estimator_of(row, rival), rival.belief, u, rival)
     return None
 
 
@@ -143,6 +145,8 @@ def adopt(row: Evidence, rival: Rival, its: Forecast) -> Forecast:
 
 def still_stands(row: Evidence, rival: Rival, verdicts: Mapping[int, str]) -> bool:
     """Whether the doubt that it was made for remains."""
+    if rival.suspects_all:
+        return bool(row.inflations)
     if rival.ignores:
         return all(screening.has_never_moved(row.sensors[i]) for i in rival.ignores)
     if rival.believes and rival.belief is None and (row.inflations or FOLLOWED in verdicts.values()):
@@ -222,7 +226,7 @@ def updated(
             matters = _contest_stillness(row, rival, *outputs)
             if not matters and rival.age > _STILLNESS_PATIENCE:
                 continue
-        else:
+        elif not (matters := rival.suspects_all):
             matters = bool((np.abs(outputs[0] - mean) > _MERGED * std).any())
             if not (matters or doubted or rival.inputs):
                 continue
@@ -273,7 +277,7 @@ def _contest_stillness(row: Evidence, rival: Rival, mean: Vector, std: Vector) -
     if far.any() and abs((apart / row.noise[ignored]).max() - rival.score) > GATE:
         for i in ignored:
             row.sensors[i] = screening.to_look_into(row.sensors[i])
-    doubted = np.flatnonzero(far & (apart > SURPRISE * std[ignored]))
+    doubted = np.flatnonzero(apart > screening.AT_ODDS * np.maximum(row.noise[ignored], std[ignored]))
     row.notes += [f"{row.tags.measured[ignored[j]]}: {UNMOVED}" for j in doubted]
     return bool(len(doubted))
 

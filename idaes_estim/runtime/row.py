@@ -18,6 +18,8 @@ from idaes_estim.runtime.screening import FOLLOWED, GATE, SURPRISE, UNMOVED, WIL
 from idaes_estim.runtime.state import OK, Record, State
 
 _BOUND_MEMORY = 200  # The rows for which a bound that proved wrong stays away.
+# In standard deviations: the most that a controller heeds of a wild reading whose upset would grow.
+_RUNAWAY_GATE, _GROWTH = 4 * GATE, 1.01
 
 
 class Row(Evidence):
@@ -88,14 +90,29 @@ class Row(Evidence):
         return self._update(main, verdicts)
 
     def _hedged(self, main: Forecast, used: Vector, verdicts: Mapping[int, str]) -> Any:
-        """The update with each wild reading taken at the gate, so that a controller loses no time on it."""
+        """The update with each wild reading cut to the gate, so that a controller loses no time on it.
+
+        Where such an upset would grow by itself, a lost sample costs more than a needless move, and more of
+        the reading counts.
+        """
         if not (wild := [i for i, verdict in verdicts.items() if verdict == WILD]):
             return None
-        readings, gates = used.copy(), GATE * np.array(self.gate_stds(main))
-        readings[wild] = (main.expected + np.clip(main.innovation, -gates, gates))[wild]
+        readings, stds, hedged = used.copy(), np.array(self.gate_stds(main)), None
         with suppress(EvaluationError):
-            return self.estimator.correct(main.belief, readings)
-        return None
+            for gates in (GATE * stds, _RUNAWAY_GATE * stds):
+                readings[wild] = (main.expected + np.clip(main.innovation, -gates, gates))[wild]
+                if hedged is None or self._grows(main.belief, hedged, wild):
+                    hedged = self.estimator.correct(main.belief, readings)
+        return hedged
+
+    def _grows(self, belief: Any, other: Any, sensors: list[int]) -> bool:
+        """Whether the model leads the two further apart at these sensors, with the inputs held."""
+        model, points = self.estimator.model, [self.estimator.point(one) for one in (belief, other)]
+        now, later = (
+            np.abs(np.subtract(*(model.tags.readout.values(point)[1][sensors] for point in pair)))
+            for pair in (points, [model.step(point, point.u, model.sample_time, 1e-6) for point in points])
+        )
+        return bool((later > _GROWTH * now).any())
 
     def _learn(
         self,

@@ -37,6 +37,10 @@ _LIVELY, _MOST_LIVELY, _STILLNESS, _FEWEST_REPEATS = 3, 40, 60, 4
 _COARSE_MOVES, _COARSE_REST = 20, 10
 # In standard deviations of the noise: what the model must ask of a sensor that has never moved.
 LEAST_MOVEMENT = 10.0
+# The error bars cover the model's value too from this many on, which is more than rounding would explain.
+AT_ODDS = 2.0
+# In repeats: how long the word of other sensors stands for one that is too still to be measuring.
+_VOUCHED = 20
 # A reading cannot be true if it is past a bound by this many times the size of the quantity.
 _ABSURD = 3.0
 
@@ -171,6 +175,8 @@ class Screen:
         if doubt.repeats == _COARSE_REST // 2:
             doubt = doubt._replace(resting_innovation=innovation)
         if doubt.vouched and y == last:
+            if y and state[2] < self._noise[sensor] and not doubt.repeats % _VOUCHED:
+                return MAYBE_FROZEN, doubt._replace(verdict=MAYBE_FROZEN, vouched=False)
             return FOLLOWED if beyond else "", doubt
         doubt = doubt._replace(vouched=False)
         if verdict := self._standstill(sensor, state, doubt, y, innovation, std, beyond):
@@ -207,7 +213,8 @@ class Screen:
         if y != last:
             return ""
         if doubt.verdict == STUCK:
-            return STUCK if abs(innovation) > SURPRISE * noise else ""
+            # A plant that comes to rest at zero agrees with the sensor. Any other value is only passed.
+            return STUCK if y or abs(innovation) > SURPRISE * noise else ""
         if doubt.verdict in (FROZEN, MAYBE_FROZEN):
             return doubt.verdict
         if y == 0:
@@ -265,6 +272,24 @@ def believed(state: SensorState, reading: float) -> SensorState:
     return (reading if reading == reading else last, *middle, doubt)  # type: ignore[return-value]
 
 
+def has_settled_on_zero(state: SensorState) -> bool:
+    """Whether it has just repeated zero so often that its noise should have moved it."""
+    last, _, _, lively, _, doubt = state
+    if last or doubt is None or doubt.verdict or doubt.vouched:
+        return False
+    return lively >= _LIVELY and doubt.repeats == _FEWEST_REPEATS
+
+
+def reads_through_zero(readings: Collection[float]) -> bool:
+    """Whether these show that zero is neither the end of the sensor's range nor a cut-off for low values."""
+    both_sides = min(sum(y > 0 for y in readings), sum(y < 0 for y in readings)) > _SETTLING
+    return both_sides and sum(y == 0 for y in readings) == _FEWEST_REPEATS + 1
+
+
+def maybe_frozen(state: SensorState) -> SensorState:
+    return (*state[:5], (state[5] or Doubt())._replace(verdict=MAYBE_FROZEN))
+
+
 def to_look_into(state: SensorState) -> SensorState:
     return (*state[:5], (state[5] or Doubt())._replace(strain_limit=-1.0))
 
@@ -312,7 +337,7 @@ def _after_rest(state: SensorState, y: float) -> float:
     last, _, finest, lively, _, doubt = state
     if doubt is None or not doubt.repeats:
         return lively
-    if doubt.verdict in (FROZEN, MAYBE_FROZEN) and abs(y - last) > 2.5 * finest:
+    if (doubt.vouched or doubt.verdict in (FROZEN, MAYBE_FROZEN)) and abs(y - last) > 2.5 * finest:
         return lively
     return min(lively, _MOST_LIVELY) * 0.5**doubt.repeats
 

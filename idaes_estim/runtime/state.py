@@ -27,7 +27,7 @@ OK = "ok"
 class Rival(NamedTuple):
     """A second explanation of the data, filtered beside the estimate until the data tell the two apart.
 
-    It differs in one of four ways. Its belief is None if the model has no such state, or if it is refuted.
+    It differs in one of five ways. Its belief is None if the model has no such state, or if it is refuted.
     """
 
     belief: Any
@@ -37,6 +37,7 @@ class Rival(NamedTuple):
     releases: tuple[int, ...] = ()  # Bounds that it lets go.
     score: float = 0.0  # Positive if it has predicted the readings better than the estimate has.
     age: int = 0
+    suspects_all: bool = False  # Whether it inflates every state, and not those that the sensors point to.
 
 
 class Doubts(NamedTuple):

@@ -20,7 +20,7 @@ from idaes_estim.runtime import idle, screening
 from idaes_estim.runtime.batch import Batch, packed_with_sensors, sensors_in, take_row
 from idaes_estim.runtime.bounds import BoundJudge
 from idaes_estim.runtime.evidence import Forecast, Services
-from idaes_estim.runtime.inflation import Inflator
+from idaes_estim.runtime.inflator import Inflator
 from idaes_estim.runtime.innovation_tests import NEUTRAL, InnovationTests, Statistics
 from idaes_estim.runtime.inputs import AT_BOUND, InputScreen
 from idaes_estim.runtime.late_samples import History, Stretch
@@ -65,7 +65,8 @@ class Stepper:
         if inflates and not estimator.inflates_itself:
             self._tests = InnovationTests(estimator.sensor_std.tolist(), self._screen.tail_ratios())
         self.bounds = BoundJudge(estimator)
-        self._services = Services(estimator, self._screen, self._tests, Inflator(estimator), self.bounds)
+        inflator = Inflator(estimator, self._inputs)
+        self._services = Services(estimator, self._screen, self._tests, inflator, self.bounds)
         self._idle = idle.IdleGuard(estimator)
         self._batch = None
         if isinstance(estimator, ExtendedKalmanFilter) and estimator.takes_whole_steps:
@@ -158,6 +159,8 @@ class Stepper:
             self._keep_parameters_still()
         if record.cover is not None:
             self._look_into_unmoved_sensors()
+        if 0.0 in readings:
+            self._look_into_zeros()
         return record
 
     def _with_waiting(self, given: list[float]) -> list[float]:
@@ -318,6 +321,7 @@ class Stepper:
         readings = np.array([sensor[0] for sensor in state.sensors])
         apart, moved = np.abs(readings - expected[-1]) / noise, np.abs(expected[-1] - expected[0]) / noise
         far = apart > np.maximum(LEAST_MOVEMENT, std / noise)
+        at_odds = far | (apart > screening.AT_ODDS * std / noise)
         aside = [i for i in unmoved if far[i] and (moved[i] > LEAST_MOVEMENT or readings[i] == 0)]
         sensors = [
             screening.looked_into(own, i in aside) if i in unmoved else own
@@ -327,10 +331,18 @@ class Stepper:
         if aside:
             rivals = (*side.doubts.rivals, Rival(state.belief, believes=tuple(aside)))
             state = state._replace(belief=side.belief, statistics=side.statistics, doubts=side.doubts)
-        elif (far | (np.abs(expected[-1] - expected[-min(len(expected), 10)]) > noise))[unmoved].any():
+        elif (at_odds | (np.abs(expected[-1] - expected[-min(len(expected), 10)]) > noise))[unmoved].any():
             # It is too early to tell, so the model goes on alone beside the estimate.
             rivals += (Rival(side.belief, ignores=tuple(unmoved), score=float((apart * far)[unmoved].max())),)
         self._become(state._replace(sensors=sensors, doubts=state.doubts._replace(rivals=rivals)))
+
+    def _look_into_zeros(self) -> None:
+        """A shut flow may rest at zero, but a noisy sensor that reads on both sides of it has died."""
+        sensors = list(self._judged()[0])
+        for i in [i for i, sensor in enumerate(sensors) if screening.has_settled_on_zero(sensor)]:
+            if screening.reads_through_zero([row[3][i] for row in self.history.latest(idle.WINDOW)]):
+                sensors[i] = screening.maybe_frozen(sensors[i])
+                self._become(self.state._replace(sensors=sensors))
 
     def _side_run(self, without: list[int]) -> tuple[State, Matrix, Vector]:
         """The history without these sensors: its end, each row's expected readings, and the last stds."""
