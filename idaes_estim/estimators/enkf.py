@@ -27,6 +27,7 @@ from idaes_estim.uncertainty.setting import Setting
 MOST_NUMBERS = 50_000_000
 
 _MEMBERS_PER_STATE = 3  # With more, the draws can be given exact moments, and need no localisation.
+_COLLAPSED = 0.3  # As a share of a standard deviation: what a bound may leave of it.
 _REDRAWS, _PROJECTIONS, _RETREATS = 30, 8, 6
 # The integration error allowed, as a share of each scaled state's standard deviation, and at the most.
 _ERROR_SHARE, _MOST_ERROR, _MOST_ERROR_IF_LARGE = 1e-2, 1e-5, 1e-3
@@ -248,7 +249,7 @@ class EnsembleKalmanFilter(Estimator[Ensemble]):
             )
         return members if len(good) == self._count else members.take(np.resize(good, self._count))
 
-    def _admitted(self, members: Cloud, key: RandomKey) -> Ensemble:
+    def _admitted(self, members: Cloud, key: RandomKey, keeps_spread: bool = True) -> Ensemble:
         """The belief with every member inside the bounds, and where the model has a value."""
         fence, mean = self._fence.within(self.bounds), _centred(members.x)[0]
         members, values = fence.read(replace(members, ok=np.ones(self._count, bool)))
@@ -258,10 +259,16 @@ class EnsembleKalmanFilter(Estimator[Ensemble]):
             x = np.where(failed[:, None], (members.x + mean) / 2, members.x)
             members, values = fence.read(replace(members, x=x, ok=np.ones(self._count, bool)))
         if not fence.inside(members, values).all():
-            anomalies, readable = _centred(members.x)[1], members.ok
+            anomalies, readable, before = _centred(members.x)[1], members.ok, values
             if self._is_ample and not self.avoids_covariance:
                 members, values = fence.projected(members, values, anomalies.T @ anomalies)
                 members, values = fence.read(replace(members, ok=readable))
             members, values = fence.clipped(members, values, _stds(anomalies) ** 2, _PROJECTIONS)
             members, values = fence.read(self._refilled(members))
+            if (
+                keeps_spread
+                and (_stds(_centred(values)[1]) < _COLLAPSED * _stds(_centred(before[readable])[1])).any()
+            ):
+                # All were past a bound, and now agree. Centred on it, half of them stay inside.
+                return self._admitted(members.moved_to(_centred(members.x)[0] + anomalies), key, False)
         return Ensemble(members, values[:, : len(self.model.tags.outputs)].copy(), key)

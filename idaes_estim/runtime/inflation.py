@@ -82,11 +82,13 @@ def after_reading(old: Inflation, innovation: float, std: float, noise: float) -
 
     def chance(count: float) -> float:
         """The standard deviation of a mean of so many corrections, if the model were right."""
-        return sqrt(stated**2 / count + gain * variance / count**2)
+        # A long mean began when the gain may have been one, and keeps the noise of that first reading.
+        return sqrt(stated**2 / count + (1.0 if count > 1 / _RECENT else gain) * variance / count**2)
 
     count = min(old.count + 1, _LONGEST_MEAN)
     drift = old.drift + (correction - old.drift) / max(count, 1 / _RECENT)
-    if count > 1 / _RECENT and abs(recent - drift) > 3 * chance(1 / _RECENT):
+    # A drift that is plain in a short mean is kept out of the long one, which would be slow to forget it.
+    if count > 1 / _RECENT and max(abs(recent - drift) / 3, abs(recent) / 2) > chance(1 / _RECENT):
         drift, count = recent, round(1 / _RECENT)
     # This one also measures disturbances that have no steady sign.
     unexplained = 2 / _RECENT * drift_square - stated**2 - _RECENT * gain * variance

@@ -190,9 +190,16 @@ def _suspect_bounds(row: Evidence, main: Forecast, belief: Any) -> tuple[int, ..
         return ()
     row.next_bound_check = row.before.rows + _BOUND_INTERVAL
     resting = (bounds.resting(main.belief) | bounds.resting(belief)) - set(row.released)
-    if not (surprised or row.inflations):
-        resting = bounds.crossed_by_model(row.start, row.u, row.dt, resting)
-    return tuple(sorted(resting))
+    if surprised or row.inflations:
+        return tuple(sorted(resting))
+    crossed = bounds.crossed_by_model(row.start, row.u, row.dt, resting)
+    if (
+        resting
+        and not crossed
+        and bounds.crossed_by_model(row.start, row.u, _BOUND_INTERVAL * row.dt, resting)
+    ):
+        row.next_bound_check = row.before.rows + 1  # It is about to cross.
+    return tuple(sorted(crossed))
 
 
 def updated(

@@ -8,7 +8,7 @@ from idaes_estim.blocks.methods import block_class
 from tests.fault_plants import DISCS, TANK, Loop, Plant, misses, open_loop
 
 BOUNDS = {"level": (0, 3), "inflow": (0, 5)}
-METHODS = ["ags-ekf", "mhe", "gsf", "particle-filter", "ags-ekf-published"]
+METHODS = ["ags-ekf", "mhe", "gsf", "particle-filter", "ags-ekf-published", "enkf"]
 
 
 def estimator_for(m, method, noise, **options):
@@ -49,13 +49,15 @@ def test_a_plant_that_really_stops_at_its_bound_keeps_it():
     assert estimates.mean["level"].iloc[10:].between(2.98, 3).all()
 
 
-def test_a_hidden_state_that_the_model_leads_past_its_bound_is_covered():
+@pytest.mark.parametrize("method", ["ags-ekf", "enkf"])
+def test_a_hidden_state_that_the_model_leads_past_its_bound_is_covered(method):
     plant = Plant(
         lambda v, f: {"a": (v.u - v.a) / 5, "b": (v.a - v.b) / 10}, {"a": 1.0, "b": 1.0}, {"u": 1.0}
     )
     log, truth = open_loop(plant, [{"u": 1.0}] * 20 + [{"u": 4.0}] * 50, {"a": 0.01})
     m = plant.flowsheet(measured=["a"], bounds={"b": (0, 2)})
-    estimates = estimator_for(m, "ags-ekf", {"a": 0.01}).run(log)
+    estimates = estimator_for(m, method, {"a": 0.01}).run(log)
+    assert estimates.std["b"].min() > 3e-4
     assert misses(estimates, truth, ["b"]).iloc[35:].max().max() < 4
     assert estimates.status.iloc[35:].str.contains("b: .* its bound of 2").all()
 

@@ -44,6 +44,29 @@ def test_it_inflates_under_a_load_and_deflates_after(method, load):
     assert estimates.std["y"].iloc[-1] < 1.5 * estimates.std["y"].iloc[39]
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_large_load_is_forgotten_within_150_rows(seed):
+    log, _ = open_loop(LAG, [{"u": 1.5 + 2 * (40 <= k < 100)} for k in range(250)], {"y": 0.01}, seed)
+    m = LAG.flowsheet()
+    m.estimator = ie.EKF(plant=m.plant, measurement_noise={"y": 0.01})
+    assert m.estimator.run(log.assign(u=1.5)).status.iloc[-1] == "ok"
+
+
+def test_a_valve_that_is_off_is_covered_in_hidden_states_and_spares_other_loops():
+    def rates(v, f):
+        return {"a": (v.u - v.a) / 10, "hidden": (3 * v.u - v.hidden) / 10, "b": (1 - v.b) / 10}
+
+    plant, noise = Plant(rates, {"a": 1.0, "hidden": 3.0, "b": 1.0}, {"u": 1.0}), {"a": 0.01, "b": 0.01}
+    log, truth = open_loop(plant, [{"u": 1.0 + 0.05 * (k >= 40)} for k in range(120)], noise)
+    m = plant.flowsheet(measured=noise)
+    m.estimator = ie.EKF(plant=m.plant, measurement_noise=noise)
+    estimates = m.estimator.run(log.assign(u=1.0))
+    errors = (estimates.mean - truth).iloc[60:]
+    assert misses(estimates, truth, ["a", "hidden", "b"]).iloc[60:].max().max() < 4
+    assert errors["hidden"].abs().mean() < 0.1  # The model alone is 0.15 off.
+    assert errors["b"].std() < 0.003  # A filter that followed every reading would have 0.01.
+
+
 def test_a_spike_is_still_set_aside_while_inflated():
     log, truth = open_loop(LAG, [{"u": 1.5}] * 80, {"y": 0.01}, upset=1.0)
     log.loc[60, "y"] += 1.0

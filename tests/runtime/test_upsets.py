@@ -129,3 +129,38 @@ def test_noise_changed_between_steps_counts_at_once(in_place):
     second = m.estimator.step(u_prev={"u": 1.5}, y={"y": 1.5})
     predicted = first.std("y") ** 2 * np.exp(-0.2) + 0.1**2
     assert second.std("y") == pytest.approx((1 / predicted + 1 / 10**2) ** -0.5, rel=0.01)
+
+
+def test_a_stuck_sensor_stays_out_when_the_plant_passes_its_value():
+    log, truth = open_loop(LAG, [{"u": 1.5 + np.sin(k / 10)} for k in range(100)], {"y": 0.01})
+    m = LAG.flowsheet()
+    m.estimator = ie.EKF(plant=m.plant, measurement_noise={"y": 0.01})
+    estimates = m.estimator.run(log.assign(y=1.5))
+    assert estimates.status.iloc[15:].str.contains("stuck since the first row").all()
+    assert (estimates.mean["y"] - truth["y"]).abs().iloc[15:].max() < 0.01
+
+
+def test_a_sensor_that_reads_through_zero_cannot_die_there_unseen():
+    log, _ = open_loop(LAG.starting_at(y=0.0), [{"u": 0.0}] * 60, {"y": 0.01})
+    log.loc[40:54, "y"] = 0.0
+    m = LAG.starting_at(y=0.0, u=0.0).flowsheet()
+    m.estimator = ie.EKF(plant=m.plant, measurement_noise={"y": 0.01})
+    status = m.estimator.run(log).status
+    assert (status.loc[45:54] == "ok; y: frozen, set aside").all()
+    assert (status.drop(status.index[45:55]) == "ok").all()
+    # A meter that reads nothing below zero may rest there.
+    assert (m.estimator.run(log.clip(lower=0)).status == "ok").all()
+
+
+@pytest.mark.parametrize("rate", [0.2, -0.2], ids=["unstable", "stable"])
+def test_a_controller_heeds_a_wild_reading_in_full_only_where_it_would_grow(rate):
+    plant = Plant(lambda v, f: {"x": rate * v.x + v.u}, {"x": 0.0}, {"u": 0.0})
+    m, moves = plant.flowsheet(), []
+    m.nmpc = ie.NMPC(plant=m.plant, setpoints={"x": 0}, horizon=5, offset_free=False)
+    noise = {"measurement_noise": {"x": 0.01}, "process_noise": {"x": 0.01}}
+    m.on, m.off = (ie.EKF(plant=m.plant, screening=on, **noise) for on in (True, False))
+    for estimator in (m.on, m.off):
+        estimator.run(open_loop(plant, [{"u": 0.0}] * 20, {"x": 0.01})[0])
+        m.nmpc.reset()
+        moves.append(m.nmpc.step(estimator.step(u_prev={"u": 0}, y={"x": 0.25})).u["u"])
+    assert moves[0] / moves[1] == pytest.approx(1 if rate > 0 else 0.3, abs=0.05)
