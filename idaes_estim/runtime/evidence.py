@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from idaes_estim.arrays import Matrix, Vector
@@ -93,6 +93,19 @@ class Evidence:
             for i, (state, reading) in enumerate(zip(self.before.sensors, self.y.tolist(), strict=True))
             if reading == reading and reading != state[0] and state[5] is None and i not in self.inflations
         ]
+
+    def with_trip(
+        self, estimator: Estimator, forecast: Forecast, innovations: Mapping[int, float]
+    ) -> Forecast:
+        """With room for an input to have failed by as much as would give these innovations."""
+        inflator = self.services.inflator
+        effects = inflator.input_effects(self.start, forecast.belief, self.u, self.dt)
+        loading = inflator.scaled_to(forecast.belief, effects, innovations)
+        return (
+            replace(forecast, belief=estimator.disturbed(forecast.belief, loading))
+            if loading.any()
+            else forecast
+        )
 
     def gate_stds(self, forecast: Forecast) -> list[float]:
         stds = forecast.std.tolist()

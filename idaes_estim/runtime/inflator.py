@@ -29,6 +29,7 @@ _HIDDEN_MARGIN = 3.0
 _UNIT = JointDistribution(1, [(np.array([0]), Gaussian(0.0, 1.0))])
 # As a share of its noise: how much of an input's error a sensor could miss in a sample.
 _UNSEEN = 0.25
+_LARGEST_TRIP = 8.0  # As a multiple of an input's largest error: twice the whole of it.
 _PROBE, _TOLERANCE = 0.01, 1e-7
 
 
@@ -125,6 +126,14 @@ class Inflator:
                 if other.chart is usual.chart is chart:
                     effects[: model.n_states, j] = (other.x - usual.x)[: model.n_states] / _PROBE
         return effects
+
+    def scaled_to(self, belief: Any, effects: Matrix, innovations: Mapping[int, float]) -> Matrix:
+        """The `effects` of inputs at the size that gives these innovations, and zero where none would."""
+        jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))[2][list(innovations)]
+        needed = (np.abs(list(innovations.values()))[:, None] / (np.abs(jacobian @ effects) + 1e-100)).min(
+            axis=0
+        )
+        return np.asarray(effects * np.where(needed < _LARGEST_TRIP, needed, 0.0))
 
     def opened(self, estimator: Estimator, belief: Any, innovations: Mapping[int, float]) -> Any:
         """The belief with room for a jump, so that the next correction reaches these readings.

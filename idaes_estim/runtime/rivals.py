@@ -24,6 +24,7 @@ from idaes_estim.runtime.screening import (
     FOLLOWED,
     GATE,
     IMPOSSIBLE,
+    OUTAGE,
     SURPRISE,
     UNMOVED,
     WILD,
@@ -36,7 +37,7 @@ EARLIER_READING = "an earlier reading is still in doubt"
 _DECISIVE, _MOST_A_ROW = 6.0, 3.0
 # In rows: between looks at a bound on which the estimate rests, and the time that a rival gets to pass one.
 _BOUND_INTERVAL, _BOUND_PATIENCE = 10, 20
-_STILLNESS_PATIENCE = 200
+_PATIENCE = 200  # For a rival that nothing has refuted or borne out.
 _MERGED = 0.3  # In standard deviations.
 
 Contender = tuple[Rival, Forecast | None]  # It has no forecast where the model has no such state.
@@ -91,7 +92,7 @@ def scored(
     row: Evidence, rival: Rival, its: Forecast | None, main: Forecast, verdicts: Mapping[int, str]
 ) -> Rival:
     """After the evidence of the sensors that are not in dispute."""
-    if its is None or not (rival.believes or rival.releases):
+    if its is None or not (rival.believes or rival.releases or rival.is_over):
         return rival
     gain = 0.0
     for i in np.flatnonzero(np.isfinite(row.y)).tolist():
@@ -143,8 +144,25 @@ def adopt(row: Evidence, rival: Rival, its: Forecast) -> Forecast:
     return its
 
 
-def still_stands(row: Evidence, rival: Rival, verdicts: Mapping[int, str]) -> bool:
+def remaining(row: Evidence, rivals: list[Contender], verdicts: Mapping[int, str]) -> list[Contender]:
+    """Those that go on. A sensor that comes back does not say whether the plant had really tripped."""
+    found = []
+    for rival, its in rivals:
+        if _still_stands(row, rival, verdicts):
+            found.append((rival, its))
+        elif any(_last_verdict(row, i) == OUTAGE for i in rival.believes):
+            found.append((rival._replace(believes=(), is_over=True, age=0), its))
+    return found
+
+
+def _last_verdict(row: Evidence, sensor: int) -> str:
+    return doubt.verdict if (doubt := row.before.sensors[sensor][5]) else ""
+
+
+def _still_stands(row: Evidence, rival: Rival, verdicts: Mapping[int, str]) -> bool:
     """Whether the doubt that it was made for remains."""
+    if rival.is_over:
+        return rival.age <= _PATIENCE
     if rival.suspects_all:
         return bool(row.inflations)
     if rival.ignores:
@@ -229,9 +247,10 @@ def updated(
             rival, matters = _contest_bounds(row, rival)
             if not rival.releases:
                 continue
+            matters = matters or bool((std < outputs[1] / 2).any())  # No error bar may collapse on a bound.
         elif rival.ignores:
             matters = _contest_stillness(row, rival, *outputs)
-            if not matters and rival.age > _STILLNESS_PATIENCE:
+            if not matters and rival.age > _PATIENCE:
                 continue
         elif not (matters := rival.suspects_all):
             matters = bool((np.abs(outputs[0] - mean) > _MERGED * std).any())
@@ -263,9 +282,12 @@ def _rival_update(
     if rival.releases:
         # It may have expected a reading that the bound made look wild.
         doubted = [i for i, v in verdicts.items() if v == WILD and abs(its.innovation[i]) < GATE * its.std[i]]
+    if rival.releases or rival.is_over:
         jumps += np.flatnonzero(np.abs(used - its.expected) > GATE * its.std).tolist()
     readings[doubted], readings[list(rival.ignores)] = row.y[doubted], np.nan
     with suppress(EvaluationError), np.errstate(all="ignore"):
+        if row.dt and (tripped := {i: its.innovation[i] for i in doubted if verdicts[i] == OUTAGE}):
+            its = row.with_trip(estimator, its, tripped)
         belief = row.corrected(estimator, its, readings, set(jumps) - set(rival.ignores))
         outputs = estimator.outputs(belief)
         if math.isfinite(outputs[0].dot(outputs[1])):
@@ -294,7 +316,7 @@ def _contest_bounds(row: Evidence, rival: Rival) -> tuple[Rival, bool]:
     bounds = row.services.bounds
     depths = bounds.depths(rival.belief)
     passed = [i for i in rival.releases if depths[i] < (0 if rival.score >= _DECISIVE else -SURPRISE)]
-    if not passed and (rival.age > _BOUND_PATIENCE or (depths[list(rival.releases)] > 1).all()):
+    if not passed and (depths[list(rival.releases)] > (-1 if rival.age > _BOUND_PATIENCE else 1)).all():
         return rival._replace(releases=()), False
     releases = rival.releases
     if passed:

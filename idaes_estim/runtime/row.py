@@ -49,7 +49,7 @@ class Row(Evidence):
         if not math.isfinite(mean.dot(std)):
             raise EvaluationError("the estimate is not finite")
 
-        contenders = [entry for entry in contenders if rivals.still_stands(self, entry[0], verdicts)]
+        contenders = rivals.remaining(self, contenders, verdicts)
         contenders += rivals.raised(self, main, belief, contenders, verdicts)
         kept, others = rivals.updated(self, contenders, used, verdicts, mean, std)
         self._note_bounds(belief, used, mean, any(rival.releases for rival in kept))

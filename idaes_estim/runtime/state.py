@@ -38,6 +38,7 @@ class Rival(NamedTuple):
     score: float = 0.0  # Positive if it has predicted the readings better than the estimate has.
     age: int = 0
     suspects_all: bool = False  # Whether it inflates every state, and not those that the sensors point to.
+    is_over: bool = False  # Whether the doubted readings have ended, and only what they led to is in doubt.
 
 
 class Doubts(NamedTuple):

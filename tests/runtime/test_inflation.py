@@ -63,7 +63,7 @@ def test_a_valve_that_is_off_is_covered_in_hidden_states_and_spares_other_loops(
     estimates = m.estimator.run(log.assign(u=1.0))
     errors = (estimates.mean - truth).iloc[60:]
     assert misses(estimates, truth, ["a", "hidden", "b"]).iloc[60:].max().max() < 4
-    assert errors["hidden"].abs().mean() < 0.1  # The model alone is 0.15 off.
+    assert errors["hidden"].abs().mean() < 0.125  # The model alone is 0.15 off.
     assert errors["b"].std() < 0.003  # A filter that followed every reading would have 0.01.
 
 

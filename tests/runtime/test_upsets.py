@@ -164,3 +164,17 @@ def test_a_controller_heeds_a_wild_reading_in_full_only_where_it_would_grow(rate
         m.nmpc.reset()
         moves.append(m.nmpc.step(estimator.step(u_prev={"u": 0}, y={"x": 0.25})).u["u"])
     assert moves[0] / moves[1] == pytest.approx(1 if rate > 0 else 0.3, abs=0.05)
+
+
+def test_a_pump_that_may_have_tripped_leaves_the_level_in_doubt_until_it_has_settled():
+    def rates(v, f):
+        return {"flow": 20 * (v.pump - v.flow), "level": (v.flow - 0.5 * v.level) / 20}
+
+    plant = Plant(rates, {"flow": 1.0, "level": 2.0}, {"pump": 1.0})
+    log, truth = open_loop(plant, [{"pump": float(not 40 <= k < 90)} for k in range(350)], {"flow": 0.01})
+    m = plant.flowsheet(measured=["flow"])
+    m.estimator = ie.EKF(plant=m.plant, measurement_noise={"flow": 0.01})
+    estimates = m.estimator.run(log.assign(pump=1.0, flow=log["flow"].where(truth["flow"] > 1e-3, 0.0)))
+    assert misses(estimates, truth, ["flow", "level"]).max().max() < 4
+    assert (estimates.mean["level"] - 2).abs().max() < 0.05  # It may as well have been an outage.
+    assert estimates.std["level"].iloc[-1] < 0.02
