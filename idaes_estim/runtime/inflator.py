@@ -117,7 +117,7 @@ class Inflator:
         model, point, chart = self._model, self._estimator.point(start), self._estimator.point(end).chart
         effects = np.zeros((len(point.x), len(u)))
         with suppress(EvaluationError):
-            usual = model.step(point, u, dt, _TOLERANCE)
+            usual = model.step(point, u, dt, _TOLERANCE) if len(u) else point
             # A ramped input is carried in the state, where no noise belongs.
             for j in np.setdiff1d(np.arange(len(u)), model.ramped).tolist():
                 probed = u.copy()
