@@ -66,11 +66,12 @@ def _text(path: Path, options: Options) -> Table:
     if len(data) > MAX_BYTES:
         raise LogError(f"{path} is past the limit of 2 GB. Export fewer tags or a shorter period.")
     # Columns of numbers look like noise to its test for garbled text, so that test is left open.
-    encoding = options.encoding or getattr(
-        from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best(),
-        "encoding",
-        "utf_8",
-    )
+    encoding = options.encoding
+    if not encoding:
+        found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+        # Text is hardly ever valid UTF-8 by chance, but a lone Δ is scored better as Windows-1252.
+        likely = [match.encoding for match in found]
+        encoding = "utf_8" if not likely or (likely[0] == "cp1252" and "utf_8" in likely) else likely[0]
     with TextIOWrapper(BytesIO(data), encoding, newline="") as stream:
         lines = text_lines(str(path), stream)
         head = list(islice(lines, HEAD_ROWS))

@@ -143,3 +143,10 @@ def test_a_spreadsheets_days_are_told_from_seconds(read):
     assert days.index.strftime("%d %b %Y %H:%M").tolist()[1] == "04 Mar 2024 12:15"
     for times in ([45355.5, 45356.0, 45356.5], [45355.1372941, 45356.1384417, 45357.1391253]):
         assert read("Timestamp,a\n" + "".join(f"{t},1\n" for t in times)).index.tolist() == times
+
+
+def test_a_short_utf_8_file_is_not_taken_for_windows_1252(tmp_path):
+    (path := tmp_path / "log.csv").write_text(
+        "time,u,ΔP\n0,1.5,1.51\n1,1.5,1.49\n2,1.5,1.5\n", encoding="utf-8"
+    )
+    assert list(read_log(path)) == ["u", "ΔP"]
