@@ -13,6 +13,7 @@ from pyomo.core.base.param import ParamData
 from pyomo.core.expr.numvalue import NonNumericValue
 
 from idaes_estim.arrays import Vector
+from idaes_estim.compiler.elements import Term
 from idaes_estim.errors import FlowsheetError
 from idaes_estim.model.machine.equations import call_directly
 from idaes_estim.properties.function import SharedCalls
@@ -33,7 +34,7 @@ class ExternalCall:
     `failure` is the latest exception that the function raised, in words.
     """
 
-    def __init__(self, expression: Any) -> None:
+    def __init__(self, expression: Term) -> None:
         self._function = function = expression._fcn
         self.name: str = function.name
         self.failure = ""

@@ -55,14 +55,14 @@ class Plateaus:
     def _is_held_by_saturation(self, request: Request, end: Point) -> bool:
         """Whether wet steam ties a missed set point to another or to a bound, as T is tied to P."""
         goals = self._goals
-        end, values, slopes = goals.quantities.linearize(end)
+        end, values, sensitivity = goals.quantities.linearize(end)
         if not (end.chart.phases(end) == 1).any():
             return False
         tracked = values[goals.tracked]
         misses = np.abs(tracked - np.clip(tracked, *request.setpoints[:, -1]))
         missed = goals.tracked[misses > _MISSED * self._tracked_scales]
         others = np.union1d(goals.tracked, np.flatnonzero(goals.sides.any(axis=0)))
-        directions = slopes / (np.linalg.norm(slopes, axis=1, keepdims=True) + 1e-300)
+        directions = sensitivity / (np.linalg.norm(sensitivity, axis=1, keepdims=True) + 1e-300)
         parallel = np.abs(directions[missed] @ directions[others].T) > 1 - _FLAT
         return bool((parallel & (missed[:, None] != others)).any())
 
@@ -86,8 +86,8 @@ def on_plateau(goals: Goals, point: Point) -> Indices:
     if not point.chart.can_change_phase:
         return goals.tracked[:0]
     point, values, by_state = goals.quantities.linearize(point)
-    slopes = np.abs(by_state).sum(axis=1)
-    if (flat := slopes <= _FLAT * np.abs(values))[goals.tracked].any():
+    sensitivity = np.abs(by_state).sum(axis=1)
+    if (flat := sensitivity <= _FLAT * np.abs(values))[goals.tracked].any():
         flat &= np.abs(goals.quantities.input_jacobian(point)) @ np.abs(point.u) <= _FLAT * np.abs(values)
     return goals.tracked[flat[goals.tracked]]
 
@@ -142,8 +142,8 @@ def _input_effects(chart: Chart, goals: Goals, scales: Scales) -> MachineFunctio
     f, g = chart.equations(x, z, u, ca.SX.zeros(u.numel()))
     counted = np.isin(np.arange(len(goals.quantities)), np.append(goals.tracked, goals.gained))
     y = chart.express(goals.quantities.quantities) * ca.DM(counted / scales.quantities)
-    slopes = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
+    sensitivity = ca.sum1(ca.fabs(jacobian(ca.vertcat(f, g, y), u))).T * ca.DM(scales.inputs)
     # An input that moves the states by its change has an effect that these slopes do not show.
     return MachineFunction.of(
-        ca.vertcat(x, z), u, ca.densify(pick(slopes + ca.DM(1.0 * chart.jumps), goals.manipulated))
+        ca.vertcat(x, z), u, ca.densify(pick(sensitivity + ca.DM(1.0 * chart.jumps), goals.manipulated))
     )

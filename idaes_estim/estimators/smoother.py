@@ -1,4 +1,4 @@
-"""The estimate in hindsight: each filtered belief, times the likelihood of all later samples.
+"""The smoothed estimate: each filtered belief, times the likelihood of all later samples.
 
 On a linear plant this is the Rauch-Tung-Striebel smoother. It inverts neither a covariance nor a transition,
 so it holds for singular covariances and stiff plants, and for the moments of any filter.
@@ -8,7 +8,6 @@ Evidence about a point p is a matrix [A b], and stands for the likelihood exp(-|
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -63,7 +62,9 @@ class Smoother:
             group for group in estimator.setting.sensor_noise.groups if len(group[1].weights) > 1
         ]
 
-    def __call__(self, run: Filtered, tick: Callable[[], Any] | None = None) -> tuple[Matrix, Matrix, Mask]:
+    def __call__(
+        self, run: Filtered, tick: Callable[[], object] | None = None
+    ) -> tuple[Matrix, Matrix, Mask]:
         """The tags' means and stds, NaN where nothing later bears on a row, and the rows that failed."""
         count, n_tags = len(run.times), len(self._model.tags.outputs)
         mean, std = np.full((2, count, n_tags), np.nan)

@@ -7,7 +7,7 @@ from typing import Any
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.runtime.bounds import BoundJudge
 from idaes_estim.runtime.inflator import Inflator, Suspects
 from idaes_estim.runtime.innovation_tests import InnovationTests
@@ -34,7 +34,7 @@ class Services:
 class Forecast:
     """One explanation's prediction, and how the row's readings compare with it."""
 
-    belief: Any
+    belief: AnyBelief
     expected: Vector
     std: Vector
     innovation: Vector

@@ -11,7 +11,7 @@ import numpy as np
 from idaes_estim.arrays import Mask, Matrix, Vector
 from idaes_estim.distributions import Gaussian
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.model.blockwise import MOST_DENSE, AnyMatrix, dense, side_by_side
 from idaes_estim.model.chart import Point
 from idaes_estim.model.readout import Readout
@@ -46,7 +46,11 @@ class Inflator:
         self._alone: dict[int, ProcessNoise] = {}
 
     def process_noise(
-        self, belief: Any, inflations: Mapping[int, Inflation], samples: float, suspects: Suspects | None
+        self,
+        belief: AnyBelief,
+        inflations: Mapping[int, Inflation],
+        samples: float,
+        suspects: Suspects | None,
     ) -> AnyMatrix:
         """The loading of the noise to add to a prediction over so many samples.
 
@@ -127,7 +131,7 @@ class Inflator:
                     effects[: model.n_states, j] = (other.x - usual.x)[: model.n_states] / _PROBE
         return effects
 
-    def scaled_to(self, belief: Any, effects: Matrix, innovations: Mapping[int, float]) -> Matrix:
+    def scaled_to(self, belief: AnyBelief, effects: Matrix, innovations: Mapping[int, float]) -> Matrix:
         """The `effects` of inputs at the size that gives these innovations, and zero where none would."""
         jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))[2][list(innovations)]
         needed = (np.abs(list(innovations.values()))[:, None] / (np.abs(jacobian @ effects) + 1e-100)).min(
@@ -135,7 +139,7 @@ class Inflator:
         )
         return np.asarray(effects * np.where(needed < _LARGEST_TRIP, needed, 0.0))
 
-    def opened(self, estimator: Estimator, belief: Any, innovations: Mapping[int, float]) -> Any:
+    def opened(self, estimator: Estimator, belief: AnyBelief, innovations: Mapping[int, float]) -> AnyBelief:
         """The belief with room for a jump, so that the next correction reaches these readings.
 
         A jump may be in the measured variable alone, or in the states that are correlated with it. The
@@ -156,7 +160,7 @@ class Inflator:
                     columns.append(sqrt(share) * innovation * along / variance)
         return estimator.disturbed(belief, np.column_stack(columns)) if columns else belief
 
-    def from_sensor_noise(self, belief: Any, noisy: Sequence[tuple[int, float]]) -> Matrix:
+    def from_sensor_noise(self, belief: AnyBelief, noisy: Sequence[tuple[int, float]]) -> Matrix:
         """The loading of the estimate's error from each (sensor, ratio of its variance to the stated one)."""
         jacobian = self._model.tags.readout.linearize(self._estimator.point(belief))[2]
         columns = []

@@ -8,13 +8,12 @@ other. The error bars cover both, until the rival takes the estimate's place or 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.runtime import screening
 from idaes_estim.runtime.bounds import HELD
 from idaes_estim.runtime.evidence import Evidence, Forecast
@@ -179,7 +178,7 @@ def _still_stands(row: Evidence, rival: Rival, verdicts: Mapping[int, str]) -> b
 def raised(
     row: Evidence,
     main: Forecast,
-    belief: Any,
+    belief: AnyBelief,
     rivals: list[Contender],
     verdicts: Mapping[int, str],
 ) -> list[Contender]:
@@ -196,7 +195,7 @@ def raised(
     return found
 
 
-def _suspect_bounds(row: Evidence, main: Forecast, belief: Any) -> tuple[int, ...]:
+def _suspect_bounds(row: Evidence, main: Forecast, belief: AnyBelief) -> tuple[int, ...]:
     """The bounds on which the estimate rests, if the model or the readings press against them."""
     estimator, bounds = row.estimator, row.services.bounds
     if not (row.dt and estimator.keeps_bounds):
@@ -244,12 +243,12 @@ def updated(
         if outputs is None:
             continue
         if rival.releases:
-            rival, matters = _contest_bounds(row, rival)
+            rival, matters = _test_bounds(row, rival)
             if not rival.releases:
                 continue
             matters = matters or bool((std < outputs[1] / 2).any())  # No error bar may collapse on a bound.
         elif rival.ignores:
-            matters = _contest_stillness(row, rival, *outputs)
+            matters = _test_stillness(row, rival, *outputs)
             if not matters and rival.age > _PATIENCE:
                 continue
         elif not (matters := rival.suspects_all):
@@ -273,7 +272,7 @@ def _rival_update(
     used: Vector,
     verdicts: Mapping[int, str],
     doubted: list[int],
-) -> tuple[Any, tuple[Vector, Vector] | None]:
+) -> tuple[AnyBelief, tuple[Vector, Vector] | None]:
     """Its new belief, with the tags' means and stds; None for both where the model has no such state."""
     if its is None:
         return None, None
@@ -295,7 +294,7 @@ def _rival_update(
     return None, None
 
 
-def _contest_stillness(row: Evidence, rival: Rival, mean: Vector, std: Vector) -> bool:
+def _test_stillness(row: Evidence, rival: Rival, mean: Vector, std: Vector) -> bool:
     """Whether a sensor that has never moved is far from where the model alone would have it.
 
     The rival's score is that distance when it was last looked into.
@@ -311,7 +310,7 @@ def _contest_stillness(row: Evidence, rival: Rival, mean: Vector, std: Vector) -
     return bool(len(doubted))
 
 
-def _contest_bounds(row: Evidence, rival: Rival) -> tuple[Rival, bool]:
+def _test_bounds(row: Evidence, rival: Rival) -> tuple[Rival, bool]:
     """The rival with the bounds that it should let go next, and whether it is well past one."""
     bounds = row.services.bounds
     depths = bounds.depths(rival.belief)

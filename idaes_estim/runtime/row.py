@@ -9,7 +9,7 @@ import numpy as np
 
 from idaes_estim.arrays import Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.runtime import inflation, rivals, screening
 from idaes_estim.runtime.bounds import GAVE_WAY, HELD
 from idaes_estim.runtime.evidence import Evidence, Forecast
@@ -53,7 +53,7 @@ class Row(Evidence):
         contenders += rivals.raised(self, main, belief, contenders, verdicts)
         kept, others = rivals.updated(self, contenders, used, verdicts, mean, std)
         self._note_bounds(belief, used, mean, any(rival.releases for rival in kept))
-        std = self._widened(belief, mean, std, others)
+        std = self._covering_std(belief, mean, std, others)
         doubts = self.before.doubts._replace(
             rivals=tuple(kept),
             inflations=self.inflations,
@@ -75,7 +75,7 @@ class Row(Evidence):
             self.sensors, readings, innovations, self.gate_stds(main), borne_out
         )
 
-    def _update(self, main: Forecast, verdicts: dict[int, str]) -> tuple[Any, Vector]:
+    def _update(self, main: Forecast, verdicts: dict[int, str]) -> tuple[AnyBelief, Vector]:
         """The estimate's new belief, and the readings that it used."""
         used = self.y.copy()
         used[[i for i, verdict in verdicts.items() if verdict not in (FOLLOWED, UNMOVED)]] = np.nan
@@ -89,7 +89,7 @@ class Row(Evidence):
         verdicts.update(dict.fromkeys(followed, WILD))
         return self._update(main, verdicts)
 
-    def _hedged(self, main: Forecast, used: Vector, verdicts: Mapping[int, str]) -> Any:
+    def _hedged(self, main: Forecast, used: Vector, verdicts: Mapping[int, str]) -> AnyBelief:
         """The update with each wild reading cut to the gate, so that a controller loses no time on it.
 
         Where such an upset would grow by itself, a lost sample costs more than a needless move, and more of
@@ -105,7 +105,7 @@ class Row(Evidence):
                     hedged = self.estimator.correct(main.belief, readings)
         return hedged
 
-    def _grows(self, belief: Any, other: Any, sensors: list[int]) -> bool:
+    def _grows(self, belief: AnyBelief, other: Any, sensors: list[int]) -> bool:
         """Whether the model leads the two further apart at these sensors, with the inputs held."""
         model, points = self.estimator.model, [self.estimator.point(one) for one in (belief, other)]
         now, later = (
@@ -156,7 +156,7 @@ class Row(Evidence):
                 else:
                     self.inflations[i] = after
 
-    def _note_bounds(self, belief: Any, used: Vector, mean: Vector, is_contested: bool) -> None:
+    def _note_bounds(self, belief: AnyBelief, used: Vector, mean: Vector, has_rival: bool) -> None:
         estimator, bounds = self.estimator, self.services.bounds
         if not estimator.keeps_bounds:
             return
@@ -165,7 +165,7 @@ class Row(Evidence):
         excess = np.maximum(lowest - readings, readings - highest)
         for i in np.flatnonzero(excess[0] > 0).tolist():
             beyond_noise = excess[:, i] > SURPRISE / GATE * self.services.screen.reach(i, self.noise[i])
-            if beyond_noise[0] or is_contested or self.inflations:
+            if beyond_noise[0] or has_rival or self.inflations:
                 self.at_least[i] = abs(used[i] - mean[i])
             # Both this reading and the one before, so that noise alone does not do it.
             if beyond_noise.all():
@@ -179,7 +179,9 @@ class Row(Evidence):
             elif self.before.rows > self.last_past_bound + _BOUND_MEMORY:
                 self.released = tuple(i for i in self.released if depths[i] < SURPRISE)
 
-    def _widened(self, belief: Any, mean: Vector, std: Vector, others: list[tuple[Vector, Vector]]) -> Vector:
+    def _covering_std(
+        self, belief: AnyBelief, mean: Vector, std: Vector, others: list[tuple[Vector, Vector]]
+    ) -> Vector:
         ratios = {i: item.sensor_variance / self.noise[i] ** 2 for i, item in self.inflations.items()}
         for i, item in sorted(self.inflations.items()):
             is_noise = ratios[i] > 2 and 4 * item.added**2 < item.sensor_variance
@@ -193,7 +195,7 @@ class Row(Evidence):
         return wide
 
 
-def status_of(estimator: Estimator, belief: Any, notes: Collection[str]) -> tuple[bool, str]:
+def status_of(estimator: Estimator, belief: AnyBelief, notes: Collection[str]) -> tuple[bool, str]:
     """Whether the step counts as good, and its status."""
     ok, remark = estimator.remark(belief) or (True, "")
     if not (remark or notes):

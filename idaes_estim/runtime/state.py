@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from idaes_estim.arrays import Mask, Matrix, Vector
-from idaes_estim.estimators.base import Estimator
+from idaes_estim.estimators.base import AnyBelief, Estimator
 from idaes_estim.logs.schema import Late
 from idaes_estim.model.blockwise import AnyMatrix
 from idaes_estim.model.dead_time import InputHistory
@@ -30,7 +30,7 @@ class Rival(NamedTuple):
     It differs in one of five ways. Its belief is None if the model has no such state, or if it is refuted.
     """
 
-    belief: Any
+    belief: AnyBelief
     believes: tuple[int, ...] = ()  # Sensors whose doubted readings it takes for true.
     ignores: tuple[int, ...] = ()  # Sensors that it takes for stuck.
     inputs: tuple[tuple[int, float], ...] = ()  # Other values for inputs that are not known.
@@ -65,7 +65,7 @@ class Doubts(NamedTuple):
 
 
 class State(NamedTuple):
-    belief: Any
+    belief: AnyBelief
     time: float
     applied: list[float]  # The last input that was believed.
     sensors: list[SensorState]
@@ -89,15 +89,15 @@ class InTransit(NamedTuple):
 class Cover:
     """What a row's error bars must cover beyond the estimator's own belief, and what was added to that."""
 
-    rivals: list[Any] = field(default_factory=list)  # Beliefs.
+    rivals: list[AnyBelief] = field(default_factory=list)
     from_sensor_noise: Matrix | None = None  # The loading of an error in the state.
     inputs: dict[int, float] = field(default_factory=dict)  # Standard deviations of unknown inputs.
-    hedged: Any = None  # The belief to plan from, if a doubted reading should count a little in that.
+    hedged: AnyBelief = None  # The belief to plan from, if a doubted reading should count a little in that.
     added_noise: AnyMatrix | None = None  # The loading of the process noise that inflation added.
     released: tuple[int, ...] = ()
     added_variance: Vector | None = None  # What all this adds to the tags' variances.
 
-    def moments(self, estimator: Estimator, belief: Any, quantities: Readout) -> tuple[Vector, Vector]:
+    def moments(self, estimator: Estimator, belief: AnyBelief, quantities: Readout) -> tuple[Vector, Vector]:
         mean, std = estimator.moments(belief, quantities)
         others = [estimator.moments(rival, quantities) for rival in self.rivals]
         return mean, self.widen(estimator, belief, quantities, mean, std, others)
@@ -105,7 +105,7 @@ class Cover:
     def widen(
         self,
         estimator: Estimator,
-        belief: Any,
+        belief: AnyBelief,
         quantities: Readout,
         mean: Vector,
         std: Vector,
@@ -124,7 +124,7 @@ class Cover:
 class Record:
     """The outcome of one sample. After a failure it holds the last good estimate."""
 
-    belief: Any
+    belief: AnyBelief
     mean: Vector
     std: Vector
     ok: bool

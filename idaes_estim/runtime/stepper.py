@@ -5,13 +5,13 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from math import isfinite, isnan, nan
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
-from idaes_estim.estimators.base import LONGEST_STRIDE, Estimator
+from idaes_estim.estimators.base import LONGEST_STRIDE, AnyBelief, Estimator
 from idaes_estim.estimators.ekf import ExtendedKalmanFilter, Packing
 from idaes_estim.estimators.kalman_step import DONE, NOT_INTEGRATED, WHOLE_STEP
 from idaes_estim.model.blockwise import MOST_DENSE
@@ -359,7 +359,7 @@ class Stepper:
                     std[:] = record.innovation_std
         return side.state, np.array(expected or [std]), std
 
-    def _caught_up(self, time: float) -> Any:
+    def _caught_up(self, time: float) -> AnyBelief:
         """A failed step leaves the belief where it was, but the model's time must go on."""
         point = self.estimator.point(self.belief)
         if abs(self.model.time_at(point) - time) > 1e-4 * self.model.sample_time:
