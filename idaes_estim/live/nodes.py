@@ -93,12 +93,12 @@ class Variable:
         data_type, access, user_access, rank = (content(attribute) for attribute in others)
         types, wanted, need = _NEEDS["integer move" if self.is_integer else self.role]
         self.type = _type_of(value, data_type)
-        if isinstance(content(value), list) or (rank is not None and rank >= 0):
+        if isinstance(content(value), list) or (isinstance(rank, int) and rank >= 0):
             return f"it is an array, and must be {wanted}"
         if self.type not in types:
             return f"its type is {self.type}, and must be {wanted}"
         for level, who in ((access, "no client may"), (user_access, "this user may not")):
-            if level is not None and not level & need:
+            if isinstance(level, int) and not level & need:
                 return f"{who} {'read' if need == _READ else 'write'} it"
         if need == _READ and value.StatusCode is not None and value.StatusCode.name in _UNREADABLE:
             return f"this user may not read it ({value.StatusCode.name})"
@@ -222,4 +222,4 @@ def _type_of(value: ua.DataValue, data_type: object) -> str:
         return ua.VariantType(number).name
     if value.Value is not None and value.Value.Value is not None:
         return value.Value.VariantType.name
-    return _ABSTRACT.get(number, "unknown")  # type: ignore[arg-type]
+    return _ABSTRACT.get(number, "unknown")

@@ -68,9 +68,9 @@ def _text(path: Path, options: Options) -> Table:
     # Columns of numbers look like noise to its test for garbled text, so that test is left open.
     encoding = options.encoding
     if not encoding:
-        found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+        matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
         # Text is hardly ever valid UTF-8 by chance, but a lone Δ is scored better as Windows-1252.
-        likely = [match.encoding for match in found]
+        likely = [match.encoding for match in matches]
         encoding = "utf_8" if not likely or (likely[0] == "cp1252" and "utf_8" in likely) else likely[0]
     with TextIOWrapper(BytesIO(data), encoding, newline="") as stream:
         lines = text_lines(str(path), stream)
