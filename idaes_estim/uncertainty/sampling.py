@@ -202,7 +202,7 @@ def check_phases(predicted: Cloud, y: Vector, sensor_cov: Matrix, means: Vector,
     remarkable, and only the points that have boiled by mistake survive it.
     """
     allowed = _FAR_FROM_READING * np.sqrt(sensor_cov.diagonal() + stds[: len(y)] ** 2)
-    points = map(predicted.point, np.flatnonzero(predicted.ok))
+    points = map(predicted.point, np.flatnonzero(predicted.ok).tolist())
     if (np.abs(y - means[: len(y)]) > allowed).any() and predicted.base.chart.crosses_saturation(points):
         raise EvaluationError(
             "the samples lie on both sides of a saturation line, and could not be brought near the readings; "
