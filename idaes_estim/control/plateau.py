@@ -108,8 +108,8 @@ def _leave_dome(search: Shooting, goals: Goals, here: Rollout) -> Rollout | None
     """A better plan that ends in another phase. It pays only once the other inputs have been fitted to it."""
 
     def has_left(trial: Rollout) -> bool:
-        ends = here.points[-1], trial.points[-1]
-        return not np.array_equal(*(end.chart.phases(end) for end in ends))
+        before, after = here.points[-1], trial.points[-1]
+        return not np.array_equal(before.chart.phases(before), after.chart.phases(after))
 
     nearest = [trials[-1] for trials in _departures(search, goals, here, has_left) if trials]
     fitted = [search.improve(trial, _FITTING_ITERATIONS)[0] for trial in nearest]

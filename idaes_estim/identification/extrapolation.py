@@ -20,18 +20,23 @@ class Extrapolation:
     """`lags` has the sensitivities of the past x, and then those of the past w."""
 
     model: SwitchedModel
+    covariance: Matrix
     lags: Matrix
 
     @classmethod
     def at_start(cls, model: SwitchedModel) -> "Extrapolation | None":
         if model.joint_covariance is None:
             return None
-        return cls(model, np.zeros((model.structure.na + model.structure.nc, len(model.joint_covariance))))
+        return cls(
+            model,
+            model.joint_covariance,
+            np.zeros((model.structure.na + model.structure.nc, len(model.joint_covariance))),
+        )
 
     def variance(self, regressor: Vector, weights: Vector) -> float:
         """Beyond what is usual within the data, which the disturbance covers."""
         total = np.add(*self._next(regressor, weights))
-        excess = total.dot(self.model.joint_covariance).dot(total) - self.model.usual_variance
+        excess = total.dot(self.covariance).dot(total) - self.model.usual_variance
         return max(excess, 0.0) if excess < _MOST_VARIANCE else _MOST_VARIANCE
 
     def advanced(self, regressor: Vector, weights: Vector, seen: bool) -> "Extrapolation":
