@@ -20,6 +20,9 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
       - run: git config --global --add safe.directory '*'
       - run: bash .ci/run
 
