@@ -25,10 +25,19 @@ _WIDE = 300
 class Readout:
     """Named quantities, given as one function of the flowsheet's variables."""
 
-    def __init__(self, names: Sequence[str], quantities: ca.Function, places: Indices | None = None) -> None:
-        """`places` says which variables the quantities are, if they are nothing else."""
+    def __init__(
+        self,
+        names: Sequence[str],
+        quantities: ca.Function,
+        places: Indices | None = None,
+        origin: Hashable = None,
+    ) -> None:
+        """`places` says which variables the quantities are, if they are nothing else.
+
+        `origin` says how they were made from other readouts. Equal choices share their machine code.
+        """
         self.names, self.quantities, self._places = list(names), quantities, places
-        self._key: Hashable = self if places is None else places.tobytes()  # Equal choices share their code.
+        self._key: Hashable = (origin or self) if places is None else places.tobytes()
 
     @classmethod
     def of_variables(cls, names: Sequence[str], places: Sequence[int] | np.ndarray) -> "Readout":
@@ -46,13 +55,16 @@ class Readout:
         places = (
             None if self._places is None or other._places is None else np.append(self._places, other._places)
         )
-        return Readout(self.names + other.names, ca.Function("joined", [w], [both]), places)
+        origin = "joined", self._key, other._key
+        return Readout(self.names + other.names, ca.Function("joined", [w], [both]), places, origin)
 
     def select(self, rows: Sequence[int] | np.ndarray) -> "Readout":
         w = ca.SX.sym("w", self.quantities.size1_in(0))
         chosen = ca.Function("selected", [w], [pick(self.quantities(w), rows)])
         places = None if self._places is None else self._places[np.array(rows, dtype=int)]
-        return Readout([self.names[i] for i in rows], chosen, places)
+        return Readout(
+            [self.names[i] for i in rows], chosen, places, ("selected", self._key, *map(int, rows))
+        )
 
     @cached_property
     def _whole(self) -> "Readout | None":

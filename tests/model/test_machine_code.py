@@ -90,7 +90,16 @@ def test_python_functions_are_called_and_an_interrupt_comes_through():
     assert code([1, 2, 0], [0, 0]) == [9]
 
 
-def test_the_code_is_freed_with_its_owner(monkeypatch):
+def test_short_code_is_shared_but_only_by_equal_functions():
+    first, same, other = (MachineFunction.of(X, U, factor * X) for factor in (2, 2, 3))
+    assert first.address == same.address != other.address
+    del first
+    gc.collect()
+    assert same([1, 2, 3], [0, 0]).tolist() == [2, 4, 6] and other([1, 2, 3], [0, 0]).tolist() == [3, 6, 9]
+
+
+def test_long_code_is_freed_with_its_owner(monkeypatch):
+    monkeypatch.setattr(equations, "_SHORT_TEXT", 0)
     engines, compile_text = [], equations._compile
     monkeypatch.setattr(equations, "_compile", lambda text: engines.append(compile_text(text)) or engines[-1])
     owner = weakref.ref(MachineFunction.of(X, U, X * U[0]))

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import casadi as ca
@@ -22,6 +23,7 @@ BUILDING = threading.RLock()
 # This kind of call keeps the GIL, and raises what a Python function inside the equations has raised.
 _Entry = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _CALLEES_KEPT = 256
+_SHORT_TEXT = 50_000
 _callees: "OrderedDict[int, MachineFunction]" = OrderedDict()
 _callbacks: "weakref.WeakValueDictionary[str, Any]" = weakref.WeakValueDictionary()
 
@@ -44,6 +46,17 @@ class built_once(Generic[Built]):
         return vars(owner)[self._build.__name__]
 
 
+class _Code:
+    def __init__(self, text: str) -> None:
+        engine = _compile(text)
+        self.address: int = engine.get_function_address(llvm_text.ENTRY)
+        weakref.finalize(self, engine.close).atexit = False
+
+
+# Each copy of a model, as in a comparison's runs, asks for the same few dozen short functions again.
+_shared_code = lru_cache(maxsize=128)(_Code)
+
+
 class MachineFunction:
     """`void (double *inputs, double *held, double *outputs)` at `address`, for as long as this object lives.
 
@@ -64,9 +77,8 @@ class MachineFunction:
             else:
                 self._needs.append(_in_python(function))
                 text = llvm_text.of_callback(self._needs[0], self._n_outputs)
-            engine = _compile(text)
-            self.address: int = engine.get_function_address(llvm_text.ENTRY)
-        weakref.finalize(self, engine.close).atexit = False
+            self._code = _shared_code(text) if len(text) < _SHORT_TEXT else _Code(text)
+        self.address = self._code.address
         self._entry = _Entry(self.address)
 
     @classmethod
