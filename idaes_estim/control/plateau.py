@@ -53,18 +53,17 @@ class Plateaus:
         return None
 
     def _is_held_by_saturation(self, request: Request, end: Point) -> bool:
-        """Whether wet steam ties a missed set point to another or to a bound, as T is tied to P."""
-        goals = self._goals
-        end, values, sensitivity = goals.quantities.linearize(end)
+        """Whether the plan ends wet, and not even half way to a set point.
+
+        The temperature of wet steam has a slope through the pressure, which something else may be holding.
+        """
+        end, later = self._goals.quantities.values(end)
         if not (end.chart.phases(end) == 1).any():
             return False
-        tracked = values[goals.tracked]
-        misses = np.abs(tracked - np.clip(tracked, *request.setpoints[:, -1]))
-        missed = goals.tracked[misses > _MISSED * self._tracked_scales]
-        others = np.union1d(goals.tracked, np.flatnonzero(goals.sides.any(axis=0)))
-        directions = sensitivity / (np.linalg.norm(sensitivity, axis=1, keepdims=True) + 1e-300)
-        parallel = np.abs(directions[missed] @ directions[others].T) > 1 - _FLAT
-        return bool((parallel & (missed[:, None] != others)).any())
+        now = self._goals.quantities.values(request.start)[1]
+        tracked = np.array([now, later])[:, self._goals.tracked]
+        before, after = np.abs(tracked - np.clip(tracked, *request.setpoints[:, -1]))
+        return bool((after > np.maximum(before / 2, _MISSED * self._tracked_scales)).any())
 
     def _flat_inputs(self, request: Request, u: Vector) -> Mask | None:
         effects = self._input_effects(np.concatenate([request.start.x, request.start.z]), u)

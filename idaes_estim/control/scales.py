@@ -15,7 +15,7 @@ from idaes_estim.model.compiled import CompiledModel
 _DEFAULT_MOVE_WEIGHT, _DEFAULT_SWITCH_WEIGHT = 1e-3, 1e-7
 # Cheap moves of an input whose third derivative counts would let the plan zigzag out of the model's range.
 _ROUGH_MOVE_WEIGHT = 3.0
-_NUDGE = 1e-3
+_NUDGE, _STRIDES = 1e-3, 0.4 ** np.arange(6)
 
 
 def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length: int) -> Scales:
@@ -34,25 +34,30 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
 
     _, values, jacobian = goals.quantities.linearize(start)
     by_state, reach = np.abs(jacobian).sum(axis=1), np.zeros(len(values))
+    fallback = np.where(by_state + np.abs(values) > 0, by_state + np.abs(values), 1.0)
+    least_reach = 1e-4 * by_state + 1e-12 * fallback
     try:
         still = response(start.u)
         for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)).tolist():
             nudge = _NUDGE * inputs[j] * (1 if start.u[j] < goals.input_range[1, j] else -1)
             reach += np.abs(response(start.u + nudge * np.eye(len(inputs))[j]) - still).max(axis=0) / _NUDGE
-        if start.chart.can_change_phase and (flat := reach <= 1e-9 * np.abs(values))[goals.tracked].any():
+        if (
+            start.chart.can_change_phase
+            and (flat := reach <= np.fmax(least_reach, 1e-9 * np.abs(values)))[goals.tracked].any()
+        ):
             # These move only once a fluid has changed its phase, which takes more than a nudge.
             for j, edges in enumerate(goals.input_range.T):
-                for edge in edges[np.isfinite(edges)]:
-                    with suppress(EvaluationError):
-                        far = response(np.where(np.arange(len(inputs)) == j, edge, start.u))
-                        moved = (
-                            np.abs(far - still).max(axis=0) * inputs[j] / (abs(edge - start.u[j]) or np.inf)
-                        )
-                        reach[flat] = np.fmax(reach, moved)[flat]
+                for move in (edges - start.u[j])[np.isfinite(edges) & (edges != start.u[j])]:
+                    # A wide bound can lie outside the fluid's range.
+                    for tried in move * _STRIDES:
+                        with suppress(EvaluationError):
+                            far = response(start.u + tried * np.eye(len(inputs))[j])
+                            moved = np.abs(far - still).max(axis=0) * inputs[j] / abs(tried)
+                            reach[flat] = np.fmax(reach, moved)[flat]
+                            break
     except EvaluationError:
         pass
-    fallback = np.where(by_state + np.abs(values) > 0, by_state + np.abs(values), 1.0)
-    quantities = np.where(reach > 1e-4 * by_state + 1e-12 * fallback, reach, fallback)
+    quantities = np.where(reach > least_reach, reach, fallback)
     least = np.where(goals.integer, _DEFAULT_SWITCH_WEIGHT, _DEFAULT_MOVE_WEIGHT)
     least[[ramp.input for ramp in start.chart.ramps if ramp.rough]] = _ROUGH_MOVE_WEIGHT
     objective = weights_in_force(goals, schedules, Scales(inputs, quantities, 1.0, least))[3]

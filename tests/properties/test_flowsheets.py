@@ -249,6 +249,15 @@ def test_nmpc_superheats_steam_though_saturation_ties_its_temperature_to_its_pre
     assert loop.truth[["T", "P"]].iloc[-1].tolist() == pytest.approx([448, 5e5], rel=1e-3)
 
 
+def test_nmpc_superheats_steam_in_a_vessel_too_small_for_its_pressure_to_move():
+    plant = vessel(45e3, 2e4, 2e-3, outlet_valve=True).plant
+    controller = ie.NMPC(plant=plant, horizon=4, setpoints={"T": 470}, bounds={"Q": (0, 1e6)})
+    controller.construct()
+    loop = ie.simulate(plant, steps=10, controller=controller)
+    assert loop.control.ok.all()
+    assert loop.truth["T"].iloc[-1] == pytest.approx(470, abs=0.5)
+
+
 def test_nmpc_reaches_a_set_point_that_it_has_no_slope_towards(boiling):
     controller = ie.NMPC(plant=boiling.plant, horizon=4, setpoints={"vapour": 0.02}, bounds={"Q": (0, 1e5)})
     controller.construct()
