@@ -38,7 +38,8 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
     least_reach = 1e-4 * by_state + 1e-12 * fallback
     try:
         still = response(start.u)
-        for j in np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)).tolist():
+        manipulated = np.flatnonzero(constants(schedules["manipulated"], goals.inputs, 0.0)).tolist()
+        for j in manipulated:
             nudge = _NUDGE * inputs[j] * (1 if start.u[j] < goals.input_range[1, j] else -1)
             reach += np.abs(response(start.u + nudge * np.eye(len(inputs))[j]) - still).max(axis=0) / _NUDGE
         if (
@@ -46,7 +47,7 @@ def find_scales(model: CompiledModel, goals: Goals, schedules: Schedules, length
             and (flat := reach <= np.fmax(least_reach, 1e-9 * np.abs(values)))[goals.tracked].any()
         ):
             # These move only once a fluid has changed its phase, which takes more than a nudge.
-            for j, edges in enumerate(goals.input_range.T):
+            for j, edges in zip(manipulated, goals.input_range.T[manipulated], strict=True):
                 for move in (edges - start.u[j])[np.isfinite(edges) & (edges != start.u[j])]:
                     # A wide bound can lie outside the fluid's range.
                     for tried in move * _STRIDES:
