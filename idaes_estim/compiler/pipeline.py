@@ -191,8 +191,12 @@ class Compilation:
 
         The tag of a sensor with a bias stands for the true value here, as it does in every option.
         """
-        if not self._biases:
-            return self._flowsheet_readout(names)
+        # Each new estimator asks for the same ones, and machine code is kept for each readout.
+        if (key := (Readout, *names)) not in self.derived:
+            self.derived[key] = (self._biased_readout if self._biases else self._flowsheet_readout)(names)
+        return self.derived[key]
+
+    def _biased_readout(self, names: Sequence[str | Address]) -> Readout:
         true = {tag + UNBIASED: tag for tag in self.slice.declared.biases}
         inside = [true.get(n, n) if isinstance(n, str) else n for n in names if n not in self._biases]
         found, w = self._flowsheet_readout(inside), ca.SX.sym("w", self._size)

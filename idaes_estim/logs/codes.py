@@ -16,7 +16,7 @@ _SINGLE = [single for code in _NINES if not (single := float(np.float32(code))).
 ERROR_CODES = frozenset(
     [sign * code for code in (*_NINES, *_SINGLE, *_INTEGER_LIMITS) for sign in (1, -1)] + [-999.25]
 )
-_CODES = np.array(sorted(ERROR_CODES))
+_CODES, _LEAST = np.array(sorted(ERROR_CODES)), min(map(abs, ERROR_CODES))
 # A tag that is known to read this near a code may truly read the code.
 _NEAR = 0.02
 
@@ -34,7 +34,8 @@ def is_code(value: float, low: float = nan, high: float = nan) -> bool:
 
 def are_codes(values: Matrix, low: Matrix | float = nan, high: Matrix | float = nan) -> Mask:
     """`is_code` for an array, against which `low` and `high` are broadcast."""
-    found = np.isin(values, _CODES) | (np.abs(values) >= OVERFLOW)
+    found = np.abs(values) >= _LEAST
+    found[found] = np.isin(values[found], _CODES) | (np.abs(values[found]) >= OVERFLOW)
     if found.any():
         suspects = (np.broadcast_to(part, values.shape)[found].tolist() for part in (values, low, high))
         found[found] = list(map(is_code, *suspects))

@@ -19,6 +19,7 @@ from idaes_estim.model.machine.memory import (
     numba_type,
     release,
 )
+from idaes_estim.model.machine.simd import add_any_row
 from idaes_estim.model.sparse_lu import add_scaled, dot
 
 # BLAS takes a product of more multiplications than this, unless most of them are by zero.
@@ -60,8 +61,7 @@ def multiply(rows: int, inner: int, columns: int, factor: float, a: Floats, b: F
             for p in range(inner):
                 entry, source = factor * a[i * inner + p], b + p * columns
                 if entry != 0:
-                    for j in range(columns):
-                        row[j] += entry * source[j]
+                    add_any_row(columns, entry, source, row)
 
 
 @compiled

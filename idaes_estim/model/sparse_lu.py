@@ -24,6 +24,7 @@ from idaes_estim.model.machine.memory import (
     ints,
     new,
 )
+from idaes_estim.model.machine.simd import add_any_row
 
 # Beside the largest entry of its column: the least at which a diagonal pivot is chosen, and any is kept.
 _PIVOT_CHOSEN, _PIVOT_KEPT = 0.1, 0.02
@@ -80,9 +81,7 @@ def add_product(pattern: Pattern, entries: Floats, width: int, block: Floats, ta
     for column in range(pattern.n_columns):
         source = block + column * width
         for p in range(starts[column], starts[column + 1]):
-            entry, row = entries[p], target + rows[p] * width
-            for i in range(width):
-                row[i] += entry * source[i]
+            add_any_row(width, entries[p], source, target + rows[p] * width)
 
 
 class Factors(Structure):

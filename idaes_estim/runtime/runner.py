@@ -9,12 +9,12 @@ import numpy as np
 
 from idaes_estim.arrays import Matrix, Vector
 from idaes_estim.errors import EvaluationError
+from idaes_estim.logs.codes import are_codes
 from idaes_estim.runtime import idle
 from idaes_estim.runtime.late_samples import BatchRows, Late, Stretch
 from idaes_estim.runtime.row import Row
 from idaes_estim.runtime.screening import (
     FOLLOWED,
-    SUSPECT,
 )
 from idaes_estim.runtime.state import OK, Record, Track
 from idaes_estim.runtime.stepper import Stepper
@@ -138,7 +138,7 @@ class Runner(Stepper):
             return range(len(times) + 1)
         steps = np.diff(times)
         odd = self._inputs.unusual_rows(inputs[:-1]) | ~((steps > 0) & (steps <= self._longest_step))
-        odd |= np.isin(samples[1:], list(SUSPECT)).any(axis=1)
+        odd |= ((samples[1:] == 0) | are_codes(samples[1:])).any(axis=1)
         return sorted({*(1 + np.flatnonzero(odd)).tolist(), *late, len(times)})
 
     def _run_batch(

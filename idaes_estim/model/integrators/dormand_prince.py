@@ -7,6 +7,7 @@ from idaes_estim.arrays import Vector
 from idaes_estim.model.integrators.system import (
     GOING,
     Path,
+    System,
     at_least,
     log_step,
     next_length,
@@ -16,6 +17,7 @@ from idaes_estim.model.integrators.system import (
 )
 from idaes_estim.model.machine.loops import compiled
 from idaes_estim.model.machine.memory import Floats, clear, copy, evaluate, floats
+from idaes_estim.model.machine.simd import LANES, load, plus, store, zeros
 from idaes_estim.model.sparse_lu import add_product, add_scaled
 
 __all__ = ["SENSITIVITY_TOLERANCE", "STABLE_SPAN", "Probe", "dormand_prince", "probe_direction"]
@@ -33,6 +35,18 @@ _ERROR = np.array(RK45.E)
 
 
 @compiled
+def _tangent_rates(system: System, entries: Floats, width: int, tangents: Floats, rates: Floats) -> None:
+    """The Jacobian times the tangents. Sums stay in registers, and a row's last lanes may overlap."""
+    starts, columns, places = system.by_rows.starts, system.by_rows.rows, system.row_entries
+    for row in range(system.n_states):
+        for start in range(0, width, LANES):
+            lane, total = min(start, width - LANES), zeros()
+            for p in range(starts[row], starts[row + 1]):
+                total = plus(total, entries[places[p]], load(tangents + (columns[p] * width + lane)))
+            store(rates + (row * width + lane), total)
+
+
+@compiled
 def _stage(path: Path, point: Floats, linearised: Floats, rates: Floats) -> None:
     """The rates of x and of the tangents, which follow x in both `point` and `rates`."""
     system, n = path.system, path.system.n_states
@@ -41,8 +55,11 @@ def _stage(path: Path, point: Floats, linearised: Floats, rates: Floats) -> None
         return
     evaluate(system.linearised, point, path.u, linearised)
     copy(n, linearised, rates)
-    clear(n * path.width, rates + n)
-    add_product(system.jacobian, linearised + n, path.width, point + n, rates + n)
+    if path.width < LANES:
+        clear(n * path.width, rates + n)
+        add_product(system.jacobian, linearised + n, path.width, point + n, rates + n)
+    else:
+        _tangent_rates(system, linearised + n, path.width, point + n, rates + n)
 
 
 @compiled

@@ -63,6 +63,8 @@ class System(Structure):
     rates: Code  # (w, u) -> f and g
     linearised: Code  # (w, u) -> f, g and the entries of their Jacobian in w
     jacobian: Pattern
+    by_rows: Pattern  # Of its transpose.
+    row_entries: Ints  # Where each entry of that is among the Jacobian's.
     diagonal: Ints  # Where each state's own entry is among those.
     stages: Pattern  # Of Radau's three stages together.
     fastest_rate: float  # Infinite with algebraic unknowns.
@@ -90,6 +92,8 @@ class System(Structure):
             rates=dae.rates,
             linearised=linearised,
             jacobian=pattern,
+            by_rows=Pattern.of(matrix.sparsity().T),
+            row_entries=np.lexsort((columns, rows)),
             diagonal=np.flatnonzero(rows == columns)[:n],
             stages=_three_stages(pattern, n),
             fastest_rate=fastest_rate,

@@ -78,18 +78,36 @@ def plus(typing: Any, total: Any, factor: Any, vector: Any) -> Any:
     return _LANES(_LANES, types.float64, _LANES), write
 
 
+def _add_vectors(builder: ir.IRBuilder, count: Any, factor: Any, source: Any, target: Any) -> None:
+    repeated = _repeated(builder, factor)
+    with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (i, _):
+        read, written = _vector_at(builder, source, i), _vector_at(builder, target, i)
+        total = _multiply_add(builder, builder.load(written, align=8), repeated, builder.load(read, align=8))
+        builder.store(total, written, align=8)
+
+
 @primitive
 def add_row(typing: Any, width: Any, factor: Any, source: Any, target: Any) -> Any:
     """Add a multiple of one row to another. The `width` is a multiple of `LANES`."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        count, repeated = arguments[0], _repeated(builder, arguments[1])
-        with cgutils.for_range_slice(builder, count.type(0), count, count.type(LANES)) as (i, _):
-            read, written = (_vector_at(builder, row, i) for row in arguments[2:])
-            total = _multiply_add(
-                builder, builder.load(written, align=8), repeated, builder.load(read, align=8)
-            )
-            builder.store(total, written, align=8)
+        _add_vectors(builder, *arguments)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.float64, _FLOATS, _FLOATS), write
+
+
+@primitive
+def add_any_row(typing: Any, width: Any, factor: Any, source: Any, target: Any) -> Any:
+    """As `add_row`, for any width."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+        count, factor, *rows = arguments
+        whole = builder.and_(count, count.type(-LANES))
+        _add_vectors(builder, whole, factor, *rows)
+        with cgutils.for_range(builder, builder.and_(count, count.type(LANES - 1))) as loop:
+            read, written = (builder.gep(row, [builder.add(whole, loop.index)]) for row in rows)
+            builder.store(_multiply_add(builder, builder.load(written), factor, builder.load(read)), written)
         return context.get_dummy_value()
 
     return types.none(types.int64, types.float64, _FLOATS, _FLOATS), write
