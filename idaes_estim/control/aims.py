@@ -141,7 +141,7 @@ def within_reach(aims: Aims, last: Vector, moves: int) -> tuple[Matrix, Matrix]:
     for k in range(moves - 1, 0, -1):
         reach[:, k - 1] = np.clip(reach[:, k] + [-rates[k], rates[k]], *reach[:, k - 1])
     # Where one course alone is left it is pinned, since a bound and a rate limit that meet leave no interior.
-    forced = late & (reach[1] <= reach[0] + 1e-12 * np.abs(reach[0]))
+    forced = late & (reach[1] - reach[0] <= 1e-12 * np.abs(reach[0])) & np.isfinite(reach[0])
     bounds, rates = bounds.copy(), rates.copy()
     bounds[:, :moves] = np.where(forced, reach[0], bounds[:, :moves])
     bounds[:, moves:] = np.where(forced[-1], reach[0, -1], bounds[:, moves:])

@@ -246,7 +246,9 @@ def updated(
             rival, matters = _test_bounds(row, rival)
             if not rival.releases:
                 continue
-            matters = matters or bool((std < outputs[1] / 2).any())  # No error bar may collapse on a bound.
+            # No error bar may collapse on a bound, unless nothing but one prediction speaks against that.
+            if rival.age or np.isfinite(used).any():
+                matters = matters or bool((std < outputs[1] / 2).any())
         elif rival.ignores:
             matters = _test_stillness(row, rival, *outputs)
             if not matters and rival.age > _PATIENCE:
