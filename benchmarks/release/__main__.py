@@ -80,7 +80,7 @@ def start_up(other: Path) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         filters.reactor_log(99).to_csv(log := Path(folder, "log.csv"))
-        for arguments in ["demo"], ["estimate", "williams-otto", log, "--out", "estimates.csv"]:
+        for arguments in ["demo"], ["estimate", "williams-otto", log]:
             cache = Path(folder, f"{arguments[0]}-cache")
             first = seconds(ROOT, cache, arguments)
             times = [[seconds(checkout, cache, arguments) for checkout in (other, ROOT)] for _ in range(3)]

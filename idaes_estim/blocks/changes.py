@@ -1,66 +1,11 @@
-"""Noticing that the flowsheet has been edited since it was compiled.
+"""Noticing that the flowsheet has been edited since it was compiled."""
 
-Looking at every variable would take longer than a filter's whole step. So Pyomo's setters are wrapped to
-clear the `in_use` flag of each compilation, and the flowsheet is compared with its record only after that.
-"""
-
-from collections.abc import Callable
-from functools import cache, wraps
 from typing import Any, NamedTuple
-from weakref import ref
 
-from pyomo.common.config import ConfigValue
 from pyomo.core import Block, Constraint, Expression, Param, Var
-from pyomo.core.base.block import BlockData
-from pyomo.core.base.component import ActiveComponent, ActiveComponentData
-from pyomo.core.base.constraint import ConstraintData
-from pyomo.core.base.expression import NamedExpressionData
-from pyomo.core.base.indexed_component import IndexedComponent
-from pyomo.core.base.param import ParamData
-from pyomo.core.base.var import VarData
 
+from idaes_estim.compiler.edits import mark_checked
 from idaes_estim.compiler.pipeline import Compilation
-
-_SETTERS = {
-    VarData: ("set_value", "fixed", "lower", "upper", "domain"),
-    ParamData: ("set_value",),
-    Param: ("store_values",),
-    ConstraintData: ("set_value",),
-    NamedExpressionData: ("set_value",),
-    ActiveComponent: ("activate", "deactivate"),
-    ActiveComponentData: ("activate", "deactivate"),
-    BlockData: ("add_component", "del_component"),
-    IndexedComponent: ("__delitem__", "clear"),
-    ConfigValue: ("set_value",),
-}
-
-# The compilations that have seen no edit, of any model, since they were last checked.
-_unedited: set["ref[Compilation]"] = set()
-
-
-def _announcing(setter: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(setter)
-    def announced(*arguments: Any, **options: Any) -> Any:
-        result = setter(*arguments, **options)
-        if _unedited:
-            for link in _unedited.copy():
-                _unedited.discard(link)
-                if (compilation := link()) is not None:
-                    compilation.in_use = False
-        return result
-
-    return announced
-
-
-@cache
-def _wrap_setters() -> None:
-    for owner, names in _SETTERS.items():
-        for name in names:
-            member = getattr(owner, name)
-            if isinstance(member, property) and member.fset is not None:
-                setattr(owner, name, member.setter(_announcing(member.fset)))
-            else:
-                setattr(owner, name, _announcing(member))
 
 
 class _Setting(NamedTuple):
@@ -82,12 +27,11 @@ class FlowsheetWatch:
     """
 
     def __init__(self, compilation: Compilation) -> None:
-        _wrap_setters()
         self._compilation, self._outdated = compilation, False
         self.revision = 0
         self._settings = self._read_settings()
         self._formulas, self._inequalities = self._read_structure()
-        self._mark_checked()
+        mark_checked(self._compilation)
 
     def is_current(self) -> bool:
         if not (self._compilation.in_use or self._outdated):
@@ -102,12 +46,8 @@ class FlowsheetWatch:
             self.revision += bool(edited) or inequalities.keys() != self._inequalities.keys()
             self._settings, self._formulas, self._inequalities = settings, formulas, inequalities
             if not self._outdated:
-                self._mark_checked()
+                mark_checked(self._compilation)
         return not self._outdated
-
-    def _mark_checked(self) -> None:
-        self._compilation.in_use = True
-        _unedited.add(ref(self._compilation))
 
     def _is_compiled_in(self, edited: set[int], settings: dict[int, _Setting]) -> bool:
         reading, known = self._compilation.reading, self._compilation.slice.known

@@ -18,6 +18,7 @@ from pyomo.core.base.component import Component, ComponentData
 from pyomo.opt import SolverFactory
 
 from idaes_estim.arrays import Indices, Mask, Matrix, Vector
+from idaes_estim.compiler.edits import unwatched
 from idaes_estim.horizon.transcription import Transcription
 from idaes_estim.model.machine.equations import built_once
 from idaes_estim.solvers.interfaces import failure_of, solve_arguments
@@ -165,8 +166,9 @@ class Problem:
         places, program = self.places(name), self.program
         changed = (program.lower[places] != lower) | (program.upper[places] != upper)
         program.lower[places], program.upper[places] = lower, upper
-        for i in places[changed].tolist():
-            program.variables[i].bounds = float(program.lower[i]), float(program.upper[i])
+        with unwatched():
+            for i in places[changed].tolist():
+                program.variables[i].bounds = float(program.lower[i]), float(program.upper[i])
 
     def guess_unknowns(self, guess: Iterate, row: int, z: Vector) -> None:
         """Put a point's z at one sample. A poor guess there could end on another root."""
@@ -211,7 +213,8 @@ class Problem:
         """Make it the solution that the Pyomo model shows."""
         self._latest = iterate
         if self.exposed:
-            self.program.write(iterate.x, self._own_data)
+            with unwatched():
+                self.program.write(iterate.x, self._own_data)
 
     def _solve_inside(self, guess: Iterate, warm: bool, deadline: float, ipopt: bool) -> Outcome:
         solver, options = self.solver, self.choice.options

@@ -86,3 +86,15 @@ def test_an_edit_that_cannot_be_compiled_is_refused_until_it_is_undone():
             coast(m)
     m.rate.fix()
     assert coast(m)["x"] == pytest.approx(2)
+
+
+def test_a_horizon_problems_own_changes_do_not_have_the_flowsheet_read_again():
+    m = ramp()
+    m.nmpc = ie.NMPC(plant=m.plant, horizon=3, setpoints={"x": 1}, bounds={"u": (-5, 5)})
+    m.nmpc.problem()
+    for _ in range(2):
+        m.nmpc.step({"x": 0})
+    compilation = m.plant.compilation()
+    assert m.nmpc.step({"x": 0}, bounds={"u": (-4, 4)}).ok and compilation.in_use
+    m.rate.fix(2)
+    assert not compilation.in_use
