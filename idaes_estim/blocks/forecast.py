@@ -15,7 +15,7 @@ from idaes_estim.blocks.session import Session
 from idaes_estim.errors import LogError, listing
 from idaes_estim.logs.schema import BoundLog, to_vector
 from idaes_estim.results.estimates import Estimates
-from idaes_estim.runtime.state import Record, Track
+from idaes_estim.runtime.state import Track
 
 MOST_STEPS = 1_000_000
 
@@ -39,10 +39,10 @@ def forecast(
     applied[0, model.ramped] = held[model.ramped]
 
     unread = np.full(len(session.sensors), np.nan)
-    records = [_without_beliefs(runner.amend([]))]
+    records = [runner.amend([]).for_track()]
     for k, time in enumerate(times[1:].tolist()):
         record = runner.step_to(time, time - runner.time, model.input_between(known[k], known[k + 1]), unread)
-        records.append(_without_beliefs(record))
+        records.append(record.for_track())
         if not record.ok and record.expected is None:
             # With no reading to set it right, all that follows a lost step is lost too.
             lost = replace(records[-1], mean=np.nan * record.mean, std=np.nan * record.std)
@@ -52,10 +52,6 @@ def forecast(
     track = Track.of(records, len(unread))
     estimates = session.estimates(index, track, applied, samples, times)
     return replace(estimates, method=f"{estimates.method} forecast", as_stated=None)
-
-
-def _without_beliefs(record: Record) -> Record:
-    return replace(record, belief=None, cover=None, mean=record.mean.copy(), std=record.std.copy())
 
 
 def _schedule(session: Session, inputs: Any, steps: int | None) -> tuple[Vector, Matrix]:

@@ -80,7 +80,7 @@ def side_run(
         again = bisect_left(times, settled.time)
         del times[again:], kept[again:], covers[again:], records[again:], samples[again:]
         note(record, settled.time)
-        records.append((replace(record, belief=None, cover=None), settled.u))
+        records.append((record.for_track(), settled.u))
         samples.append(readings)
 
     runner.on_settled = note_settled

@@ -136,6 +136,13 @@ class Record:
     late: Sequence[Late] = ()  # The late samples that this step applied, for offset-free control.
     input_history: InputHistory | None = None  # With dead time, the inputs that a controller predicts with.
 
+    def for_track(self) -> "Record":
+        """Copies of what a `Track` needs. Its own arrays may be views that keep the whole belief alive."""
+        innovation, innovation_std = np.array(self.innovation), np.array(self.innovation_std)
+        return Record(
+            None, self.mean.copy(), self.std.copy(), self.ok, self.status, innovation, innovation_std
+        )
+
 
 @dataclass(frozen=True)
 class Track:

@@ -355,7 +355,7 @@ class Stepper:
                 y[without] = nan
                 record = side.step_to(time, dt, np.array(u), y)
                 if record.expected is not None:
-                    expected.append(record.expected)
+                    expected.append(record.expected.copy())
                     std[:] = record.innovation_std
         return side.state, np.array(expected or [std]), std
 

@@ -114,9 +114,7 @@ def run_loop(
                 arrived[k] = late
                 record = runner.amend(late, record)
             seconds[k] = thread_time() - started
-            records.append(
-                (record.mean, record.std, record.ok, record.status, record.innovation, record.innovation_std)
-            )
+            records.append(record.for_track())
         for tag in told:
             rows = slice(None) if preview else slice(k, k + 1)
             controller.disturbances[tag] = Schedule(times[rows], given[tag][rows])
@@ -141,11 +139,7 @@ def run_loop(
     track = None
     if runner is not None:
         runner.u = u[known]
-        mean, std, ok, status, *innovations = zip(*records, strict=True)
-        innovation, innovation_std = (
-            np.array([np.full(len(read), row) for row in part]) for part in innovations
-        )
-        track = Track(np.array(mean), np.array(std), np.array(ok), list(status), innovation, innovation_std)
+        track = Track.of(records, len(read))
     return Loop(
         truth,
         samples,

@@ -1,5 +1,8 @@
 """Many rows in one loop, one row in one call, and `predict` with `correct` are all the same filter."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -96,3 +99,15 @@ def test_a_subclass_keeps_its_own_correction():
     m.filter = ie.EKF(plant=m.plant, **Linear.options())
     unread = m.filter.run(log.assign(y1=np.nan, y2=np.nan))
     np.testing.assert_allclose(m.deaf.run(log).std, unread.std, rtol=1e-9)
+
+
+def test_what_a_long_loop_keeps_of_a_row_does_not_hold_its_covariance():
+    m = Linear.build()
+    m.filter = ie.EKF(plant=m.plant, measurement_noise={"y1": 0.1, "y2": 0.1})
+    record = m.filter.step(u_prev=dict.fromkeys(m.plant.config.inputs, 0.0), y={}).record
+    packed, kept = weakref.ref(record.belief.cov.base), record.for_track()
+    np.testing.assert_array_equal(kept.std, record.std)
+    m.filter.reset()
+    del record
+    gc.collect()
+    assert packed() is None
