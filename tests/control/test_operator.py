@@ -1,6 +1,7 @@
 """What an operator changes while the loop runs, and the reasons that a move gives."""
 
 import io
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -151,6 +152,8 @@ def test_a_harmful_input_is_not_held_when_there_is_never_time_for_a_plan():
 
 @pytest.mark.parametrize("method", ["collocation", "shooting", "ipopt"])
 def test_each_price_is_a_finite_difference_of_the_cost(method, monkeypatch):
+    if method == "ipopt" and shutil.which("ipopt") is None:
+        pytest.skip("needs the Ipopt executable")
     if method == "shooting":
         monkeypatch.setattr(
             collocation.Collocation, "_checked", lambda _, __, found: Outcome(found.iterate, "no")
