@@ -4,12 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyomo.environ as pyo
 
 import idaes_estim as ie
 from benchmarks.release.job import Calls, Job, Row, rows_of, steps_of
 from idaes_estim.flowsheets import williams_otto
-from tests.fault_plants import COLUMN, POLYMERISATION
+from tests.fault_plants import POLYMERISATION, controlled_column
 
 
 def reactor(edge: float | None = None) -> Any:
@@ -62,21 +61,6 @@ def reactor_mhe(data: tuple[list[Row], float]) -> Calls:
     return steps_of(reactor(edge).fs.mhe, rows)
 
 
-def column() -> tuple[Any, Any]:
-    plant = COLUMN.starting_at(**COLUMN.advance(COLUMN.states, COLUMN.inputs, duration=3000))
-    m = plant.equations(bounds=dict.fromkeys(plant.states, (0, 1)))
-    m.D = pyo.Expression(m.t, rule=lambda m, t: m.V[t] - m.L[t])
-    plant.attach(m, inferred=["D"])
-    m.nmpc = ie.NMPC(
-        plant=m.plant,
-        setpoints={"x1": 0.02, "x41": 0.995},
-        weights={"x1": 1e4, "x41": 1e4},
-        move_weights={"L": 1, "V": 1},
-        bounds={"L": (1, 5), "V": (1, 5), "D": (0.1, 0.9)},
-    )
-    return plant, m
-
-
 def polymerisation() -> tuple[Any, Any]:
     plant = POLYMERISATION
     m = plant.flowsheet()
@@ -106,5 +90,5 @@ JOBS = {
     "nmpc": Job(reactor_rows, reactor_nmpc),
     "mhe": Job(bounded_rows, reactor_mhe),
     "polymerisation": on_true_states(polymerisation, 61),
-    "column": on_true_states(column, 41),
+    "column": on_true_states(partial(controlled_column, {"x1": 0.02, "x41": 0.995}), 41),
 }

@@ -7,15 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import idaes_estim as ie
+from benchmarks.release.job import rows_of
 from benchmarks.speed.plants import Plant
 
 Step = Callable[[int], Any]
 
 
 def estimator_rows(plant: Plant) -> list[dict[str, dict[str, float]]]:
-    tags, log = plant.model.tags, plant.run.log
-    pairs = zip(log[tags.inputs].to_dict("records"), log[tags.measured].to_dict("records")[1:], strict=False)
-    return [{"u_prev": u, "y": y} for u, y in pairs]
+    return rows_of(plant.block, plant.run.log)
 
 
 def estimator(plant: Plant, kind: Any = None, **changes: Any) -> Step:

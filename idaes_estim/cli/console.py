@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -28,9 +27,6 @@ def results_only(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapped(*args: Any, **kwargs: Any) -> None:
         _results[:] = [sys.stdout]
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            # Tags may be in any script, whatever the system's code page.
-            sys.stdout.reconfigure(encoding="utf-8")
         try:
             with redirect_stdout(sys.stderr):
                 command(*args, **kwargs)

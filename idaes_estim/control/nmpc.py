@@ -31,12 +31,12 @@ from idaes_estim.model.dae import usable
 from idaes_estim.model.dead_time import InputHistory
 from idaes_estim.model.machine.equations import BUILDING
 from idaes_estim.model.timed_bounds import FlowsheetLimits
+from idaes_estim.runtime.runner import LATE
 from idaes_estim.runtime.state import Record
 from idaes_estim.solvers.interrupts import Interruptible
 
 __all__ = ["ControlSetting", "Controller", "Decision", "Memory", "Plan", "Schedule"]
 
-_NO_DOUBT = "late sample applied"
 # The samples that a move's plot looks back over.
 _REMEMBERED = 40
 # An input that is taken over outside its bounds is believed to be there up to this many of its scales.
@@ -175,7 +175,7 @@ class Controller:
                 decision = self.step(now)
         if record.status == "ok":
             return decision
-        doubts = [note for note in record.status.split("; ") if note != "ok" and not note.endswith(_NO_DOUBT)]
+        doubts = [note for note in record.status.split("; ") if note != "ok" and not note.endswith(LATE)]
         status = "; ".join([decision.status, *(f"estimate: {note}" for note in doubts)])
         self.last = replace(decision, status=status)
         return self.last

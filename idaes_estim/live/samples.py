@@ -7,6 +7,7 @@ from math import inf, isnan, nan
 from typing import NamedTuple
 
 from idaes_estim.live.link import Reading, Snapshot
+from idaes_estim.logs.codes import OVERFLOW
 
 GOOD, LATE, WAITING, STALE = "good", "late", "no new sample", "stale"
 NO_CONNECTION, CLOCK_STEP = "no connection", "time unclear after a clock step"
@@ -14,7 +15,6 @@ TOO_OLD = "time stamp too old to use"
 NORMAL = frozenset([GOOD, LATE, WAITING])
 # A sensor is stale once it has been silent for this many times its longest recent interval.
 _OVERDUE, _RECENT = 3, 6
-_ERROR_CODE = 1e30  # An input this large could fail the estimator's step.
 
 
 class Sample(NamedTuple):
@@ -82,7 +82,7 @@ class Sampler:
         # An input such as a set point keeps its time stamp for as long as it is not changed.
         for tag in self._inputs:
             value, stamp, fault = snapshot.readings[tag]
-            if abs(value) >= _ERROR_CODE:
+            if abs(value) >= OVERFLOW:  # An input this large could fail the estimator's step.
                 value, fault = nan, "error code"
             samples[tag] = Sample(value, 0.0, stamp, fault or GOOD)
         return samples

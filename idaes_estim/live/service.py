@@ -18,6 +18,7 @@ from idaes_estim.live.samples import NO_CONNECTION, NORMAL, Sampler, set_aside
 from idaes_estim.live.state import State
 from idaes_estim.results.estimate import Estimate
 from idaes_estim.results.move import Move
+from idaes_estim.runtime.runner import LATE
 
 ESTIMATING, STANDBY, CONTROLLING, HOLDING = "estimating", "standby", "controlling", "holding"
 STARTING = "starting"
@@ -31,7 +32,6 @@ _MODES = {
 # A longer stop counts as this many periods, or a wrong clock could cost hours of work and the history.
 LONGEST_STOP = 1000
 _CLOCK_STEP = 2.0  # Seconds.
-_NO_DOUBT = "late sample applied"
 _NOT_FOLLOWED = "does not follow its command"  # No fault, if the command was never written.
 
 
@@ -180,7 +180,7 @@ class Service:
             doubts += [
                 f"{tag}: not finite" for tag, pair in cycle.estimates.items() if not isfinite(sum(pair))
             ]
-            doubts += [note for note in estimate.status.split("; ")[1:] if not note.endswith(_NO_DOUBT)]
+            doubts += [note for note in estimate.status.split("; ")[1:] if not note.endswith(LATE)]
         self._sampler.note(cycle.number, samples, cycle.status)
         if NO_CONNECTION in self._troubles:
             cycle.status += f"; {NO_CONNECTION}"

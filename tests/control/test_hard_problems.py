@@ -7,7 +7,6 @@ import threading
 from itertools import count
 
 import numpy as np
-import pyomo.environ as pyo
 import pytest
 
 import idaes_estim as ie
@@ -15,7 +14,6 @@ from idaes_estim.control import collocation
 from idaes_estim.solvers.nlp import Outcome
 from tests.fault_plants import (
     BATCH,
-    COLUMN,
     FOUR_TANKS,
     LAG,
     POLYMERISATION,
@@ -24,6 +22,7 @@ from tests.fault_plants import (
     TANK,
     Loop,
     Plant,
+    controlled_column,
 )
 
 
@@ -58,18 +57,8 @@ def test_no_tank_overflows_while_another_runs_dry():
 
 def test_a_large_set_point_change_on_the_column():
     """With the reflux at its least and the distillate at its least, as do-mpc finds too."""
-    state = COLUMN.advance(COLUMN.states, COLUMN.inputs, duration=3000)
-    plant = COLUMN.starting_at(**state)
-    m = plant.equations(bounds=dict.fromkeys(state, (0, 1)))
-    m.D = pyo.Expression(m.t, rule=lambda m, t: m.V[t] - m.L[t])
-    plant.attach(m, inferred=["D"])
-    m.nmpc = ie.NMPC(
-        plant=m.plant,
-        setpoints={"x1": 0.01, "x41": 0.99},
-        weights={"x1": 1e4, "x41": 1e4},
-        move_weights={"L": 1, "V": 1},
-        bounds={"L": (1, 5), "V": (1, 5), "D": (0.1, 0.9)},
-    )
+    plant, m = controlled_column({"x1": 0.01, "x41": 0.99})
+    state = plant.states
     m.nmpc.step(state)
     move = m.nmpc.step(state, setpoints={"x1": 0.1, "x41": 0.999})
     assert move.ok
